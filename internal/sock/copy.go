@@ -1,0 +1,127 @@
+// Package sock moves bytes between sockets without keeping a buffer for an
+// idle one, and asks the kernel what package net does not tell.
+package sock
+
+import (
+	"errors"
+	"io"
+	"net"
+	"sync"
+)
+
+// Buffer is borrowed while data moves.
+type Buffer [64 << 10]byte
+
+var buffers = sync.Pool{New: func() any { return new(Buffer) }}
+
+// Borrow returns a buffer, which the caller releases.
+func Borrow() *Buffer { return buffers.Get().(*Buffer) }
+
+// Release gives b back.
+func (b *Buffer) Release() { buffers.Put(b) }
+
+// Copy writes what src delivers to dst, until an error or EOF. Unlike
+// io.Copy, it holds no large buffer while it waits.
+func Copy(dst io.Writer, src io.Reader) (int64, error) {
+	if s := NewSource(src); s != nil {
+		return s.copyTo(dst)
+	}
+	if w, ok := src.(io.WriterTo); ok {
+		return w.WriteTo(dst)
+	}
+	return copyReader(dst, src)
+}
+
+func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
+	for {
+		buf, n, err := s.Next()
+		if err != nil {
+			return total, IgnoreEOF(err)
+		}
+		n, err = dst.Write(buf[:n])
+		buf.Release()
+		total += int64(n)
+		if err != nil {
+			return total, err
+		}
+	}
+}
+
+// copyReader waits on a small buffer, and borrows only after a read filled it.
+func copyReader(dst io.Writer, src io.Reader) (total int64, err error) {
+	small := make([]byte, 2<<10)
+	for full := false; err == nil; {
+		p := small
+		var buf *Buffer
+		if full {
+			buf = Borrow()
+			p = buf[:]
+		}
+		var n int
+		n, err = src.Read(p)
+		full = n == len(p)
+		if n > 0 {
+			written, werr := dst.Write(p[:n])
+			total += int64(written)
+			if werr != nil {
+				err = werr
+			}
+		}
+		if buf != nil {
+			buf.Release()
+		}
+	}
+	return total, IgnoreEOF(err)
+}
+
+// IgnoreEOF turns the clean end of a stream into nil.
+func IgnoreEOF(err error) error {
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+// Prefixed is a connection with bytes that were read from it too early. It
+// hides the connection's CloseWrite.
+type Prefixed struct {
+	net.Conn
+	Pending []byte
+}
+
+func (c *Prefixed) Read(p []byte) (int, error) {
+	if len(c.Pending) == 0 {
+		return c.Conn.Read(p)
+	}
+	n := copy(p, c.Pending)
+	c.Discard(n)
+	return n, nil
+}
+
+// Discard drops n pending bytes, and their buffer with the last of them.
+func (c *Prefixed) Discard(n int) {
+	if c.Pending = c.Pending[n:]; len(c.Pending) == 0 {
+		c.Pending = nil
+	}
+}
+
+// WriteTo implements io.WriterTo by way of Copy.
+func (c *Prefixed) WriteTo(w io.Writer) (int64, error) {
+	var first int
+	if len(c.Pending) > 0 {
+		var err error
+		first, err = w.Write(c.Pending)
+		c.Discard(first)
+		if err != nil {
+			return int64(first), err
+		}
+	}
+	n, err := Copy(w, c.Conn)
+	return int64(first) + n, err
+}
+
+// CloseWrite half-closes c and reports whether c can do that.
+func CloseWrite(c io.Closer) bool {
+	half, ok := c.(interface{ CloseWrite() error })
+	return ok && half.CloseWrite() == nil
+}

@@ -1,0 +1,66 @@
+// Package trace notes the stages of a dial, for the log, the metrics and
+// "kegress explain --probe".
+package trace
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Stage is one kind of step.
+type Stage string
+
+// The stages.
+const (
+	DNS     Stage = "dns"     // a name was resolved, or found in the cache
+	MTLS    Stage = "mtls"    // a new connection to the Konnectivity server
+	Agent   Stage = "agent"   // the agent's dial
+	Connect Stage = "connect" // a dial from the sidecar's own network
+	Proxy   Stage = "proxy"   // TLS and CONNECT with an HTTP proxy
+)
+
+// Step is a finished stage.
+type Step struct {
+	Stage   Stage
+	Subject string
+	Took    time.Duration
+	Err     error
+}
+
+// Trace collects steps. Staggered attempts add to it concurrently.
+type Trace struct {
+	mu    sync.Mutex
+	steps []Step
+}
+
+type key struct{}
+
+// With returns a context whose steps go to t. A nil t drops them.
+func With(ctx context.Context, t *Trace) context.Context { return context.WithValue(ctx, key{}, t) }
+
+// Ensure returns the context's trace, adding one if there is none.
+func Ensure(ctx context.Context) (context.Context, *Trace) {
+	if t, _ := ctx.Value(key{}).(*Trace); t != nil {
+		return ctx, t
+	}
+	t := new(Trace)
+	return With(ctx, t), t
+}
+
+// Note adds a step that began at start and ends now.
+func Note(ctx context.Context, stage Stage, subject string, start time.Time, err error) {
+	if t, _ := ctx.Value(key{}).(*Trace); t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.steps = append(t.steps, Step{stage, subject, time.Since(start), err})
+	}
+}
+
+// Steps returns the steps in the order they ended.
+func (t *Trace) Steps() []Step {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.steps)
+}
