@@ -1,0 +1,134 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/kegress/kegress/internal/httphead"
+	"github.com/kegress/kegress/internal/sock"
+	"github.com/kegress/kegress/internal/target"
+)
+
+const (
+	maxReplyHead = 32 << 10
+	maxReplyBody = 512
+)
+
+var past = time.Unix(1, 0)
+
+// checkAddress keeps anything but a host and port out of a request line.
+func checkAddress(network, address string) (string, error) {
+	if network != "tcp" && network != "tcp4" && network != "tcp6" {
+		return "", net.UnknownNetworkError(network)
+	}
+	t, err := target.Parse(address)
+	if err != nil {
+		return "", fmt.Errorf("bad target: %w", err)
+	}
+	return t.String(), nil
+}
+
+// reply is the answer to a CONNECT, as far as it has been read.
+type reply struct {
+	head   httphead.Head
+	status int
+	// rest is what came after the head: a greeting, or the start of a body.
+	rest []byte
+	seen int
+}
+
+func (r *reply) ok() bool { return r.status/100 == 2 }
+
+// read reads up to the end of the final head. After a timeout it can be called again.
+func (r *reply) read(conn io.Reader) error {
+	for {
+		head, whole := httphead.Cut(r.rest)
+		if !whole {
+			if r.seen >= maxReplyHead {
+				return fmt.Errorf("%w: its head is longer than %d bytes", ErrBadReply, maxReplyHead)
+			}
+			if n := min(len(r.rest), len("HTTP/")); string(r.rest[:n]) != "HTTP/"[:n] {
+				return fmt.Errorf("%w: it is not HTTP", ErrBadReply)
+			}
+			if err := r.fill(conn); err != nil {
+				return err
+			}
+			continue
+		}
+		status, err := head.Status()
+		if err != nil {
+			return fmt.Errorf("%w: %w", ErrBadReply, err)
+		}
+		r.head, r.status, r.rest = head, status, r.rest[len(head):]
+		if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+			return nil
+		}
+	}
+}
+
+func (r *reply) fill(conn io.Reader) error {
+	have := len(r.rest)
+	r.rest = slices.Grow(r.rest, max(128, have))
+	n, err := conn.Read(r.rest[have:min(cap(r.rest), have+maxReplyHead-r.seen)])
+	r.rest, r.seen = r.rest[:have+n], r.seen+n
+	if n > 0 {
+		return nil
+	}
+	return err
+}
+
+// body returns the start of a refusal's body, as far as it comes at once.
+func (r *reply) body(conn net.Conn) string {
+	want, err := strconv.Atoi(r.head.Get("Content-Length"))
+	if err != nil || want > maxReplyBody {
+		want = maxReplyBody
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+	for len(r.rest) < want && r.seen < maxReplyHead {
+		if r.fill(conn) != nil {
+			break
+		}
+	}
+	return string(r.rest)
+}
+
+// stream returns conn with the bytes that came with the reply put back.
+func (r *reply) stream(conn net.Conn) net.Conn {
+	c := &sock.Prefixed{Conn: conn}
+	if len(r.rest) > 0 {
+		c.Pending = r.rest
+	}
+	return c
+}
+
+// connect sends a CONNECT on conn and reads the reply. While that is overdue
+// it asks waiting, once a second, whether to go on. On failure it closes conn.
+func connect(ctx context.Context, conn net.Conn, address, fields string, waiting func(time.Duration) error) (*reply, error) {
+	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	r := new(reply)
+	_, err := io.WriteString(conn, "CONNECT "+address+" HTTP/1.1\r\nHost: "+address+"\r\n"+fields+"\r\n")
+	for start := time.Now(); err == nil; {
+		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+		if err = r.read(conn); !errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+		err = waiting(time.Since(start))
+	}
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+		return r, err
+	}
+	_ = conn.SetReadDeadline(time.Time{})
+	return r, nil
+}

@@ -1,0 +1,195 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/kegress/kegress/internal/trace"
+)
+
+// grpcCarrier is grpc mode: streams share one link. It replaces a failed link
+// itself, at the next dial. grpc's own reconnection would back off for longer
+// than a login can wait, and could not leave a replica that has no agent.
+type grpcCarrier struct {
+	server      *server
+	idleTimeout time.Duration
+
+	mu      sync.Mutex
+	current *link // takes new streams; nil if there is none
+	closed  bool
+}
+
+// link is one connection to the server.
+type link struct {
+	cancel context.CancelFunc
+	ready  chan struct{} // closed once the next three are set
+	conn   *linkConn
+	client *grpc.ClientConn
+	err    error
+
+	// Under the carrier's mu.
+	users int
+	idle  *time.Timer
+}
+
+func (c *grpcCarrier) open(ctx context.Context, address string) (net.Conn, error) {
+	l := c.acquire(ctx)
+	if l == nil {
+		return nil, errStale // the identity has just changed
+	}
+	var err error
+	select {
+	case <-l.ready:
+		err = l.err
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		c.release(l)
+		return nil, err
+	}
+	start := time.Now()
+	conn, err := dialStream(ctx, l, address, func() { c.release(l) })
+	trace.Note(ctx, trace.Agent, address, start, err)
+	if errors.Is(err, errStale) || errors.Is(err, ErrNoAgent) || errors.Is(err, ErrAgentSilent) {
+		c.retire(l)
+	}
+	return conn, err
+}
+
+func (c *grpcCarrier) acquire(ctx context.Context) *link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		return nil
+	}
+	if c.current == nil {
+		// Others will wait for this link too, so it outlives its first caller.
+		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+		c.current = &link{cancel: cancel, ready: make(chan struct{})}
+		go c.connect(ctx, c.current)
+	}
+	c.current.users++
+	return c.current
+}
+
+func (c *grpcCarrier) connect(ctx context.Context, l *link) {
+	defer close(l.ready)
+	conn, err := c.server.dial(ctx)
+	if err == nil {
+		l.conn = &linkConn{Conn: conn, ended: func() { c.retire(l) }}
+		l.client, err = grpc.NewClient("passthrough:///konnectivity",
+			grpc.WithContextDialer(l.conn.handOver),
+			grpc.WithTransportCredentials(insecure.NewCredentials()), // conn has done its own TLS
+			grpc.WithUserAgent("kegress"),
+			grpc.WithDisableRetry(),
+			grpc.WithIdleTimeout(0),
+			// A fixed window bounds each stream's buffer and saves the probing pings.
+			grpc.WithStaticStreamWindowSize(512<<10),
+			grpc.WithStaticConnWindowSize(16<<20),
+		)
+	}
+	if l.err = err; err != nil {
+		c.retire(l)
+	}
+}
+
+// retire gives l no more streams, and closes it after its last.
+func (c *grpcCarrier) retire(l *link) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.retireLocked(l)
+}
+
+func (c *grpcCarrier) retireLocked(l *link) {
+	if l == nil || c.current != l {
+		return
+	}
+	c.current = nil
+	if l.idle != nil {
+		l.idle.Stop()
+	}
+	if l.users == 0 {
+		go l.close()
+	}
+}
+
+func (c *grpcCarrier) release(l *link) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch l.users--; {
+	case l.users > 0:
+	case c.current != l:
+		go l.close()
+	case l.idle != nil:
+		l.idle.Reset(c.idleTimeout)
+	default:
+		l.idle = time.AfterFunc(c.idleTimeout, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if l.users == 0 {
+				c.retireLocked(l)
+			}
+		})
+	}
+}
+
+func (c *grpcCarrier) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	c.retireLocked(c.current)
+}
+
+func (l *link) close() {
+	l.cancel()
+	<-l.ready
+	if l.client != nil {
+		_ = l.client.Close()
+	}
+	if l.conn != nil {
+		_ = l.conn.Close()
+	}
+}
+
+// linkConn lets grpc use one connection once, and keeps the reason it ended,
+// which grpc would flatten to text.
+type linkConn struct {
+	net.Conn
+	ended   func()
+	taken   atomic.Bool
+	failure atomic.Pointer[error]
+}
+
+func (c *linkConn) handOver(context.Context, string) (net.Conn, error) {
+	if c.taken.Swap(true) {
+		c.ended()
+		return nil, errStale
+	}
+	return c, nil
+}
+
+func (c *linkConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err != nil {
+		failure := err
+		c.failure.CompareAndSwap(nil, &failure)
+		c.ended()
+	}
+	return n, err
+}
+
+// explain prefers the connection's own failure to grpc's account of it.
+func (c *linkConn) explain(err error) error {
+	if failure := c.failure.Load(); failure != nil {
+		return *failure
+	}
+	return err
+}

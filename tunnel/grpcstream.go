@@ -1,0 +1,172 @@
+package tunnel
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+
+	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
+)
+
+const (
+	// queuedPackets lets several of the agent's packets leave in one write.
+	queuedPackets = 16
+	// closeTimeout bounds the wait for the server to confirm a close.
+	closeTimeout = 5 * time.Second
+)
+
+// grpcStream is one gRPC stream as a net.Conn. One goroutine receives from
+// before the dial is sent until the end, so no greeting can slip past it.
+type grpcStream struct {
+	link   *link
+	cancel context.CancelFunc
+	// Set by receive before it reports the dial.
+	rpc   client.ProxyService_ProxyClient
+	order packetOrder
+
+	packets chan []byte   // closed at the end of the data, after readErr is set
+	readErr error         // io.EOF for an orderly close
+	ended   chan struct{} // closed together with packets
+
+	// Holding sending's one slot gives the right to use rpc's sending side and writeErr.
+	sending  chan struct{}
+	writeErr error
+	goodbye  sync.Once
+
+	closed    chan struct{}
+	closeOnce sync.Once
+
+	readMu, writeMu             sync.Mutex
+	unread                      []byte // under readMu
+	readDeadline, writeDeadline deadline
+}
+
+// dialStream opens a stream on l. It calls release when the stream is over,
+// whether or not the dial succeeded.
+func dialStream(ctx context.Context, l *link, address string, release func()) (net.Conn, error) {
+	life, cancel := context.WithCancel(context.Background())
+	s := &grpcStream{
+		link: l, cancel: cancel,
+		order:   packetOrder{random: rand.Int64()},
+		packets: make(chan []byte, queuedPackets),
+		ended:   make(chan struct{}),
+		sending: make(chan struct{}, 1),
+		closed:  make(chan struct{}),
+	}
+	dialled := make(chan error, 1)
+	go func() {
+		defer release()
+		defer cancel()
+		err := s.dial(life, address)
+		dialled <- err
+		if err == nil {
+			s.readErr = s.receive()
+			close(s.ended)
+			close(s.packets)
+		}
+	}()
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	var err error
+	for start := time.Now(); err == nil; {
+		select {
+		case err = <-dialled:
+			if err == nil {
+				return s, nil
+			}
+		case <-ticker.C:
+			err = overdue(l.conn.Conn, time.Since(start))
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	s.abandon()
+	cancel()
+	return nil, err
+}
+
+func (s *grpcStream) dial(ctx context.Context, address string) error {
+	rpc, err := client.NewProxyServiceClient(s.link.client).Proxy(ctx)
+	var answer *client.Packet
+	if err == nil {
+		_ = rpc.Send(dialPacket(address, s.order.random)) // Recv reports a failure
+		answer, err = rpc.Recv()
+	}
+	if err != nil {
+		return lost(s.link.conn.explain(err))
+	}
+	s.rpc = rpc
+	_, err = s.order.next(answer)
+	return err
+}
+
+func (s *grpcStream) receive() error {
+	for {
+		packet, err := s.rpc.Recv()
+		if err != nil {
+			return brokenStream(err)
+		}
+		data, err := s.order.next(packet)
+		if errors.Is(err, io.EOF) {
+			return s.confirmEOF()
+		}
+		if err != nil {
+			return err
+		}
+		if len(data) > 0 {
+			select {
+			case s.packets <- data:
+			case <-s.closed: // keep draining: a full stream freezes the agent
+			}
+		}
+	}
+}
+
+// confirmEOF tells a target that closed from an agent that died. The server
+// reports both alike, but fails a CLOSE_REQ only if the agent is gone.
+func (s *grpcStream) confirmEOF() error {
+	s.sayGoodbye()
+	for {
+		packet, err := s.rpc.Recv()
+		if err != nil {
+			return io.EOF
+		}
+		if packet.GetCloseResponse().GetError() == "CLOSE_REQ to backend failed" {
+			return brokenBy("the agent went away")
+		}
+	}
+}
+
+// sayGoodbye sends CLOSE_REQ after the last data, without making the caller wait.
+func (s *grpcStream) sayGoodbye() {
+	s.goodbye.Do(func() {
+		timeout := time.AfterFunc(closeTimeout, s.cancel)
+		context.AfterFunc(s.rpc.Context(), func() { timeout.Stop() })
+		go func() {
+			s.sending <- struct{}{}
+			defer func() { <-s.sending }()
+			s.writeErr = io.ErrClosedPipe
+			_ = s.rpc.Send(closePacket(s.order.id))
+			_ = s.rpc.CloseSend()
+		}()
+	})
+}
+
+func (s *grpcStream) Close() error {
+	s.abandon()
+	s.sayGoodbye()
+	return nil
+}
+
+// abandon fails reads and writes, and has receive drop what still comes.
+func (s *grpcStream) abandon() {
+	s.closeOnce.Do(func() { close(s.closed) })
+	_ = s.SetDeadline(time.Time{})
+}
+
+func (s *grpcStream) LocalAddr() net.Addr  { return s.link.conn.LocalAddr() }
+func (s *grpcStream) RemoteAddr() net.Addr { return s.link.conn.RemoteAddr() }
