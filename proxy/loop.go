@@ -1,0 +1,33 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+)
+
+// A pod-wide HTTPS_PROXY makes the sidecar its own upstream. To catch that at
+// the first return, even by way of other proxies, everything sent to a proxy
+// carries the client's Via fields and one that names this Dialer.
+
+type viaKey struct{}
+
+func withVia(ctx context.Context, via []string) context.Context {
+	if len(via) == 0 {
+		return ctx
+	}
+	return context.WithValue(ctx, viaKey{}, via)
+}
+
+func (d *Dialer) viaChain(ctx context.Context) []string {
+	via, _ := ctx.Value(viaKey{}).([]string)
+	return append(slices.Clip(via), "1.1 "+d.via)
+}
+
+func (d *Dialer) checkLoop(via []string) *Error {
+	if slices.ContainsFunc(via, func(field string) bool { return strings.Contains(field, d.via) }) {
+		return &Error{HopKegress, Loop, errors.New("an upstream proxy leads back to this kegress")}
+	}
+	return nil
+}
