@@ -1,0 +1,130 @@
+// Package cli is the kegress command line.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/kegress/kegress/internal/config"
+	"github.com/kegress/kegress/internal/sidecar"
+	"github.com/kegress/kegress/internal/version"
+)
+
+// errReported is a failure that the command's output has described already.
+var errReported = errors.New("reported")
+
+// Main runs the command line and returns the exit code.
+func Main(args, environ []string, stdout, stderr io.Writer) int {
+	root := newRoot(environ)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	name, args := config.Preset(filepath.Base(args[0])), args[1:]
+	if name == config.SOCKS5 || name == config.HTTPS {
+		args = append([]string{string(name)}, args...)
+	}
+	root.SetArgs(append([]string{}, args...)) // nil would make cobra read os.Args
+	err := root.Execute()
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errReported) {
+		for line := range strings.Lines(err.Error() + "\n") {
+			fmt.Fprint(stderr, "kegress: ", line)
+		}
+	}
+	return 1
+}
+
+func newRoot(environ []string) *cobra.Command {
+	root := &cobra.Command{
+		Use:           "kegress",
+		Short:         "The egress proxy for hosted Kubernetes control planes",
+		Version:       version.String(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+			return fmt.Errorf("%w; did you mean --%s?", err, config.Nearest(cmd.Flags(), unknown.GetSpecifiedName()))
+		} else if ok {
+			// pflag would quote the whole argument, value and all.
+			return fmt.Errorf("unknown flag -%s; long flags take two dashes", unknown.GetSpecifiedName())
+		}
+		return err
+	})
+	root.AddCommand(
+		serveCommand(config.Serve, "Serve SOCKS5, CONNECT and plain HTTP on one port", environ),
+		serveCommand(config.SOCKS5, "Serve with the defaults of HyperShift's SOCKS5 sidecar", environ),
+		serveCommand(config.HTTPS, "Serve with the defaults of HyperShift's HTTPS sidecar", environ),
+		explainCommand(environ), checkCommand(environ), readyCommand(environ),
+		&cobra.Command{
+			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+			Run: func(cmd *cobra.Command, _ []string) {
+				fmt.Fprintf(cmd.OutOrStdout(), "kegress %s %s %s/%s\n", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			},
+		},
+	)
+	return root
+}
+
+func serveCommand(preset config.Preset, short string, environ []string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: string(preset), Short: short, Args: onlyRun,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			signals := make(chan os.Signal, 2)
+			signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+			defer signal.Stop(signals)
+			// A log reader that goes away must not take the proxy with it.
+			signal.Ignore(syscall.SIGPIPE)
+			return sidecar.Run(config.Sources{Preset: preset, Parsed: cmd.Flags(), Environ: environ}, cmd.ErrOrStderr(), signals)
+		},
+	}
+	addServerFlags(cmd, preset)
+	return cmd
+}
+
+// onlyRun allows HyperShift's "run". It quotes no argument: one may be a proxy's URL.
+func onlyRun(_ *cobra.Command, args []string) error {
+	if len(args) > 1 || len(args) == 1 && args[0] != "run" {
+		return errors.New("unexpected argument; a value needs its flag, and a boolean is written --flag=true")
+	}
+	return nil
+}
+
+// addServerFlags gives cmd the server's flags, after its own, and help by heading.
+func addServerFlags(cmd *cobra.Command, preset config.Preset) {
+	options := config.New(preset)
+	groups := options.Groups()
+	if cmd.Flags().HasFlags() {
+		own := pflag.NewFlagSet("", pflag.ContinueOnError)
+		own.AddFlagSet(cmd.Flags())
+		groups = append([]config.Group{{Title: "This command", Flags: own}}, groups...)
+	}
+	cmd.Flags().AddFlagSet(options.Flags())
+	cmd.SetUsageFunc(func(cmd *cobra.Command) error {
+		w := cmd.OutOrStdout()
+		fmt.Fprintf(w, "Usage:\n  %s\n", cmd.UseLine())
+		for _, group := range groups {
+			fmt.Fprintf(w, "\n%s:\n%s", group.Title, group.Flags.FlagUsagesWrapped(120))
+		}
+		_, err := fmt.Fprintln(w, "\nEach server flag is also a KEGRESS_* variable and a key in --config; flags win, then variables.")
+		return err
+	})
+	for flag, values := range map[string][]string{
+		"konnectivity-mode": {"http-connect", "grpc", "none"},
+		"log-level":         {"info", "warn", "error"},
+		"log-format":        {"json", "text"},
+	} {
+		_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+	}
+}

@@ -1,0 +1,219 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kegress/kegress/internal/kube"
+	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/proxy"
+	"github.com/kegress/kegress/tunnel"
+)
+
+// Proxy checks the options and turns them into the library's Config. It does no I/O.
+func (o *Options) Proxy() (proxy.Config, error) {
+	config := proxy.Config{CustomerProxy: o.Customer, DialTimeout: o.DialTimeout, MaxPendingDials: o.MaxPendingDials}
+	var errs [4]error
+	config.Konnectivity, errs[0] = o.konnectivity()
+	config.Routing, errs[1] = o.routing()
+	config.DNS, errs[2] = o.dns()
+	errs[3] = o.checkRanges()
+	// A pod-wide variable that no route uses must not stop the sidecar.
+	if o.CloudDirect || slices.ContainsFunc(o.Rules, func(r proxy.Rule) bool { return r.Route == proxy.ManagementProxy }) {
+		config.ManagementProxy = o.Management
+	}
+	return config, errors.Join(errs[:]...)
+}
+
+func (o *Options) konnectivity() (proxy.Konnectivity, error) {
+	k := proxy.Konnectivity{
+		Disabled: o.Mode == "none", Mode: tunnel.Mode(o.Mode), UDS: o.UDS,
+		CA: proxy.PEM{File: o.CAPath}, Cert: proxy.PEM{File: o.CertPath}, Key: proxy.PEM{File: o.KeyPath},
+		MaxSpares: cmp.Or(o.Spares, -1), IdleTimeout: o.IdleTimeout,
+	}
+	if !k.Disabled && k.Mode != tunnel.HTTPConnect && k.Mode != tunnel.GRPC {
+		return k, fmt.Errorf("--konnectivity-mode must be http-connect, grpc or none, not %q", o.Mode)
+	}
+	if k.Disabled || k.UDS != "" {
+		return k, nil
+	}
+	server, err := target.New(o.Hostname, o.KonnectivityPort)
+	if err != nil {
+		return k, fmt.Errorf("--konnectivity-hostname and --konnectivity-port: %w", err)
+	}
+	k.Address = server.String()
+	host := strings.Replace(server.Host, "localhost", "127.0.0.1", 1)
+	if own, _ := o.ListenAddresses(); slices.Contains(own, net.JoinHostPort(host, strconv.Itoa(int(server.Port)))) {
+		return k, fmt.Errorf("the Konnectivity server's address %s is kegress's own; change --serving-port", k.Address)
+	}
+	return k, nil
+}
+
+func (o *Options) routing() (proxy.Routing, error) {
+	r := proxy.Routing{
+		Rules: o.Rules, CloudAPIsDirect: o.CloudDirect, CloudAPIHosts: o.CloudHosts.values(), CloudAPIExclude: o.CloudExclude.values(),
+		Sniff: o.Sniff, NoProxyMatchResolved: o.MatchResolved,
+		FallbackDirect: o.FallbackDirect || o.ManagementDNS, FallbackLocalNames: o.ManagementDNS,
+	}
+	var errs [4]error
+	r.LDAPPorts, errs[0] = parseEach("--ldap-ports", o.LDAPPorts, target.ParsePort)
+	r.HTTPPorts, errs[1] = parseEach("--http-ports", o.HTTPPorts, target.ParsePort)
+	r.HTTPSPorts, errs[2] = parseEach("--https-ports", o.HTTPSPorts, target.ParsePort)
+	r.DirectDeny, errs[3] = parseEach("--direct-deny", o.DirectDeny, parseNetwork)
+	return r, errors.Join(errs[:]...)
+}
+
+func parseEach[T any](flag string, l list, parse func(string) (T, error)) ([]T, error) {
+	out := make([]T, len(l.items))
+	for i, item := range l.items {
+		var err error
+		if out[i], err = parse(item); err != nil {
+			return nil, fmt.Errorf("%s: %q: %w", flag, item, err)
+		}
+	}
+	return out, nil
+}
+
+func parseNetwork(s string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(s); err == nil {
+		return addr.Unmap().Prefix(addr.Unmap().BitLen())
+	}
+	network, err := netip.ParsePrefix(s)
+	if err != nil || network.Addr().Is4In6() {
+		return network, errors.New("write a CIDR such as 169.254.0.0/16")
+	}
+	return network, nil
+}
+
+func (o *Options) dns() (proxy.DNS, error) {
+	d := proxy.DNS{
+		Servers: o.DNSServers.values(), Search: o.DNSSearch.values(), DNSServices: o.DNSServices.values(),
+		ClusterDomain: o.ClusterDomain, PreferIPv4: o.PreferIPv4,
+	}
+	switch {
+	case o.DisableResolver:
+		d.Resolver = proxy.ByAgent
+	case !o.GuestDNS:
+		d.Resolver = proxy.ByLocalDNS
+	}
+	if o.Kubeconfig != "" {
+		d.Services = (&kube.Client{Kubeconfig: o.Kubeconfig}).Service
+	}
+	if o.LocalDNS == "" {
+		return d, nil
+	}
+	server, err := target.ParseDefault(o.LocalDNS, 53)
+	if err != nil || !server.Addr.IsValid() {
+		return d, errors.New("--local-dns-server must be an IP address, with or without a port")
+	}
+	d.Local = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, server.String())
+	}}
+	return d, nil
+}
+
+func (o *Options) checkRanges() error {
+	_, listenErr := o.ListenAddresses()
+	_, logErr := o.Logger(io.Discard)
+	errs := []error{listenErr, logErr}
+	mayBeZero := []string{"konnectivity-spares", "shutdown-delay", "drain-timeout"}
+	o.flags.VisitAll(func(f *pflag.Flag) {
+		if kind, value := f.Value.Type(), f.Value.String(); kind == "int" || kind == "duration" {
+			if strings.HasPrefix(value, "-") {
+				errs = append(errs, fmt.Errorf("--%s must not be negative", f.Name))
+			} else if (value == "0" || value == "0s") && !slices.Contains(mayBeZero, f.Name) {
+				errs = append(errs, fmt.Errorf("--%s must be more than zero", f.Name))
+			}
+		}
+	})
+	if o.IdleTimeout >= time.Minute {
+		errs = append(errs, errors.New("--idle-timeout must be under 1m, when the Konnectivity server drops an unused connection"))
+	}
+	if _, _, err := net.SplitHostPort(o.AdminAddress); o.AdminAddress != "" && err != nil {
+		errs = append(errs, errors.New("--admin-address must be host:port, or :port for all addresses"))
+	}
+	if o.Pprof && o.AdminAddress == "" {
+		errs = append(errs, errors.New("--admin-pprof needs --admin-address"))
+	}
+	return errors.Join(errs...)
+}
+
+// ListenAddresses returns each "host:port" to serve on.
+func (o *Options) ListenAddresses() ([]string, error) {
+	if len(o.ServingPorts.items) == 0 {
+		return nil, errors.New("--serving-port names no port")
+	}
+	if _, _, err := target.ParseHost(o.BindAddress); o.BindAddress != "" && err != nil {
+		return nil, fmt.Errorf("--bind-address takes no port: %w", err)
+	}
+	return parseEach("--serving-port", o.ServingPorts, func(port string) (string, error) {
+		_, err := target.ParsePort(port)
+		return net.JoinHostPort(strings.Trim(o.BindAddress, "[]"), port), err
+	})
+}
+
+// Logger returns a logger that writes to w.
+func (o *Options) Logger(w io.Writer) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(o.LogLevel)) != nil {
+		return nil, fmt.Errorf("--log-level must be info, warn or error, not %q", o.LogLevel)
+	}
+	switch options := (&slog.HandlerOptions{Level: level}); o.LogFormat {
+	case "json":
+		return slog.New(slog.NewJSONHandler(w, options)), nil
+	case "text":
+		return slog.New(slog.NewTextHandler(w, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format must be json or text, not %q", o.LogFormat)
+}
+
+var userinfo = regexp.MustCompile(`[^\s,;/]*@`)
+
+// Redacted returns each setting as text, without credentials.
+func (o *Options) Redacted() map[string]string {
+	out := map[string]string{"HTTP_PROXY": o.Management.HTTP, "HTTPS_PROXY": o.Management.HTTPS, "NO_PROXY": o.Management.NoProxy}
+	o.flags.VisitAll(func(f *pflag.Flag) { out[f.Name] = f.Value.String() })
+	for name, value := range out {
+		switch name {
+		case "http-proxy", "https-proxy", "HTTP_PROXY", "HTTPS_PROXY":
+			if u, err := tunnel.ParseProxyURL(value); err == nil {
+				out[name] = u.String()
+			} else if value != "" {
+				out[name] = "(malformed)"
+			}
+		case "no-proxy", "NO_PROXY", "rule":
+			out[name] = userinfo.ReplaceAllString(value, "xxxxx@")
+		}
+	}
+	return out
+}
+
+// Adopt lays the settings that a reload applies over inForce. It returns what is
+// in force afterwards, and the flags whose change needs a restart.
+func (o *Options) Adopt(inForce map[string]string) (now map[string]string, waiting []string) {
+	now = o.Redacted()
+	o.flags.VisitAll(func(f *pflag.Flag) {
+		if !Reloads(f) && now[f.Name] != inForce[f.Name] {
+			now[f.Name], waiting = inForce[f.Name], append(waiting, f.Name)
+		}
+	})
+	return now, waiting
+}
+
+// Files lists the files whose change calls for a reload.
+func (o *Options) Files() []string {
+	return []string{o.ConfigFile, o.CAPath, o.CertPath, o.KeyPath, o.Customer.CA.File, o.Customer.CredentialsFile}
+}

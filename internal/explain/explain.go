@@ -1,0 +1,140 @@
+// Package explain tells where a URL's streams go and why, and can walk that path.
+package explain
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"text/tabwriter"
+
+	"github.com/kegress/kegress/proxy"
+)
+
+// Report is one URL's explanation. It leaves out the URL itself, which may hold a password.
+type Report struct {
+	Target   string         `json:"target,omitempty"`
+	Class    proxy.Class    `json:"class,omitempty"`
+	Route    proxy.Route    `json:"route,omitempty"`
+	Rule     proxy.Reason   `json:"rule,omitempty"`
+	Match    string         `json:"match,omitempty"`
+	Proxy    string         `json:"proxy,omitempty"`
+	Resolver proxy.Resolver `json:"resolver,omitempty"`
+	Service  bool           `json:"service,omitempty"`
+	Notes    []string       `json:"notes,omitempty"`
+	Steps    []Step         `json:"steps,omitempty"`
+	Failure  *Failure       `json:"failure,omitempty"`
+}
+
+// Step is one hop of a probe.
+type Step struct {
+	Stage   string  `json:"stage"`
+	Subject string  `json:"subject"`
+	Millis  float64 `json:"ms"`
+	Error   string  `json:"error,omitempty"`
+}
+
+// Failure is why a URL was not understood or a probe did not get through.
+type Failure struct {
+	Hop   proxy.Hop   `json:"hop"`
+	Cause proxy.Cause `json:"cause"`
+	Error string      `json:"error"`
+	Check string      `json:"check"`
+}
+
+// Decide explains rawURL without I/O.
+func Decide(d *proxy.Dialer, routing proxy.Routing, rawURL string) Report {
+	decision, err := d.Decide(rawURL)
+	if err != nil {
+		return Report{Failure: failureOf(err)}
+	}
+	r := Report{
+		Target: net.JoinHostPort(decision.Host, strconv.Itoa(int(decision.Port))),
+		Class:  decision.Class, Route: decision.Route, Rule: decision.Reason, Match: decision.Match,
+		Proxy: decision.Proxy, Resolver: decision.Resolver, Service: decision.Service,
+	}
+	// The sidecar's stream clients tell it no scheme, so they may fare otherwise.
+	socks, _ := d.Decide(r.Target)
+	connect := socks
+	if socks.Class != proxy.LDAP {
+		connect, _ = d.Decide("https://" + r.Target)
+	}
+	advice := fmt.Sprintf("unless --%s-ports lists %d", decision.Class, decision.Port)
+	if decision.Class == proxy.Other {
+		advice = "since CONNECT means https on all but --ldap-ports"
+	}
+	if routing.Sniff {
+		advice += ", or its first bytes say otherwise"
+	}
+	if socks.Route != decision.Route {
+		r.Notes = append(r.Notes, fmt.Sprintf("a SOCKS5 client gets class %s and route %s, %s", socks.Class, socks.Route, advice))
+	}
+	if connect.Route != decision.Route && decision.Class != proxy.HTTP {
+		r.Notes = append(r.Notes, fmt.Sprintf("a CONNECT gets class %s and route %s, %s", connect.Class, connect.Route, advice))
+	}
+	if decision.Provisional {
+		r.Notes = append(r.Notes, "it bypasses the proxy if --no-proxy matches one of the name's addresses")
+	}
+	if routing.FallbackDirect && (decision.Route == proxy.Tunnel || decision.Route == proxy.TunnelProxy) {
+		r.Notes = append(r.Notes, "while the tunnel is down it leaves from this network")
+	}
+	return r
+}
+
+func (r Report) because() string {
+	switch r.Rule {
+	case proxy.ReasonRule:
+		return fmt.Sprintf("the --rule for %q", r.Match)
+	case proxy.ReasonCloudAPI:
+		return fmt.Sprintf("it is a cloud API (%q)", r.Match)
+	case proxy.ReasonManagementNoProxy:
+		return fmt.Sprintf("it is a cloud API, and this process's NO_PROXY has %q", r.Match)
+	case proxy.ReasonClass:
+		return fmt.Sprintf("class %s never uses the customer's proxy", r.Class)
+	case proxy.ReasonProxyUnset:
+		return fmt.Sprintf("--%s-proxy is not set", r.Class)
+	case proxy.ReasonNoProxy:
+		return fmt.Sprintf("the --no-proxy entry %q", r.Match)
+	}
+	return fmt.Sprintf("--%s-proxy is set and no --no-proxy entry matches", r.Class)
+}
+
+var resolvers = map[proxy.Resolver]string{
+	proxy.ByNobody:    "nobody",
+	proxy.ByDataPlane: "data-plane DNS, through the tunnel",
+	proxy.ByAgent:     "the agent's node",
+	proxy.ByLocalDNS:  "this network's DNS",
+	proxy.ByProxy:     "the proxy",
+}
+
+// WriteText prints r for a person.
+func (r Report) WriteText(out io.Writer) error {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	if r.Target == "" {
+		fmt.Fprintln(w, "(not understood)")
+	} else {
+		fmt.Fprintf(w, "%s\n  class\t%s\n  route\t%s\n  because\t%s\n", r.Target, r.Class, r.Route, r.because())
+		if r.Proxy != "" {
+			fmt.Fprintf(w, "  proxy\t%s\n", r.Proxy)
+		}
+		resolver := resolvers[r.Resolver]
+		if r.Service {
+			resolver = "the data plane's Services, then " + resolver
+		}
+		fmt.Fprintf(w, "  resolved by\t%s\n", resolver)
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(w, "  note\t%s\n", note)
+	}
+	for _, step := range r.Steps {
+		verdict := "ok"
+		if step.Error != "" {
+			verdict = "FAILED"
+		}
+		fmt.Fprintf(w, "  %s\t%-6s %8.1f ms  %s\n", step.Stage, verdict, step.Millis, step.Subject)
+	}
+	if f := r.Failure; f != nil {
+		fmt.Fprintf(w, "  failure\t%s\n  check\t%s\n", f.Error, f.Check)
+	}
+	return w.Flush()
+}

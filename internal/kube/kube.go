@@ -1,0 +1,151 @@
+// Package kube reads Services from an API server. It uses client-go for the
+// kubeconfig and its credentials only; the typed clientset would double the binary.
+package kube
+
+import (
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kegress/kegress/internal/watch"
+	"github.com/kegress/kegress/resolver"
+)
+
+const maxService = 2 << 20
+
+// Client reads its kubeconfig at the first request and whenever that has
+// changed, so the file may come late and its credentials may rotate.
+type Client struct {
+	// Kubeconfig is a path, or several as in KUBECONFIG.
+	Kubeconfig string
+
+	mu    sync.Mutex
+	files watch.Snapshot
+	api   *api
+}
+
+type api struct {
+	base      *url.URL
+	transport http.RoundTripper
+}
+
+// Check reads the kubeconfig without asking the API server anything.
+func (c *Client) Check() error {
+	_, err := c.current()
+	return err
+}
+
+// current keeps the last good state if the files have turned bad.
+func (c *Client) current() (*api, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.api != nil && !c.files.Changed() {
+		return c.api, nil
+	}
+	loaded, files, err := load(filepath.SplitList(c.Kubeconfig))
+	if err == nil {
+		c.api, c.files = loaded, files
+	} else if c.api == nil {
+		return nil, fmt.Errorf("kubeconfig %s: %w", c.Kubeconfig, err)
+	}
+	return c.api, nil
+}
+
+func load(paths []string) (*api, watch.Snapshot, error) {
+	files := watch.Take(paths...)
+	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
+	if len(paths) == 1 {
+		rules.ExplicitPath = paths[0]
+	}
+	raw, err := rules.Load()
+	if err != nil {
+		return nil, nil, err
+	}
+	// Not the deferred loader: that would fall back to the management cluster's API.
+	config, err := clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
+	if err != nil {
+		return nil, nil, err
+	}
+	files = files.With(config.CAFile, config.CertFile, config.KeyFile)
+	config.UserAgent = "kegress"
+	base, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, nil, err
+	}
+	// client-go's own transport would keep a connection open and ping it for ever.
+	transport := &http.Transport{Proxy: config.Proxy, IdleConnTimeout: 5 * time.Second, MaxConnsPerHost: 16, TLSHandshakeTimeout: 5 * time.Second}
+	if transport.Proxy == nil {
+		transport.Proxy = http.ProxyFromEnvironment
+	}
+	if transport.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {
+		return nil, nil, err
+	}
+	if transport.TLSClientConfig != nil {
+		transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	}
+	wrapped, err := rest.HTTPWrappersForConfig(config, transport)
+	return &api{base, wrapped}, files, err
+}
+
+// Service is a [resolver.ServiceLookup].
+func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.Service, error) {
+	api, err := c.current()
+	if err != nil {
+		return resolver.Service{}, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, api.base.JoinPath("api/v1/namespaces", namespace, "services", name).String(), nil)
+	if err != nil {
+		return resolver.Service{}, err
+	}
+	req.Header.Set("Accept", "application/json")
+	resp, err := api.transport.RoundTrip(req)
+	if err != nil {
+		return resolver.Service{}, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxService))
+	switch {
+	case err != nil:
+		return resolver.Service{}, err
+	case resp.StatusCode == http.StatusNotFound:
+		return resolver.Service{}, resolver.ErrNoService
+	case resp.StatusCode != http.StatusOK:
+		return resolver.Service{}, fmt.Errorf("the API server answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+	}
+	return decode(body)
+}
+
+func decode(body []byte) (resolver.Service, error) {
+	var object struct {
+		Spec struct {
+			ClusterIP    string   `json:"clusterIP"`
+			ClusterIPs   []string `json:"clusterIPs"`
+			ExternalName string   `json:"externalName"`
+		} `json:"spec"`
+	}
+	if err := json.Unmarshal(body, &object); err != nil {
+		return resolver.Service{}, fmt.Errorf("the API server's answer: %w", err)
+	}
+	ips := object.Spec.ClusterIPs
+	if len(ips) == 0 {
+		ips = []string{object.Spec.ClusterIP}
+	}
+	service := resolver.Service{ExternalName: object.Spec.ExternalName}
+	for _, ip := range ips {
+		if addr, err := netip.ParseAddr(ip); err == nil { // a headless Service has "None"
+			service.ClusterIPs = append(service.ClusterIPs, addr)
+		}
+	}
+	return service, nil
+}

@@ -1,0 +1,49 @@
+package sidecar
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+)
+
+// maxProcs is plenty for one pod. A sidecar without a CPU limit would
+// otherwise keep caches and collector threads for each core of a large node.
+const maxProcs = 4
+
+// tuneRuntime fits the runtime to a small container, unless the environment has a say.
+func tuneRuntime() {
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > maxProcs {
+		runtime.GOMAXPROCS(maxProcs)
+	}
+	if limit, ok := memoryLimit("/sys/fs/cgroup"); ok && os.Getenv("GOMEMLIMIT") == "" {
+		// The rest is for the binary's pages and the kernel's socket buffers.
+		debug.SetMemoryLimit(limit / 4 * 3)
+	}
+}
+
+// memoryLimit reads the container's limit, under cgroup v2 or v1.
+func memoryLimit(cgroup string) (int64, bool) {
+	for _, file := range []string{"/memory.max", "/memory/memory.limit_in_bytes"} {
+		text, _ := os.ReadFile(cgroup + file)
+		const unlimited = 1 << 60 // v1 has a huge number where v2 has "max"
+		if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil && limit < unlimited {
+			return limit, true
+		}
+	}
+	return 0, false
+}
+
+// memoryTrimmer returns memory after a burst. An idle process allocates
+// nothing, so the collector would take minutes to notice.
+type memoryTrimmer struct{ peak int }
+
+func (m *memoryTrimmer) observe(connections int) {
+	const burst = 128
+	if m.peak = max(m.peak, connections); m.peak >= burst && connections < m.peak/4 {
+		m.peak = connections
+		runtime.GC() // the first collection only moves pooled buffers aside
+		debug.FreeOSMemory()
+	}
+}

@@ -1,0 +1,203 @@
+// Package sidecar runs the server as a process: it listens, reloads and shuts down.
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/kegress/kegress/internal/admin"
+	"github.com/kegress/kegress/internal/config"
+	"github.com/kegress/kegress/internal/version"
+	"github.com/kegress/kegress/internal/watch"
+	"github.com/kegress/kegress/proxy"
+)
+
+type sidecar struct {
+	sources  config.Sources
+	options  *config.Options // as at the start
+	log      *slog.Logger
+	registry *prometheus.Registry
+	dialer   *proxy.Dialer
+	server   *proxy.Server
+
+	files    watch.Snapshot
+	inForce  atomic.Pointer[map[string]string]
+	reloadOK prometheus.Gauge
+	stopping atomic.Bool
+}
+
+// Run serves until a signal has arrived and the connections are drained.
+// SIGHUP reloads at once.
+func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error {
+	s, err := start(sources, logs)
+	if err != nil {
+		return err
+	}
+	defer s.dialer.Close()
+	tuneRuntime()
+	addresses, _ := s.options.ListenAddresses()
+	failed := make(chan error, len(addresses)+1)
+	for _, address := range addresses {
+		l, err := listen(address)
+		if err != nil {
+			return fmt.Errorf("--bind-address and --serving-port: %w", err)
+		}
+		defer l.Close()
+		go func() { failed <- s.server.Serve(l) }()
+	}
+	if s.options.AdminAddress != "" {
+		l, err := listen(s.options.AdminAddress)
+		if err != nil {
+			return fmt.Errorf("--admin-address: %w", err)
+		}
+		server := s.adminServer()
+		defer server.Close()
+		go func() { failed <- server.Serve(l) }()
+	}
+	s.log.Info("serving", "addresses", addresses, "mode", s.options.Mode, "version", version.String())
+
+	ticker := time.NewTicker(watch.Interval)
+	defer ticker.Stop()
+	var memory memoryTrimmer
+	for {
+		select {
+		case <-ticker.C:
+			if s.files.Changed() {
+				s.reload()
+			}
+			memory.observe(s.server.Len())
+		case sig := <-signals:
+			if sig != syscall.SIGHUP {
+				s.shutDown(sig, signals)
+				return nil
+			}
+			s.reload()
+		case err := <-failed:
+			return err
+		}
+	}
+}
+
+func listen(address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+}
+
+func start(sources config.Sources, logs io.Writer) (*sidecar, error) {
+	o, err := sources.Load()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := o.Proxy()
+	if err != nil {
+		return nil, err
+	}
+	s := &sidecar{sources: sources, options: o, registry: prometheus.NewRegistry(), files: watch.Take(o.Files()...)}
+	if s.log, err = o.Logger(logs); err != nil {
+		return nil, err
+	}
+	for _, warning := range o.Warnings {
+		s.log.Warn(warning)
+	}
+	settings.Logger, settings.Registerer = s.log, s.registry
+	if s.dialer, err = proxy.New(settings); err != nil {
+		return nil, err
+	}
+	if err := s.dialer.Reload(settings); err != nil {
+		return nil, err
+	}
+	s.inForce.Store(new(o.Redacted()))
+	s.reloadOK = prometheus.NewGauge(prometheus.GaugeOpts{Name: "kegress_last_reload_successful", Help: "Whether the files on disk are the ones in force."})
+	s.reloadOK.Set(1)
+	s.server = &proxy.Server{
+		Dialer: s.dialer, MaxConnections: o.MaxConnections, MaxHeaderBytes: o.MaxHeaderBytes,
+		HandshakeTimeout: o.HandshakeTimeout, StallTimeout: o.StallTimeout,
+	}
+	return s, nil
+}
+
+func (s *sidecar) adminServer() *http.Server {
+	s.registry.MustRegister(s.reloadOK, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	state := admin.State{
+		Ready:       func() bool { return !s.stopping.Load() },
+		Config:      func() map[string]string { return *s.inForce.Load() },
+		Connections: s.server.Connections,
+		Metrics:     s.registry,
+		Pprof:       s.options.Pprof,
+	}
+	return &http.Server{
+		Handler: state.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
+		MaxHeaderBytes: 16 << 10, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
+	}
+}
+
+// reload parses everything before it changes anything.
+func (s *sidecar) reload() {
+	s.files = s.files.Again()
+	o, err := s.sources.Load()
+	var settings proxy.Config
+	if err == nil {
+		s.files = s.files.With(o.Files()...)
+		settings, err = o.Proxy()
+	}
+	if err == nil {
+		err = s.dialer.Reload(settings)
+	}
+	if err != nil {
+		s.reloadOK.Set(0)
+		s.log.Error("reload failed; keeping the last good configuration", "error", err)
+		return
+	}
+	s.reloadOK.Set(1)
+	inForce, waiting := o.Adopt(*s.inForce.Load())
+	s.inForce.Store(&inForce)
+	if len(waiting) > 0 {
+		s.log.Warn("these settings change only with a restart", "settings", waiting)
+	}
+	s.log.Info("reloaded")
+}
+
+// shutDown goes in this order: turn unready; keep accepting for the delay,
+// since the application may outlive this container; stop accepting and drain;
+// reset what is left. Ctrl-C skips the delay, and a second signal everything.
+func (s *sidecar) shutDown(first os.Signal, signals <-chan os.Signal) {
+	s.stopping.Store(true)
+	delay := s.options.ShutdownDelay
+	if first == os.Interrupt {
+		delay = 0
+	}
+	s.log.Info("shutting down", "signal", first.String(), "delay", delay.String(), "connections", s.server.Len())
+	hurry, now := context.WithCancel(context.Background())
+	defer now()
+	go func() {
+		defer now()
+		for {
+			select {
+			case sig := <-signals:
+				if sig == syscall.SIGHUP {
+					continue
+				}
+			case <-hurry.Done():
+			}
+			return
+		}
+	}()
+	select {
+	case <-time.After(delay):
+	case <-hurry.Done():
+	}
+	drain, cancel := context.WithTimeout(hurry, s.options.DrainTimeout)
+	defer cancel()
+	err := s.server.Shutdown(drain)
+	s.log.Info("stopped", "drained", err == nil)
+}

@@ -1,0 +1,18 @@
+// Package version tells which build is running.
+package version
+
+import "runtime/debug"
+
+// release is set by the linker in the Makefile and the Dockerfile.
+var release string
+
+// String returns the release, the module's version, or "(devel)".
+func String() string {
+	if info, ok := debug.ReadBuildInfo(); release == "" && ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	if release == "" {
+		return "(devel)"
+	}
+	return release
+}
