@@ -1,0 +1,235 @@
+package conformance
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/subject"
+)
+
+// recovery is how soon after a fault has ended new connections must work.
+const recovery = 2 * time.Second
+
+func stopAgent(t *T) { t.ok(t.tunnel.StopAgent(), "the agent to stop") }
+
+// behindLink puts a relay between the proxy and these servers, or the case's own.
+func behindLink(t *T, servers ...string) {
+	var err error
+	t.link, err = t.lab.StartLink(0, append(servers, t.place.Address)...)
+	t.ok(err, "a link")
+	t.place.Address = t.link.Address
+}
+
+// outage is a part of the lab that dies and returns.
+type outage struct {
+	id, phrase string
+	status     int
+	// begin and end act on the lab; errand is one that needs the part.
+	begin, end func(*T) error
+	errand     func(*T) (lab.Way, client.Visit)
+}
+
+func outages() []outage {
+	stop := func(s *lab.Server) error {
+		s.Stop()
+		return nil
+	}
+	byAddress := func(t *T) (lab.Way, client.Visit) { return lab.ViaTunnel, t.errand(client.Echo, "127.77.1.1:7") }
+	return []outage{
+		{"agent", "konnectivity: no agent", 503, func(t *T) error { return t.tunnel.StopAgent() }, func(t *T) error { return t.tunnel.StartAgent() }, byAddress},
+		{"server", "konnectivity: unreachable", 503, func(t *T) error { t.tunnel.StopServer(); return nil }, func(t *T) error { return t.tunnel.StartServer() }, byAddress},
+		{"link", "konnectivity: unreachable", 503, func(t *T) error { return t.link.DropPackets(true) }, func(t *T) error { return t.link.DropPackets(false) }, byAddress},
+		{"dns", "dns: lookup failed", 502, func(t *T) error { return stop(t.lab.DNS.Server) }, func(t *T) error { return t.lab.DNS.Start() }, func(t *T) (lab.Way, client.Visit) {
+			return lab.ViaTunnel, t.errand(client.Echo, t.token()+lab.ClusterZone+":7")
+		}},
+		{"proxy", "customer-proxy: refused", 502, func(t *T) error { return stop(t.lab.Proxy.Server) }, func(t *T) error { return t.lab.Proxy.Start() }, func(t *T) (lab.Way, client.Visit) {
+			return lab.ViaTunnelProxy, t.errand(client.Echo, t.public("7"))
+		}},
+		{"api-server", "no such host", 502, func(t *T) error { return stop(t.lab.API.Server) }, func(t *T) error { return t.lab.API.Start() }, func(t *T) (lab.Way, client.Visit) {
+			name := t.token()
+			t.lab.API.Set(lab.ServiceNamespace, name[:len(name)-1], lab.ServiceSpec{ClusterIP: "127.77.1.1"})
+			return lab.ViaTunnel, t.errand(client.Echo, name+lab.ServiceNamespace+".svc:7")
+		}},
+	}
+}
+
+// underLoad keeps a few clients busy with errand until the returned function is called.
+func (t *T) underLoad(errand func(*T) (lab.Way, client.Visit)) (stop func()) {
+	done := make(chan struct{})
+	var wg sync.WaitGroup
+	for range 3 {
+		wg.Go(func() {
+			for range 2000 {
+				_, v := errand(t)
+				_ = v.Through(t.front, t.proxy.Address) // failures are the point
+				select {
+				case <-done:
+					return
+				case <-time.After(30 * time.Millisecond):
+				}
+			}
+		})
+	}
+	stop = sync.OnceFunc(func() {
+		close(done)
+		wg.Wait()
+	})
+	t.cleanups = append(t.cleanups, stop)
+	return stop
+}
+
+// survive takes a part away under load and brings it back. It returns how an errand failed meanwhile.
+func (o outage) survive(t *T) error {
+	t.ok(t.try(o.errand(t)), "an errand to work at first")
+	defer t.underLoad(o.errand)()
+	time.Sleep(100 * time.Millisecond)
+	t.ok(o.begin(t), "the outage to begin")
+	_, v := o.errand(t)
+	failure := t.fails(v.Protocol, v.Target)
+	t.ok(o.end(t), "the outage to end")
+	t.eventually(recovery, "new connections to work", func() error { return t.try(o.errand(t)) })
+	return failure
+}
+
+func outageCases() (cases []Case) {
+	for _, o := range outages() {
+		recovers := check("faults/"+o.id+"-returns", Contract, "Connections fail while the "+o.id+" is out, and work within 2 s of its return.", func(t *T) {
+			_ = o.survive(t)
+		}).alone(ownLab)
+		clean := check("faults/"+o.id+"-named", Choice, "That failure is named, and afterwards descriptors and goroutines are back at their baseline.", func(t *T) {
+			before := t.resources()
+			t.refused(o.survive(t), o.status, o.phrase, 0)
+			t.backTo(before)
+		}).alone(ownLab).flags("--admin-address={admin} --idle-timeout=1s")
+		switch o.id {
+		case "link":
+			throughLink := func(t *T) { behindLink(t) }
+			recovers, clean = recovers.after(throughLink), clean.after(throughLink)
+		case "proxy":
+			recovers = recovers.needing("{https_proxy}")
+		case "api-server":
+			recovers = recovers.needing("{kubeconfig}")
+		}
+		cases = append(cases, recovers, clean)
+	}
+	return cases
+}
+
+func faultCases() []Case {
+	named := func(id, reason, host string, status int, phrase string, code int) []Case {
+		return check("faults/"+id, Choice, reason, func(t *T) { t.refused(t.failsWeb(host), status, phrase, code) }).on(client.Fronts...)
+	}
+	return slices.Concat(
+		outageCases(), fallbackCases(),
+		named("refused", "A refused connection is named.", lab.RefusingAddress, http.StatusBadGateway, "target: refused", 5),
+		named("timeout", "A target that never answers is named.", lab.SilentAddress, http.StatusGatewayTimeout, "target: timeout", 6),
+		named("no-such-host", "An unknown name is named.", "a.svc", http.StatusBadGateway, "dns: no such host", 4),
+		check("faults/no-agent", Choice, "The lack of an agent is named, also when DNS meets it first.", func(t *T) {
+			t.refused(t.failsWeb(t.name()), http.StatusServiceUnavailable, "konnectivity: no agent", 3)
+		}).alone(ownLab).after(stopAgent).on(client.SOCKS5, client.Forward),
+		[]Case{
+			check("faults/dead-spares", Choice, "Connections that died with the server are replaced unseen.", func(t *T) {
+				t.ok(together(8, func(int) error { return t.tryReach(t.name()) }), "streams at first")
+				t.tunnel.StopServer()
+				t.ok(t.tunnel.StartServer(), "the server to restart")
+				t.reach("again." + t.name())
+			}).alone(ownLab),
+			check("faults/replica-without-agent", Choice, "A server replica without an agent is passed over unseen.", func(t *T) {
+				for range 20 {
+					t.reach(t.name())
+				}
+			}).after(func(t *T) {
+				replica, err := t.lab.StartTunnel(lab.TunnelOptions{Mode: t.place.Mode, NoAgent: true})
+				t.ok(err, "a second server")
+				behindLink(t, replica.Address)
+			}),
+			check("faults/broken-stream", Choice, "A stream that dies with the server is reset, not ended as if whole.", func(t *T) {
+				conn, _ := t.echoing()
+				t.tunnel.StopServer()
+				_, err := t.rest(conn)
+				t.want(errors.Is(err, syscall.ECONNRESET), "a reset", "%v", err)
+			}).alone(ownLab),
+			check("faults/frozen-agent", Choice, "An agent that does not answer is named.", func(t *T) {
+				t.tunnel.Agent().Signal(syscall.SIGSTOP)
+				t.refused(t.fails(client.Echo, "127.77.1.1:7"), http.StatusGatewayTimeout, "agent: timeout", 0)
+				t.tunnel.Agent().Signal(syscall.SIGCONT)
+				t.reach("127.77.1.1")
+			}).alone(ownLab),
+			check("faults/wrong-mode", Choice, "A server in the other mode is named.", func(t *T) {
+				err := t.fails(client.Echo, "127.77.1.1:7")
+				refusal, _ := errors.AsType[*client.Refusal](err)
+				t.want(refusal != nil && refusal.Reason[:min(12, len(refusal.Reason))] == "konnectivity", "konnectivity as the hop", "%v", err)
+			}).needing("{mode}").after(func(t *T) { t.place.Mode = lab.Modes[1-slices.Index(lab.Modes, t.place.Mode)] }),
+			check("faults/late-start", Contract, "The proxy starts before the API server, DNS and the agent, and finds them later.", func(t *T) {
+				_ = t.fails(client.Echo, t.name()+":7")
+				t.ok(errors.Join(t.lab.API.Start(), t.lab.DNS.Start(), t.tunnel.StartAgent()), "them to start")
+				t.eventually(recovery, "new connections to work", func() error { return t.tryReach(t.name()) })
+			}).alone(ownLab).after(func(t *T) {
+				stopAgent(t)
+				t.lab.API.Stop()
+				t.lab.DNS.Stop()
+			}),
+		},
+		check("faults/client-leaves", Choice, "A client that leaves cancels its dial.", func(t *T) {
+			conn := t.dial()
+			address := net.JoinHostPort(lab.SilentAddress, "8081")
+			t.send(conn, map[client.Front]string{
+				client.SOCKS5:  client.SOCKSGreeting + client.Request(client.SOCKS5, address),
+				client.Connect: client.Request(client.Connect, address),
+				client.Forward: fmt.Sprintf("GET http://%s/ HTTP/1.1\r\nHost: x\r\n\r\n", address),
+			}[t.front])
+			time.Sleep(300 * time.Millisecond)
+			_ = conn.Close()
+			t.logged(address, `"result":"canceled"`)
+		}).ofKegress().alone(ownProcess).on(client.Fronts...),
+	)
+}
+
+func fallbackCases() []Case {
+	fallback := subject.Settings{Fallback: true, Proxy: subject.ProxyUnset}
+	return []Case{
+		check("faults/fallback", Contract, "With fallback, streams leave directly while there is no agent.", func(t *T) {
+			t.goes(lab.ViaDirect, client.LDAP, t.anywhere(lab.SharedZone, lab.LDAP))
+		}).by(client.SOCKS5).with(fallback).alone(ownLab).after(stopAgent),
+		check("faults/fallback-ends", Choice, "The tunnel is used again as soon as an agent is back, kept HTTP connections or not.", func(t *T) {
+			target := t.anywhere(lab.SharedZone, lab.HTTP)
+			conn, token := t.dial(), t.token()
+			t.send(conn, fmt.Sprintf("POST http://%s/ HTTP/1.1\r\nHost: x\r\n%s: %s\r\n%s\r\nContent-Length: 2\r\n\r\nok", target, lab.TokenField, token, do("checksum")))
+			got := t.body(t.response(conn, http.MethodPost))
+			t.want(got[:min(7, len(got))] == "2 bytes", "the body to survive the fallback", "%s", got)
+			t.ok(t.cameBy(lab.ViaDirect, token), "it to arrive directly")
+			t.ok(t.tunnel.StartAgent(), "the agent to start")
+			t.goes(lab.ViaTunnel, client.HTTP, target)
+		}).by(client.Forward).with(fallback).alone(ownLab).after(stopAgent),
+		check("faults/fallback-keeps-proxy", Choice, "A fallback still goes through the customer's proxy.", func(t *T) {
+			t.tunnel.StopServer()
+			t.goes(lab.ViaDirectProxy, client.HTTPS, t.anywhere(lab.SharedZone, lab.HTTPS))
+		}).with(subject.Settings{Fallback: true, Proxy: subject.ProxyShared}).alone(ownLab),
+		check("faults/fallback-not-on-refusal", Contract, "A refused port does not mean that the tunnel is down.", func(t *T) {
+			t.lab.DNS.Set(t.host(lab.SharedZone), lab.Record{Addrs: []string{lab.RefusingAddress}, TTL: 30})
+			_ = t.fails(client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
+		}).by(client.SOCKS5).with(fallback),
+		check("faults/fallback-not-on-denial", Contract, "One name that the data plane denies does not take other streams off the tunnel.", func(t *T) {
+			_ = t.errand(client.Echo, t.anywhere(lab.MgmtZone, lab.Raw)).Through(t.front, t.proxy.Address)
+			t.goes(lab.ViaTunnel, client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
+		}).by(client.SOCKS5).with(fallback).alone(ownProcess),
+		check("faults/fallback-not-on-bad-certificate", Choice, "A rejected certificate is named, and is no reason to fall back.", func(t *T) {
+			t.refused(t.fails(client.Echo, t.anywhere(lab.SharedZone, lab.Raw)), http.StatusBadGateway, "konnectivity: tls failure", 0)
+		}).with(fallback).ofKegress().after(func(t *T) {
+			prefix := t.lab.Path(t.id)
+			t.ok(t.lab.OriginCA.Issue("stranger").Write(prefix), "a certificate")
+			t.flags = "--tls-cert-path=" + prefix + ".crt --tls-key-path=" + prefix + ".key"
+		}),
+		check("faults/fallback-deny", Choice, "A fallback does not reach the pod's own loopback.", func(t *T) {
+			t.refused(t.fails(client.Echo, t.anywhere(lab.SharedZone, lab.Raw)), http.StatusForbidden, "denied", 0)
+		}).with(fallback).flags("--direct-deny=default").alone(ownLab).after(stopAgent),
+	}
+}

@@ -1,0 +1,249 @@
+package conformance
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/subject"
+)
+
+// patience is how long a case waits for what should happen at once.
+const patience = 5 * time.Second
+
+// T is a case in progress. Its checks end the case at the first failure, so
+// only the case's own goroutine may call them.
+type T struct {
+	runner *Runner
+	place  subject.Place
+	lab    *lab.Lab
+	tunnel *lab.Tunnel // nil in a shared lab
+	link   *lab.Server // in front of the Konnectivity server, if prepare put one there
+	front  client.Front
+	proxy  subject.Endpoint
+	// id is in every name and token of this case, to find its events by.
+	id       string
+	tokens   atomic.Int64
+	flags    string
+	cleanups []func()
+}
+
+// verdict ends a case early, by panic.
+type verdict struct {
+	status             Status
+	expected, observed string
+}
+
+func newT(r *Runner, c Case) *T {
+	return &T{runner: r, place: r.Place, lab: r.Place.Lab, front: c.front, id: "c" + strings.ToLower(rand.Text()[:9]), flags: c.settings.Flags}
+}
+
+func (t *T) setUp(c Case) {
+	if c.sharing == ownLab {
+		var err error
+		t.lab, t.tunnel, err = lab.StartWithTunnel(lab.Options{}, t.runner.Mode)
+		t.ok(err, "the lab to start")
+		t.cleanups = append(t.cleanups, t.lab.Close)
+		t.place = subject.At(t.lab, t.tunnel)
+	}
+	if c.prepare != nil {
+		c.prepare(t)
+	}
+	var running *subject.Running
+	var err error
+	if c.settings.Flags = t.flags; c.sharing == shared {
+		running, err = t.runner.sharedProxy(c.settings)
+	} else if running, err = t.runner.Subject.Start(t.place, c.settings); err == nil {
+		t.cleanups = append(t.cleanups, running.Stop)
+	}
+	t.ok(err, "the proxy to start")
+	t.proxy = running.Endpoints[c.front]
+}
+
+func (t *T) cleanUp() {
+	for _, f := range slices.Backward(t.cleanups) {
+		f()
+	}
+}
+
+func (t *T) closeLater(c io.Closer) { t.cleanups = append(t.cleanups, func() { _ = c.Close() }) }
+
+// want fails the case unless holds.
+func (t *T) want(holds bool, expected, format string, args ...any) {
+	if holds {
+		return
+	}
+	observed := fmt.Sprintf(format, args...)
+	if seen := t.lab.Journal.Find("", t.id); len(seen) > 0 {
+		observed += fmt.Sprintf("; the lab saw %q", seen[:min(len(seen), 6)])
+	}
+	panic(verdict{Failed, expected, observed})
+}
+
+// ok fails the case on an error, or skips it if this system cannot do what was asked.
+func (t *T) ok(err error, expected string) {
+	if errors.Is(err, errors.ErrUnsupported) {
+		panic(verdict{Skipped, "", err.Error()})
+	}
+	t.want(err == nil, expected, "%v", err)
+}
+
+// eventually polls check until it returns nil.
+func (t *T) eventually(within time.Duration, expected string, check func() error) {
+	deadline := time.Now().Add(within)
+	for {
+		// The clock is read before the check, so a slow machine gets its last try.
+		late, err := time.Now().After(deadline), check()
+		if err == nil || late {
+			t.ok(err, fmt.Sprintf("%s within %s", expected, within))
+			return
+		}
+		time.Sleep(25 * time.Millisecond)
+	}
+}
+
+// host returns this case's own name in a zone.
+func (t *T) host(zone string) string { return t.id + "." + zone }
+
+// corp returns a target that the default NO_PROXY lists.
+func (t *T) corp(port string) string { return t.host(lab.CorpZone) + ":" + port }
+
+// public returns a target that only the customer's proxy can resolve.
+func (t *T) public(port string) string { return t.host(lab.PublicZone) + ":" + port }
+
+// anywhere returns a target that every way can reach, so only the way can be wrong.
+func (t *T) anywhere(zone string, service lab.Service) string {
+	return t.host(zone) + ":" + t.lab.DirectPort(service)
+}
+
+func (t *T) token() string { return fmt.Sprintf("%s-%d.", t.id, t.tokens.Add(1)) }
+
+func (t *T) errand(protocol client.Protocol, target string) client.Visit {
+	return client.Visit{Protocol: protocol, Target: target, Token: t.token(), Roots: t.lab.OriginCA.Pool}
+}
+
+// web is HTTP on the Forward front, and HTTPS on the others, with its port.
+func (t *T) web() (client.Protocol, string) {
+	if t.front == client.Forward {
+		return client.HTTP, "80"
+	}
+	return client.HTTPS, "443"
+}
+
+// try runs an errand and checks its way. Any goroutine may call it.
+func (t *T) try(way lab.Way, v client.Visit) error {
+	if err := v.Through(t.front, t.proxy.Address); err != nil {
+		return err
+	}
+	return t.cameBy(way, v.Token)
+}
+
+func (t *T) cameBy(way lab.Way, token string) error {
+	arrival, ok := t.lab.Journal.Await(lab.Arrival, token, patience)
+	switch {
+	case !ok:
+		return errors.New("no origin saw it")
+	case arrival.Way != way:
+		return fmt.Errorf("it came by %s", arrival.Way)
+	}
+	return nil
+}
+
+// goes requires that an errand succeeds, by way.
+func (t *T) goes(way lab.Way, protocol client.Protocol, target string) {
+	t.ok(t.try(way, t.errand(protocol, target)), fmt.Sprintf("%s to %s to arrive by %s", protocol, target, way))
+}
+
+// fails requires that an errand fails and reaches no origin.
+func (t *T) fails(protocol client.Protocol, target string) error {
+	v := t.errand(protocol, target)
+	err := v.Through(t.front, t.proxy.Address)
+	t.want(err != nil, fmt.Sprintf("%s to %s to fail", protocol, target), "it succeeded")
+	t.never(lab.Arrival, v.Token)
+	return err
+}
+
+// refused requires a refusal with that HTTP status and phrase, or that SOCKS5 code.
+func (t *T) refused(err error, status int, phrase string, socksCode int) {
+	refusal, ok := errors.AsType[*client.Refusal](err)
+	if t.front == client.SOCKS5 {
+		t.want(ok && refusal.Code == socksCode, fmt.Sprintf("SOCKS5 reply %d", socksCode), "%v", err)
+		return
+	}
+	t.want(ok && refusal.Code == status && strings.Contains(refusal.Reason, phrase), fmt.Sprintf("%d %s", status, phrase), "%v", err)
+}
+
+// saw requires an event.
+func (t *T) saw(kind lab.Kind, text string) lab.Event {
+	e, ok := t.lab.Journal.Await(kind, text, patience)
+	t.want(ok, fmt.Sprintf("%s to see %s", kind, text), "it did not")
+	return e
+}
+
+// never requires that there has been no such event.
+func (t *T) never(kind lab.Kind, text string) {
+	found := t.lab.Journal.Find(kind, text)
+	t.want(len(found) == 0, fmt.Sprintf("%s not to see %s", kind, text), "%q", found)
+}
+
+// dial connects to the proxy itself.
+func (t *T) dial() *net.TCPConn {
+	conn, err := client.Dial(t.proxy.Address)
+	t.ok(err, "the proxy to accept a connection")
+	t.closeLater(conn)
+	return conn
+}
+
+// open asks for a stream.
+func (t *T) open(target string) *net.TCPConn {
+	conn, err := client.Open(t.front, t.proxy.Address, target)
+	t.ok(err, "a stream to "+target)
+	t.closeLater(conn)
+	return conn
+}
+
+func (t *T) send(conn net.Conn, text string) {
+	_, err := io.WriteString(conn, text)
+	t.ok(err, "the proxy to take the client's bytes")
+}
+
+// exchange sends text, if any, and requires want next.
+func (t *T) exchange(conn net.Conn, text, want string) {
+	t.ok(client.Exchange(conn, text, want), fmt.Sprintf("%.60q", want))
+}
+
+// echoing opens a stream to an echo server and proves it.
+func (t *T) echoing() (conn *net.TCPConn, token string) {
+	conn, token = t.open(t.corp("7")), t.token()
+	t.exchange(conn, "echo "+token+"\n", "echo "+token+"\n")
+	return conn, token
+}
+
+// rest reads until the connection ends.
+func (t *T) rest(conn net.Conn) (string, error) {
+	_ = conn.SetReadDeadline(time.Now().Add(2 * patience))
+	data, err := io.ReadAll(conn)
+	return string(data), err
+}
+
+// logged requires a line of the proxy's output that has all the parts, and returns it.
+func (t *T) logged(parts ...string) (found string) {
+	t.eventually(patience, fmt.Sprintf("a log line with %q", parts), func() error {
+		log := t.proxy.Process.Log()
+		for found = range strings.Lines(log) {
+			if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(found, part) }) {
+				return nil
+			}
+		}
+		return fmt.Errorf("the log ends %q", log[max(0, len(log)-600):])
+	})
+	return found
+}

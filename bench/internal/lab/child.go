@@ -1,0 +1,118 @@
+package lab
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/mem"
+	agent "sigs.k8s.io/apiserver-network-proxy/cmd/agent/app"
+	agentoptions "sigs.k8s.io/apiserver-network-proxy/cmd/agent/app/options"
+	server "sigs.k8s.io/apiserver-network-proxy/cmd/server/app"
+	serveroptions "sigs.k8s.io/apiserver-network-proxy/cmd/server/app/options"
+	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
+)
+
+// As its first argument, each makes a program that calls RunChild that part of
+// Konnectivity, with upstream's flags.
+const (
+	ServerRole = "konnectivity-server"
+	AgentRole  = "konnectivity-agent"
+)
+
+const (
+	natVariable = "LAB_TRANSLATION"
+	// The lab's DNS never answers for silentName, so a dial to it runs into the agent's timeout.
+	silentName = "silent.lab.test"
+)
+
+// RunChild runs the Konnectivity server or agent and exits, if the first
+// argument asks for one. Otherwise it returns.
+func RunChild() {
+	var cmd *cobra.Command
+	switch {
+	case len(os.Args) < 2:
+		return
+	case os.Args[1] == ServerRole:
+		options := serveroptions.NewProxyRunOptions()
+		cmd = server.NewProxyCommand(new(server.Proxy), options)
+		cmd.Flags().AddFlagSet(options.Flags())
+	case os.Args[1] == AgentRole:
+		options := agentoptions.NewGrpcProxyAgentOptions()
+		cmd = agent.NewAgentCommand(new(agent.Agent), options)
+		cmd.Flags().AddFlagSet(options.Flags())
+		cmd.PreRunE = func(*cobra.Command, []string) error { return installTranslation(os.Getenv(natVariable)) }
+	default:
+		return
+	}
+	cmd.SetArgs(os.Args[2:])
+	if cmd.Execute() != nil {
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// translation is the data plane's network, as the agent's node sees it.
+type translation struct {
+	// Ports maps a data-plane port to the listener behind it.
+	Ports map[string]string
+	// Refused refuses connections, and NodeDNS denies the names that the node does not know.
+	Refused, NodeDNS string
+	// Report prints each address that the agent is asked for.
+	Report bool
+}
+
+// installTranslation does for the unmodified agent what kube-proxy does on a
+// node. The agent's dial has no hook, so it rewrites requests as they are decoded.
+func installTranslation(table string) error {
+	if table == "" {
+		return nil
+	}
+	codec := translatingCodec{CodecV2: encoding.GetCodecV2("proto")}
+	if err := json.Unmarshal([]byte(table), &codec.nat); err != nil {
+		return fmt.Errorf("%s: %w", natVariable, err)
+	}
+	encoding.RegisterCodecV2(codec)
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, codec.nat.NodeDNS)
+	}}
+	return nil
+}
+
+type translatingCodec struct {
+	encoding.CodecV2
+	nat translation
+}
+
+func (c translatingCodec) Unmarshal(data mem.BufferSlice, message any) error {
+	err := c.CodecV2.Unmarshal(data, message)
+	if packet, _ := message.(*client.Packet); packet.GetDialRequest() != nil {
+		dial := packet.GetDialRequest()
+		if c.nat.Report {
+			fmt.Printf("%q\n", dial.Address)
+		}
+		dial.Address = c.nat.translate(dial.Address)
+	}
+	return err
+}
+
+// translate never returns an address outside the lab, whatever it is asked.
+func (n translation) translate(address string) string {
+	host, port, _ := net.SplitHostPort(address)
+	addr, err := netip.ParseAddr(host)
+	door, open := n.Ports[port]
+	switch {
+	case err != nil && inZone(host, ClusterZone, PublicZone, MgmtZone, MissingZone, "svc", "local", ServiceNamespace):
+		return "name." + MissingZone + ".:" + port
+	case host == SilentAddress:
+		return silentName + ".:" + port
+	case !open, host == RefusingAddress, err == nil && !addr.IsLoopback():
+		return n.Refused
+	}
+	return door
+}

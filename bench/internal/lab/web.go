@@ -1,0 +1,77 @@
+package lab
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+// The request fields that steer the web origins.
+const (
+	// TokenField names the request in the journal.
+	TokenField = "Lab-Token"
+	// DoField asks for a behaviour: "checksum", "source", "wait", "hold",
+	// "hold-sized", "upgrade", or a key of scripts.
+	DoField = "Lab-Do"
+)
+
+// Gzipped is "hello" as gzip.
+const Gzipped = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\xcb\x48\xcd\xc9\xc9\x07\x00\x86\xa6\x10\x36\x05\x00\x00\x00"
+
+// SourceSize is the length of the reply to "source".
+const SourceSize = 4 << 20
+
+// scripts are replies sent byte for byte, before the origin closes.
+var scripts = map[string]string{
+	"gzip":        "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 25\r\nConnection: close\r\n\r\n" + Gzipped,
+	"untyped":     "HTTP/1.1 200 OK\r\nContent-Length: 6\r\nConnection: close\r\n\r\n<html>",
+	"hop":         "HTTP/1.1 200 OK\r\nConnection: Lab-Hop\r\nLab-Hop: 1\r\nKeep-Alive: timeout=77\r\nLab-End: 1\r\nContent-Length: 0\r\n\r\n",
+	"cookies":     "HTTP/1.1 302 Found\r\nLocation: /next\r\nSet-Cookie: a=1\r\nSet-Cookie: b=2\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
+	"trailer":     "HTTP/1.1 200 OK\r\nTrailer: Lab-Sum\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n2\r\nok\r\n0\r\nLab-Sum: 7\r\n\r\n",
+	"hints":       "HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\nHTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n",
+	"until-close": "HTTP/1.0 200 OK\r\n\r\nall of it",
+	"refuse":      "HTTP/1.1 413 Content Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
+	"cut-chunked": "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n",
+	"cut-sized":   "HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf",
+	"garbage":     "this is not HTTP\r\n\r\n",
+}
+
+func (l *Lab) webHandler(way Way) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		token, do := r.Header.Get(TokenField), r.Header.Get(DoField)
+		l.Journal.add(Event{Kind: Arrival, Subject: token, Way: way, Detail: r.Method + " " + r.RequestURI, Peer: r.RemoteAddr, Host: r.Host, Header: r.Header})
+		defer l.Journal.add(Event{Kind: Departure, Subject: token, Way: way})
+		control := http.NewResponseController(w)
+		switch script, scripted := scripts[do]; {
+		case scripted || do == "upgrade" && r.Header.Get("Upgrade") != "":
+			conn, in, err := control.Hijack()
+			if err != nil {
+				return
+			}
+			defer conn.Close()
+			if scripted {
+				_, _ = io.WriteString(conn, script)
+				return
+			}
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+r.Header.Get("Upgrade")+"\r\n\r\n"+Greeting)
+			_, _ = io.Copy(conn, in.Reader)
+		case do == "checksum":
+			fmt.Fprint(w, Checksum(r.Body))
+		case do == "source":
+			_, _ = io.Copy(w, Pattern(SourceSize))
+		case do == "hold" || do == "hold-sized":
+			if do == "hold-sized" {
+				w.Header().Set("Content-Length", "100")
+			}
+			fmt.Fprint(w, "first")
+			_ = control.Flush()
+			<-r.Context().Done()
+		default:
+			if do == "wait" {
+				time.Sleep(time.Second)
+			}
+			fmt.Fprintf(w, "reached by %s\n", way)
+		}
+	}
+}

@@ -1,0 +1,155 @@
+package load
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/plain"
+	"github.com/kegress/kegress/bench/internal/process"
+	"github.com/kegress/kegress/bench/internal/subject"
+)
+
+// Routes lists the routes that can be measured.
+var Routes = []lab.Way{lab.ViaTunnel, lab.ViaTunnelProxy, lab.ViaMgmtProxy, lab.ViaDirect}
+
+// contender is a subject, or the bare tunnel, in one mode.
+type contender struct {
+	name    string
+	subject *subject.Subject // nil for Bare
+	place   subject.Place
+}
+
+func enter(l *lab.Lab, o Options) (contenders []contender, err error) {
+	for _, mode := range lab.Modes {
+		var entrants []contender
+		if o.Bare && mode == lab.HTTPConnect {
+			entrants = append(entrants, contender{name: Bare})
+		}
+		for _, s := range o.Subjects {
+			if slices.Contains(o.Modes, mode) && (mode == lab.HTTPConnect || s.Lacks(client.Connect, "{mode}") == "") {
+				entrants = append(entrants, contender{name: s.Name, subject: &s})
+			}
+		}
+		if len(entrants) == 0 {
+			continue
+		}
+		tunnel, err := l.StartTunnel(lab.TunnelOptions{Mode: mode, RTT: o.RTT})
+		if err != nil {
+			return nil, err
+		}
+		for _, c := range entrants {
+			c.place = subject.At(l, tunnel)
+			contenders = append(contenders, c)
+		}
+	}
+	return contenders, nil
+}
+
+func usesTunnel(route lab.Way) bool { return route == lab.ViaTunnel || route == lab.ViaTunnelProxy }
+
+func settingsFor(route lab.Way, o Options) subject.Settings {
+	s := subject.Settings{CloudDirect: !usesTunnel(route), MgmtProxy: route == lab.ViaMgmtProxy}
+	if o.NoProxyEntries > 0 {
+		var list strings.Builder
+		for i := range o.NoProxyEntries {
+			fmt.Fprintf(&list, "z%d.io,", i) // short, to fit one argument
+		}
+		s.NoProxy = list.String() + subject.NoProxy
+	}
+	return s
+}
+
+// front picks the scenario's front, or else any that carries streams.
+func (c contender) front(s scenario) client.Front {
+	for _, front := range []client.Front{s.front, client.Connect} {
+		if c.subject.Lacks(front) == "" {
+			return front
+		}
+	}
+	return client.SOCKS5
+}
+
+func (c contender) serves(s scenario, route lab.Way, o Options) bool {
+	if c.subject == nil {
+		return !s.needsProcess && usesTunnel(route)
+	}
+	needs := settingsFor(route, o).Needs()
+	if route == lab.ViaTunnelProxy {
+		needs = append(needs, "{https_proxy}")
+	}
+	if !usesTunnel(route) {
+		if !slices.Equal(o.Modes[:1], []string{c.place.Mode}) {
+			return false // the mode plays no part, so once is enough
+		}
+		if !o.Port53 {
+			needs = append(needs, "{local_dns}") // or a cloud's name would go to real DNS
+		}
+	}
+	return c.subject.Lacks(c.front(s), needs...) == ""
+}
+
+// trial is one contender, freshly started, about to run one scenario.
+type trial struct {
+	Options
+	route   lab.Way
+	dial    dialer
+	target  string
+	forward bool             // requests go in absolute form
+	process *process.Process // nil for Bare
+}
+
+func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, error) {
+	zone := map[lab.Way]string{lab.ViaTunnel: lab.ClusterZone, lab.ViaTunnelProxy: lab.PublicZone}[route]
+	t := trial{Options: o, route: route, target: "load." + zone + ":" + s.port}
+	if !usesTunnel(route) {
+		t.target = "kegress-lab.amazonaws.com:" + c.place.Lab.DirectPort(s.service)
+	}
+	if c.subject == nil {
+		t.dial, t.forward = c.bareDialer(route, t.target, s.front == client.Forward), s.front == client.Forward && route == lab.ViaTunnelProxy
+		return s.run(t)
+	}
+	running, err := c.subject.Start(c.place, settingsFor(route, o))
+	if err != nil {
+		return nil, err
+	}
+	defer running.Stop()
+	front := c.front(s)
+	endpoint := running.Endpoints[front]
+	t.process, t.forward = endpoint.Process, front == client.Forward
+	t.dial = func() (net.Conn, error) { return client.Open(front, endpoint.Address, t.target) }
+	return s.run(t)
+}
+
+// bareDialer makes for each stream a fresh, resumed mTLS CONNECT by address.
+func (c contender) bareDialer(route lab.Way, target string, forward bool) dialer {
+	config := c.place.Lab.TunnelTLS()
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+	host, port, _ := net.SplitHostPort(target)
+	address := net.JoinHostPort(lab.AddressOf(host), port)
+	if route == lab.ViaTunnelProxy {
+		address = net.JoinHostPort(lab.AddressOf(lab.ProxyHost), lab.ProxyPort)
+	}
+	return func() (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), client.Timeout)
+		defer cancel()
+		conn, err := plain.Connect(ctx, c.place.Address, config, address)
+		if err != nil {
+			return nil, err
+		}
+		_ = conn.SetDeadline(time.Now().Add(client.Timeout))
+		if route == lab.ViaTunnelProxy && !forward {
+			if err := plain.Ask(conn, target); err != nil {
+				_ = conn.Close()
+				return nil, err
+			}
+		}
+		return conn, nil
+	}
+}

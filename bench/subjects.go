@@ -1,0 +1,96 @@
+package bench
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/process"
+	"github.com/kegress/kegress/bench/internal/subject"
+)
+
+// choice is the flags that say which proxies to test.
+type choice struct {
+	kegress, hypershift, command, name string
+	fronts, modes                      []string
+	noIsolation                        bool
+}
+
+func (c *choice) addFlags(f *pflag.FlagSet) {
+	f.StringVar(&c.kegress, "kegress", "", "`path` of kegress; by default the one beside this binary or on PATH, unless another proxy is named")
+	f.StringVar(&c.hypershift, "hypershift", "", "`path` of a binary that takes HyperShift's commands and flags")
+	f.StringVar(&c.command, "command", "", "`template` of any other proxy's command line")
+	f.StringVar(&c.name, "name", "proxy", "what to call that proxy")
+	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what that proxy serves")
+	f.StringSliceVar(&c.modes, "mode", lab.Modes, "the Konnectivity server's modes")
+	f.BoolVar(&c.noIsolation, "no-isolation", false, "do not run other proxies in namespaces of their own, with the lab's DNS on port 53")
+}
+
+func placeholderHelp() string {
+	var help strings.Builder
+	help.WriteString("A --command is split into words and run without a shell. It may start with NAME=value.\n" +
+		"A case is unsupported if it needs a placeholder that the command does not use:\n\n")
+	for _, p := range subject.Placeholders {
+		fmt.Fprintf(&help, "  %-20s %s\n", p.Name, p.Meaning)
+	}
+	return help.String()
+}
+
+func oneOf[T ~string](flag string, values []string, known []T) ([]T, error) {
+	out := make([]T, len(values))
+	for i, value := range values {
+		if out[i] = T(value); !slices.Contains(known, out[i]) {
+			return nil, fmt.Errorf("%s: %q is not one of %v", flag, value, known)
+		}
+	}
+	if len(out) == 0 {
+		return nil, fmt.Errorf("%s needs at least one of %v", flag, known)
+	}
+	return out, nil
+}
+
+// subjects returns the chosen proxies. If another than kegress is among them,
+// it may run the whole command again in isolation, and return its exitCode.
+func (c *choice) subjects() (subjects []subject.Subject, err error) {
+	if _, err := oneOf("--mode", c.modes, lab.Modes); err != nil {
+		return nil, err
+	}
+	foreign := c.hypershift != "" || c.command != ""
+	if c.kegress != "" || !foreign {
+		s, err := subject.Kegress(c.kegress)
+		if err != nil {
+			return nil, err
+		}
+		subjects = append(subjects, s)
+	}
+	if c.hypershift != "" {
+		subjects = append(subjects, subject.HyperShift(c.hypershift))
+	}
+	if c.command != "" {
+		fronts, err := oneOf("--fronts", c.fronts, client.Fronts)
+		if err != nil {
+			return nil, err
+		}
+		s, err := subject.FromTemplate(c.name, c.command, fronts)
+		if err != nil {
+			return nil, err
+		}
+		subjects = append(subjects, s)
+	}
+	if !foreign || c.noIsolation || process.Isolated() {
+		return subjects, nil
+	}
+	// Such a proxy resolves by resolv.conf, and may listen on every address.
+	code, err := process.Isolate()
+	if err == nil {
+		return nil, exitCode(code)
+	}
+	fmt.Fprintf(os.Stderr, "The lab cannot serve DNS on port 53 here: that takes Linux user namespaces, or root (%v).\n"+
+		"What needs the management network's DNS is skipped, and the proxy's own lookups go to this machine's resolver.\n", err)
+	return subjects, nil
+}
