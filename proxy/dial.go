@@ -56,7 +56,7 @@ func (d *Dialer) follow(ctx context.Context, p *policy, decision Decision, rec *
 	decision = decision.withoutTunnel()
 	decision.fallback, decision.pinned = true, nil
 	rec.decided(decision)
-	d.metrics.fallbacks.Inc()
+	d.metrics.Fallbacks.Inc()
 	if second := attempt(decision); second != nil {
 		// The first failure is what the operator has to mend.
 		return &Error{second.Hop, second.Cause, fmt.Errorf("%w (a fallback, after %s)", second.Err, failure.summary())}
@@ -140,7 +140,12 @@ func (d *Dialer) dialTunnel(ctx context.Context, t target.Target, pinned []netip
 
 func (d *Dialer) dialAgent(ctx context.Context, address string) (net.Conn, error) {
 	conn, err := d.tunnel.DialContext(ctx, "tcp", address)
-	d.metrics.observeTunnel(blameTunnel(err, HopTarget, Unreachable))
+	switch failure := blameTunnel(err, HopTarget, Unreachable); {
+	case failure == nil || failure.Hop == HopTarget && ctx.Err() == nil:
+		d.metrics.TunnelUp.WithLabelValues().Set(1)
+	case failure.Hop == HopKonnectivity || failure.Hop == HopAgent:
+		d.metrics.TunnelUp.WithLabelValues().Set(0)
+	}
 	return conn, err
 }
 

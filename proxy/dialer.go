@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/kegress/kegress/internal/metrics"
 	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/resolver"
 	"github.com/kegress/kegress/tunnel"
 )
 
@@ -25,7 +27,7 @@ type Dialer struct {
 	tunnel      *tunnel.Konnectivity // nil if disabled
 	names       *names
 	log         *slog.Logger
-	metrics     *metrics
+	metrics     *metrics.Metrics
 	dialTimeout time.Duration
 	idleTimeout time.Duration
 	maxPending  int64
@@ -54,14 +56,14 @@ func New(config Config) (*Dialer, error) {
 	}
 	d.plainServer = sync.OnceValue(func() *Server { return &Server{Dialer: d} })
 	var err error
-	if d.metrics, err = newMetrics(config.Registerer); err != nil {
+	if d.metrics, err = metrics.New(config.Registerer); err != nil {
 		return nil, err
 	}
 	if k := config.Konnectivity; !k.Disabled {
 		d.tunnel, err = tunnel.NewKonnectivity(tunnel.Config{
 			Mode: k.Mode, Address: k.Address, UDS: k.UDS, MaxSpares: k.MaxSpares, IdleTimeout: d.idleTimeout,
 			Forward:  dialFunc(d.dialServer),
-			OnSpares: func(delta int) { d.metrics.spares.Add(float64(delta)) },
+			OnSpares: func(delta int) { d.metrics.Spares.Add(float64(delta)) },
 		})
 		if err != nil {
 			return nil, err
@@ -70,7 +72,8 @@ func New(config Config) (*Dialer, error) {
 	if err := config.Konnectivity.checkIdentity(); err != nil {
 		return nil, err
 	}
-	if d.names, err = newNames(config.DNS, dialFunc(d.dialAgent), d.metrics.observeCache); err != nil {
+	countLookup := func(r resolver.Result) { d.metrics.Cache.WithLabelValues(string(r)).Inc() }
+	if d.names, err = newNames(config.DNS, dialFunc(d.dialAgent), countLookup); err != nil {
 		return nil, err
 	}
 	p, err := d.newPolicy(config)

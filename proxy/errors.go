@@ -190,6 +190,15 @@ func blameTunnel(err error, hop Hop, otherwise Cause) *Error {
 	return blame(err, hop, otherwise)
 }
 
+// blameLookup keeps a name server's refusal from passing for the target's.
+func blameLookup(err error, hop Hop) *Error {
+	e := blameTunnel(err, hop, LookupFailed)
+	if e.Hop == hop && e.Cause != Timeout {
+		e.Cause = LookupFailed
+	}
+	return e
+}
+
 func blameProxy(refusal *tunnel.StatusError, hop Hop) *Error {
 	cause := ProxyFailure
 	switch {

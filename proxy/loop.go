@@ -13,6 +13,9 @@ import (
 
 type viaKey struct{}
 
+// ownLoopStatus is how a Server refuses a request that has come back.
+const ownLoopStatus = "508 kegress: loop"
+
 func withVia(ctx context.Context, via []string) context.Context {
 	if len(via) == 0 {
 		return ctx
@@ -20,9 +23,13 @@ func withVia(ctx context.Context, via []string) context.Context {
 	return context.WithValue(ctx, viaKey{}, via)
 }
 
-func (d *Dialer) viaChain(ctx context.Context) []string {
+func viaOf(ctx context.Context) []string {
 	via, _ := ctx.Value(viaKey{}).([]string)
-	return append(slices.Clip(via), "1.1 "+d.via)
+	return via
+}
+
+func (d *Dialer) viaChain(ctx context.Context) []string {
+	return append(slices.Clip(viaOf(ctx)), "1.1 "+d.via)
 }
 
 func (d *Dialer) checkLoop(via []string) *Error {

@@ -138,7 +138,7 @@ func (n *names) remote(ctx context.Context, host string) (p place, err error) {
 		full := n.services.FullName(name)
 		switch {
 		case err != nil:
-			return n.withoutAPI(ctx, name, full, blame(err, HopKubernetes, LookupFailed))
+			return n.withoutAPI(ctx, name, full, blameLookup(err, HopKubernetes))
 		case answer.Alias == full: // headless: only the cluster's DNS knows its pods
 			return n.lookup(ctx, ByDataPlane, full)
 		case answer.Alias == "":
@@ -182,11 +182,7 @@ func (n *names) lookup(ctx context.Context, by Resolver, name string) (place, er
 	case errors.Is(err, resolver.ErrNoServers):
 		return place{name: name}, nil
 	case err != nil:
-		e := blameTunnel(err, hop, LookupFailed)
-		if e.Hop == hop && e.Cause != Timeout {
-			e.Cause = LookupFailed // a refusal by the DNS server is not the target's
-		}
-		return place{}, e
+		return place{}, blameLookup(err, hop)
 	case len(answer.Addrs) == 0:
 		return place{}, &Error{hop, NoSuchHost, fmt.Errorf("%s has no address", name)}
 	}

@@ -69,7 +69,7 @@ func (d *Dialer) reload(config Config) error {
 	r.files = watch.Take(slices.Concat(r.config.files(), config.files())...)
 	p, err := d.loadPolicy(config)
 	if old.loaded {
-		d.metrics.observeReload(err)
+		d.metrics.Reloaded(err)
 	}
 	if err != nil {
 		return err
@@ -77,7 +77,8 @@ func (d *Dialer) reload(config Config) error {
 	if id := p.identity; id != nil && (old.identity == nil || old.identity.digest != id.digest) {
 		d.tunnel.SetTLS(id.tls)
 		d.names.dns.CloseIdleConnections()
-		d.metrics.observeIdentity(id)
+		d.metrics.Expiry.WithLabelValues("client").Set(float64(id.certExpiry.Unix()))
+		d.metrics.Expiry.WithLabelValues("ca").Set(float64(id.caExpiry.Unix()))
 	}
 	r.config = config
 	d.policy.Store(p)

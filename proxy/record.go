@@ -59,12 +59,12 @@ func (r *record) decided(decision Decision) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.sentTotal == nil {
-		r.d.metrics.open.Inc()
+		r.d.metrics.Open.Inc()
 	}
 	r.decision = decision
 	r.watchLDAP = decision.upstream != nil && decision.upstream.hop == HopCustomerProxy && r.front != frontHTTP
-	r.sentTotal = r.d.metrics.bytes.WithLabelValues(string(decision.Route), "sent")
-	r.receivedTotal = r.d.metrics.bytes.WithLabelValues(string(decision.Route), "received")
+	r.sentTotal = r.d.metrics.Bytes.WithLabelValues(string(decision.Route), "sent")
+	r.receivedTotal = r.d.metrics.Bytes.WithLabelValues(string(decision.Route), "received")
 }
 
 func (r *record) dialled(address string, steps *trace.Trace, failure *Error) {
@@ -83,10 +83,10 @@ func (r *record) dialled(address string, steps *trace.Trace, failure *Error) {
 		return
 	}
 	route := string(r.decision.Route)
-	r.d.metrics.dialSeconds.WithLabelValues(route, "total").Observe(r.dial.Seconds())
+	r.d.metrics.DialSeconds.WithLabelValues(route, "total").Observe(r.dial.Seconds())
 	for i, took := range r.stageTimes {
 		if took > 0 {
-			r.d.metrics.dialSeconds.WithLabelValues(route, string(stages[i].stage)).Observe(took.Seconds())
+			r.d.metrics.DialSeconds.WithLabelValues(route, string(stages[i].stage)).Observe(took.Seconds())
 		}
 	}
 }
@@ -164,10 +164,10 @@ func (r *record) end(failure *Error) {
 		}
 	}
 	if decided {
-		r.d.metrics.open.Dec()
+		r.d.metrics.Open.Dec()
 	}
 	c := r.snapshot()
-	r.d.metrics.connections.WithLabelValues(string(cmp.Or(c.Route, "none")), string(cmp.Or(c.Class, "none")), result).Inc()
+	r.d.metrics.Connections.WithLabelValues(string(cmp.Or(c.Route, "none")), string(cmp.Or(c.Class, "none")), result).Inc()
 	if ctx := context.Background(); r.d.log.Enabled(ctx, level) {
 		r.d.log.LogAttrs(ctx, level, "connection", r.attrs(c, result, failure)...)
 	}

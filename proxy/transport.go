@@ -47,6 +47,7 @@ type transportKey struct {
 type errand struct {
 	decision Decision
 	request  context.Context
+	steps    *trace.Trace
 }
 
 type errandKey struct{}
@@ -67,11 +68,12 @@ func (d *Dialer) transport(p *policy, decision Decision) *http.Transport {
 	t := &http.Transport{
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			e, _ := ctx.Value(errandKey{}).(*errand)
-			ctx, cancel := context.WithTimeout(ctx, d.dialTimeout)
+			// Not from ctx: its httptrace hooks would fire for a Service lookup's own request.
+			ctx, cancel := context.WithTimeout(trace.With(context.Background(), e.steps), d.dialTimeout)
 			defer cancel()
 			// The Transport would let the dial outlive a client that has left.
 			defer context.AfterFunc(e.request, cancel)()
-			got, failure := d.dial(ctx, p, e.decision, key.plain)
+			got, failure := d.dial(withVia(ctx, viaOf(e.request)), p, e.decision, key.plain)
 			if failure != nil {
 				return nil, failure
 			}
@@ -180,7 +182,7 @@ func (x *outbound) send(ctx context.Context, d *Dialer, p *policy, decision Deci
 	if x.hasBody() && x.connected.Load() {
 		return nil, &Error{HopKonnectivity, Broken, errors.New("the request's body was partly sent")}
 	}
-	ctx = context.WithValue(ctx, errandKey{}, &errand{decision, ctx})
+	ctx = context.WithValue(ctx, errandKey{}, &errand{decision, ctx, x.steps})
 	out := x.req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: x.gotConn}))
 	out.Host, out.URL = cmp.Or(out.Host, out.URL.Host), x.url(decision)
 	if x.hasBody() {
@@ -201,7 +203,8 @@ func (x *outbound) send(ctx context.Context, d *Dialer, p *policy, decision Deci
 	if err != nil {
 		return nil, blameExchange(err, hop)
 	}
-	if hop != HopTarget && resp.StatusCode == http.StatusProxyAuthRequired {
+	// Any other status may be the origin's, and is the client's to see.
+	if hop != HopTarget && (resp.StatusCode == http.StatusProxyAuthRequired || resp.Status == ownLoopStatus) {
 		_ = resp.Body.Close()
 		return nil, blameProxy(&tunnel.StatusError{Code: resp.StatusCode}, hop)
 	}

@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -40,74 +42,83 @@ type idleConn struct {
 	expiry *time.Timer
 }
 
-// exchange asks one server, on a kept connection if reuse allows.
+// exchange asks one server, on a kept connection if reuse allows. What is left
+// unanswered when the server closes a connection is asked again on a new one.
 func (p *connPool) exchange(ctx context.Context, dialer proxy.ContextDialer, server string, reuse bool, name string, types []uint16) (records, error) {
-	for {
+	q := &query{name: name, pending: map[uint16]uint16{}, found: records{ttl: maxTTL}}
+	for _, qtype := range types {
+		q.pending[qtype] = dns.Id()
+	}
+	for ; ; reuse = false {
 		conn, generation := p.take(server, reuse)
-		kept := conn != nil
+		kept, asked := conn != nil, len(q.pending)
 		if !kept {
 			var err error
 			if conn, err = dialer.DialContext(ctx, "tcp", server); err != nil {
-				return records{}, err
+				return q.result(err)
 			}
 		}
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		found, inStep, err := query(conn, name, types)
-		if stop() && inStep {
+		err := q.send(conn)
+		if stop() && err == nil {
 			p.put(conn, server, generation)
-			return found, err
+			return q.result(nil)
 		}
 		_ = conn.Close()
-		switch {
-		case err == nil:
-			return found, nil
-		case ctx.Err() != nil:
-			return records{}, fmt.Errorf("no answer: %w", ctx.Err())
-		case !kept:
-			return records{}, err
+		if ctx.Err() != nil {
+			return q.result(fmt.Errorf("no answer: %w", ctx.Err()))
 		}
-		reuse = false // the server had closed it
+		if errors.Is(err, os.ErrDeadlineExceeded) || !kept && len(q.pending) == asked {
+			return q.result(err)
+		}
 	}
 }
 
-// query sends a question for each type in one write and reads the replies.
-// inStep reports that all of them came, so that conn can be used again.
-func query(conn net.Conn, name string, types []uint16) (found records, inStep bool, err error) {
+// query is the questions about one name, and the answers so far.
+type query struct {
+	name    string
+	pending map[uint16]uint16 // type to id
+	found   records
+	refusal error // the first reply that was no answer
+}
+
+// send asks all pending questions in one write, and reads their replies.
+func (q *query) send(conn net.Conn) error {
 	var wire []byte
-	pending := map[uint16]uint16{} // type to id
-	for _, qtype := range types {
-		question := new(dns.Msg).SetQuestion(name, qtype)
+	for _, qtype := range slices.Sorted(maps.Keys(q.pending)) {
+		question := new(dns.Msg).SetQuestion(q.name, qtype)
+		question.Id = q.pending[qtype]
 		packed, err := question.Pack()
 		if err != nil {
-			return records{}, true, err
+			return err
 		}
 		wire = append(binary.BigEndian.AppendUint16(wire, uint16(len(packed))), packed...)
-		pending[qtype] = question.Id
 	}
 	if _, err := conn.Write(wire); err != nil {
-		return records{}, false, err
+		return err
 	}
-	found.ttl = maxTTL
-	var failure error
-	for len(pending) > 0 {
-		reply, err := readReply(conn, name, pending)
-		if err != nil {
-			failure = err
-			break
-		}
-		part, err := readRecords(reply)
-		if failure = cmp.Or(failure, err); err == nil {
-			found.merge(part)
-		}
-		if len(found.addrs) > 0 && len(pending) > 0 {
+	for len(q.pending) > 0 {
+		if len(q.found.addrs) > 0 {
 			_ = conn.SetReadDeadline(time.Now().Add(secondFamilyWait))
 		}
+		reply, err := readReply(conn, q.name, q.pending)
+		if err != nil {
+			return err
+		}
+		part, err := readRecords(reply)
+		if q.refusal = cmp.Or(q.refusal, err); err == nil {
+			q.found.merge(part)
+		}
 	}
-	_ = conn.SetReadDeadline(time.Time{})
-	if failure != nil && len(found.addrs) > 0 {
-		found.ttl, failure = min(found.ttl, partialTTL), nil
+	return conn.SetReadDeadline(time.Time{})
+}
+
+// result makes do with one family's addresses if the other's question failed.
+func (q *query) result(err error) (records, error) {
+	if err = cmp.Or(q.refusal, err); err != nil && len(q.found.addrs) > 0 {
+		q.found.ttl, err = min(q.found.ttl, partialTTL), nil
 	}
-	return found, len(pending) == 0, failure
+	return q.found, err
 }
 
 func readReply(conn net.Conn, name string, pending map[uint16]uint16) (*dns.Msg, error) {

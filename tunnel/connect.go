@@ -114,7 +114,9 @@ func (r *reply) stream(conn net.Conn) net.Conn {
 func connect(ctx context.Context, conn net.Conn, address, fields string, waiting func(time.Duration) error) (*reply, error) {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	r := new(reply)
-	_, err := io.WriteString(conn, "CONNECT "+address+" HTTP/1.1\r\nHost: "+address+"\r\n"+fields+"\r\n")
+	// If this fails, the read does too, and may bring a TLS alert that says why.
+	_, _ = io.WriteString(conn, "CONNECT "+address+" HTTP/1.1\r\nHost: "+address+"\r\n"+fields+"\r\n")
+	var err error
 	for start := time.Now(); err == nil; {
 		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
 		if err = r.read(conn); !errors.Is(err, os.ErrDeadlineExceeded) {

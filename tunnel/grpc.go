@@ -3,7 +3,9 @@ package tunnel
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/kegress/kegress/internal/sock"
 	"github.com/kegress/kegress/internal/trace"
 )
 
@@ -84,7 +87,10 @@ func (c *grpcCarrier) connect(ctx context.Context, l *link) {
 	defer close(l.ready)
 	conn, err := c.server.dial(ctx)
 	if err == nil {
-		l.conn = &linkConn{Conn: conn, ended: func() { c.retire(l) }}
+		l.conn = &linkConn{Prefixed: sock.Prefixed{Conn: conn}, ended: func() { c.retire(l) }}
+		err = l.conn.awaitSettings(ctx)
+	}
+	if err == nil {
 		l.client, err = grpc.NewClient("passthrough:///konnectivity",
 			grpc.WithContextDialer(l.conn.handOver),
 			grpc.WithTransportCredentials(insecure.NewCredentials()), // conn has done its own TLS
@@ -159,13 +165,27 @@ func (l *link) close() {
 	}
 }
 
-// linkConn lets grpc use one connection once, and keeps the reason it ended,
-// which grpc would flatten to text.
+// linkConn lets grpc use one connection once, and tells when it has ended.
 type linkConn struct {
-	net.Conn
-	ended   func()
-	taken   atomic.Bool
-	failure atomic.Pointer[error]
+	sock.Prefixed
+	ended func()
+	taken atomic.Bool
+}
+
+// awaitSettings waits for the server's first frame. A rejected certificate
+// shows in its place, and grpc would flatten that to "unavailable".
+func (c *linkConn) awaitSettings(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
+	_ = c.SetReadDeadline(time.Now().Add(handshakeTimeout))
+	first := make([]byte, 1)
+	switch n, err := c.Conn.Read(first); {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%w: the server does not speak (is it in http-connect mode?)", ErrBadReply)
+	case n == 0:
+		return lost(err)
+	}
+	c.Pending = first
+	return c.SetReadDeadline(time.Time{})
 }
 
 func (c *linkConn) handOver(context.Context, string) (net.Conn, error) {
@@ -177,19 +197,9 @@ func (c *linkConn) handOver(context.Context, string) (net.Conn, error) {
 }
 
 func (c *linkConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
+	n, err := c.Prefixed.Read(p)
 	if err != nil {
-		failure := err
-		c.failure.CompareAndSwap(nil, &failure)
 		c.ended()
 	}
 	return n, err
-}
-
-// explain prefers the connection's own failure to grpc's account of it.
-func (c *linkConn) explain(err error) error {
-	if failure := c.failure.Load(); failure != nil {
-		return *failure
-	}
-	return err
 }

@@ -97,7 +97,7 @@ func (s *grpcStream) dial(ctx context.Context, address string) error {
 		answer, err = rpc.Recv()
 	}
 	if err != nil {
-		return lost(s.link.conn.explain(err))
+		return lost(err)
 	}
 	s.rpc = rpc
 	_, err = s.order.next(answer)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/sock"
@@ -19,7 +20,8 @@ var ErrStalled = errors.New("the client stopped reading")
 // stall check and cannot be set.
 type Client struct {
 	sock.Prefixed
-	stall time.Duration
+	stall   time.Duration
+	stalled atomic.Bool
 }
 
 // NewClient wraps c, to be reset if it takes no byte for stall.
@@ -74,6 +76,7 @@ func (c *Client) Write(p []byte) (written int, err error) {
 			unread = peer.Unread
 		}
 		if now.Sub(since) >= c.stall {
+			c.stalled.Store(true)
 			c.Reset()
 			return written, ErrStalled
 		}

@@ -102,7 +102,7 @@ func (r toClient) Write(p []byte) (int, error) {
 	r.moved.Add(int64(n))
 	r.delivering.Store(false)
 	r.watch.Received(n)
-	if err != nil && !errors.Is(err, ErrStalled) {
+	if err != nil {
 		err = ErrClientGone
 	}
 	return n, err
@@ -132,11 +132,8 @@ func (r *relay) down() {
 	defer r.mu.Unlock()
 	r.farDone = true
 	switch {
-	case errors.Is(err, ErrStalled), errors.Is(err, ErrClientGone):
+	case errors.Is(err, ErrClientGone):
 		r.close(err)
-		if errors.Is(err, ErrStalled) {
-			r.err = err // the reset may have woken the other direction first
-		}
 	case err != nil:
 		r.close(errors.Join(ErrBroken, err))
 	case r.clientDone || r.client.CloseWrite() != nil:
@@ -218,5 +215,8 @@ func (r *relay) leave() {
 	r.mu.Lock()
 	err := r.err
 	r.mu.Unlock()
+	if r.client.stalled.Load() {
+		err = ErrStalled // whichever direction met the reset first
+	}
 	r.watch.Ended(err)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/kegress/kegress/internal/admin"
 	"github.com/kegress/kegress/internal/config"
+	"github.com/kegress/kegress/internal/metrics"
 	"github.com/kegress/kegress/internal/version"
 	"github.com/kegress/kegress/internal/watch"
 	"github.com/kegress/kegress/proxy"
@@ -28,6 +29,7 @@ type sidecar struct {
 	options  *config.Options // as at the start
 	log      *slog.Logger
 	registry *prometheus.Registry
+	metrics  *metrics.Metrics
 	dialer   *proxy.Dialer
 	server   *proxy.Server
 
@@ -90,7 +92,9 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 }
 
 func listen(address string) (net.Listener, error) {
-	return new(net.ListenConfig).Listen(context.Background(), "tcp", address)
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // on loopback it only adds work to each accept
+	return config.Listen(context.Background(), "tcp", address)
 }
 
 func start(sources config.Sources, logs io.Writer) (*sidecar, error) {
@@ -108,6 +112,9 @@ func start(sources config.Sources, logs io.Writer) (*sidecar, error) {
 	}
 	for _, warning := range o.Warnings {
 		s.log.Warn(warning)
+	}
+	if s.metrics, err = metrics.New(s.registry); err != nil {
+		return nil, err
 	}
 	settings.Logger, settings.Registerer = s.log, s.registry
 	if s.dialer, err = proxy.New(settings); err != nil {
@@ -152,6 +159,8 @@ func (s *sidecar) reload() {
 	}
 	if err == nil {
 		err = s.dialer.Reload(settings)
+	} else {
+		s.metrics.Reloaded(err) // the Dialer counts those that get as far as it
 	}
 	if err != nil {
 		s.reloadOK.Set(0)

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -53,7 +54,7 @@ func outages() []outage {
 		{"proxy", "customer-proxy: refused", 502, func(t *T) error { return stop(t.lab.Proxy.Server) }, func(t *T) error { return t.lab.Proxy.Start() }, func(t *T) (lab.Way, client.Visit) {
 			return lab.ViaTunnelProxy, t.errand(client.Echo, t.public("7"))
 		}},
-		{"api-server", "no such host", 502, func(t *T) error { return stop(t.lab.API.Server) }, func(t *T) error { return t.lab.API.Start() }, func(t *T) (lab.Way, client.Visit) {
+		{"api-server", "kube-api: lookup failed", 502, func(t *T) error { return stop(t.lab.API.Server) }, func(t *T) error { return t.lab.API.Start() }, func(t *T) (lab.Way, client.Visit) {
 			name := t.token()
 			t.lab.API.Set(lab.ServiceNamespace, name[:len(name)-1], lab.ServiceSpec{ClusterIP: "127.77.1.1"})
 			return lab.ViaTunnel, t.errand(client.Echo, name+lab.ServiceNamespace+".svc:7")
@@ -166,7 +167,7 @@ func faultCases() []Case {
 			check("faults/wrong-mode", Choice, "A server in the other mode is named.", func(t *T) {
 				err := t.fails(client.Echo, "127.77.1.1:7")
 				refusal, _ := errors.AsType[*client.Refusal](err)
-				t.want(refusal != nil && refusal.Reason[:min(12, len(refusal.Reason))] == "konnectivity", "konnectivity as the hop", "%v", err)
+				t.want(refusal != nil && strings.HasPrefix(refusal.Reason, "konnectivity"), "konnectivity as the hop", "%v", err)
 			}).needing("{mode}").after(func(t *T) { t.place.Mode = lab.Modes[1-slices.Index(lab.Modes, t.place.Mode)] }),
 			check("faults/late-start", Contract, "The proxy starts before the API server, DNS and the agent, and finds them later.", func(t *T) {
 				_ = t.fails(client.Echo, t.name()+":7")
@@ -204,7 +205,7 @@ func fallbackCases() []Case {
 			conn, token := t.dial(), t.token()
 			t.send(conn, fmt.Sprintf("POST http://%s/ HTTP/1.1\r\nHost: x\r\n%s: %s\r\n%s\r\nContent-Length: 2\r\n\r\nok", target, lab.TokenField, token, do("checksum")))
 			got := t.body(t.response(conn, http.MethodPost))
-			t.want(got[:min(7, len(got))] == "2 bytes", "the body to survive the fallback", "%s", got)
+			t.want(strings.HasPrefix(got, "2 bytes"), "the body to survive the fallback", "%s", got)
 			t.ok(t.cameBy(lab.ViaDirect, token), "it to arrive directly")
 			t.ok(t.tunnel.StartAgent(), "the agent to start")
 			t.goes(lab.ViaTunnel, client.HTTP, target)

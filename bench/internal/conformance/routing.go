@@ -153,7 +153,7 @@ func noProxyCases() []Case {
 		entry("trailing-dot", Choice, "A trailing dot matters neither in the entry nor in the host.", bypass, "rooted.test:443", "bare.test.:443"),
 		entry("space-separates", Choice, "A space separates entries.", bypass, "space1.test:443", "space2.test:443"),
 		entry("url", Choice, "A URL stands for its host.", bypass, "url.test:443"),
-		entry("loopback", Choice, "A loopback address needs no entry.", bypass, "127.77.3.4:443").with(subject.Settings{}),
+		check("noproxy/loopback", Choice, "A loopback address needs no entry.", func(t *T) { t.reach("127.77.3.4") }).needing("{no_proxy}"),
 		entry("star", Contract, "A lone * covers everything.", bypass, "a.shared.test:443").with(subject.Settings{NoProxy: "*"}),
 		check("noproxy/warning", Choice, "An entry that cannot match is reported with its right spelling.", func(t *T) {
 			t.logged("10.*", "10.0.0.0/8")

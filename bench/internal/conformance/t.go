@@ -48,9 +48,9 @@ func newT(r *Runner, c Case) *T {
 
 func (t *T) setUp(c Case) {
 	if c.sharing == ownLab {
-		var err error
-		t.lab, t.tunnel, err = lab.StartWithTunnel(lab.Options{}, t.runner.Mode)
+		own, tunnel, err := lab.StartWithTunnel(lab.Options{}, t.runner.Mode)
 		t.ok(err, "the lab to start")
+		t.lab, t.tunnel = own, tunnel
 		t.cleanups = append(t.cleanups, t.lab.Close)
 		t.place = subject.At(t.lab, t.tunnel)
 	}

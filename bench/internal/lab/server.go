@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -44,7 +45,9 @@ func (l *Lab) listen(address string, serve func(net.Listener)) (*Server, error) 
 func (s *Server) Start() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l, err := net.Listen("tcp", s.Address)
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // it takes no socket filter
+	l, err := config.Listen(context.Background(), "tcp", s.Address)
 	if err != nil {
 		return err
 	}

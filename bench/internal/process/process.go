@@ -37,6 +37,8 @@ func Start(argv, env []string, logPath string, stdout io.Writer) (*Process, erro
 	if stdout != nil {
 		p.cmd.Stdout = stdout
 	}
+	forking.RLock()
+	defer forking.RUnlock()
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -110,11 +112,17 @@ func Listening(network, address string) func() error {
 	}
 }
 
-var handedOut sync.Map
+var (
+	handedOut sync.Map
+	// forking keeps a child from holding FreePort's trial listener until its exec.
+	forking sync.RWMutex
+)
 
 // FreePort returns an unused loopback port. It lies below the ephemeral range,
 // so it stays free across a restart, and Konnectivity accepts it.
 func FreePort() (string, error) {
+	forking.Lock()
+	defer forking.Unlock()
 	for range 1000 {
 		port := strconv.Itoa(10000 + rand.IntN(22000))
 		if _, taken := handedOut.LoadOrStore(port, true); taken {

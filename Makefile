@@ -1,0 +1,45 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+LDFLAGS := -s -w -X github.com/kegress/kegress/internal/version.release=$(VERSION)
+FUZZTIME ?= 1m
+SOAKTIME ?= 10m
+
+.PHONY: build demo test lint e2e conformance bench soak fuzz docs clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+
+demo: build
+	bin/kegress-bench demo
+
+# One package at a time: several start a lab, and their deadlines are real.
+test:
+	go test -race -p 1 ./...
+
+lint:
+	go build ./...
+	go vet -tags e2e,soak ./...
+	golangci-lint run
+
+# Needs root and the programs that .ci/run installs.
+e2e: build
+	go test -race -count 1 -timeout 15m -tags e2e ./bench/e2e
+
+conformance: build
+	bin/kegress-bench conformance --json out/conformance.json --junit out/conformance.xml --html out/conformance.html $(ARGS)
+
+bench: build
+	bin/kegress-bench load --json out/load.json --html out/load.html $(ARGS)
+
+soak: build
+	go test -count 1 -timeout 0 -v -tags soak ./bench/soak -duration $(SOAKTIME)
+
+fuzz:
+	@set -e; grep -rHo --include '*_test.go' '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")"; \
+	done
+
+docs:
+	go test ./internal/cli -run TestFlagReference -update
+
+clean:
+	rm -rf bin out
