@@ -5,8 +5,9 @@ SOAKTIME ?= 10m
 
 .PHONY: build demo test lint e2e conformance bench soak fuzz docs clean
 
+# grpcnotrace keeps html/template out, which lets the linker drop unused methods.
 build:
-	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
 
 demo: build
 	bin/kegress-bench demo

@@ -85,7 +85,7 @@ func conformanceCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			run, err := askLab(cmd.Context(), labDir, labRequest{Name: who.name, Proxy: endpoint, Fronts: fronts, Filter: which})
+			run, err := askLab(cmd.Context(), labDir, labRequest{Name: who.name(0), Proxy: endpoint, Fronts: fronts, Filter: which})
 			if err != nil {
 				return err
 			}
@@ -136,12 +136,15 @@ func runSuite(ctx context.Context, who *choice, cases []conformance.Case) (runs 
 func rerun(flags *pflag.FlagSet, mode, id string) string {
 	words := []string{os.Args[0], "conformance"}
 	for _, name := range []string{"kegress", "hypershift", "command", "name", "fronts", "no-isolation", "lab", "proxy"} {
-		if f := flags.Lookup(name); f.Changed {
-			value := f.Value.String()
-			if list, ok := f.Value.(pflag.SliceValue); ok {
-				value = strings.Join(list.GetSlice(), ",")
+		f := flags.Lookup(name)
+		values := []string{f.Value.String()}
+		if list, ok := f.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		for _, value := range values {
+			if f.Changed {
+				words = append(words, "--"+name+"="+value)
 			}
-			words = append(words, "--"+name+"="+value)
 		}
 	}
 	return shellLine(append(words, "--mode="+mode, "--run=^"+id+"$"))

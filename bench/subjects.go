@@ -16,19 +16,26 @@ import (
 
 // choice is the flags that say which proxies to test.
 type choice struct {
-	kegress, hypershift, command, name string
-	fronts, modes                      []string
-	noIsolation                        bool
+	kegress, hypershift            string
+	commands, names, fronts, modes []string
+	noIsolation                    bool
 }
 
 func (c *choice) addFlags(f *pflag.FlagSet) {
 	f.StringVar(&c.kegress, "kegress", "", "`path` of kegress; by default the one beside this binary or on PATH, unless another proxy is named")
 	f.StringVar(&c.hypershift, "hypershift", "", "`path` of a binary that takes HyperShift's commands and flags")
-	f.StringVar(&c.command, "command", "", "`template` of any other proxy's command line")
-	f.StringVar(&c.name, "name", "proxy", "what to call that proxy")
-	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what that proxy serves")
+	f.StringArrayVar(&c.commands, "command", nil, "`template` of any other proxy's command line; repeatable")
+	f.StringArrayVar(&c.names, "name", nil, "what to call each such proxy, in the same order")
+	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what such a proxy serves")
 	f.StringSliceVar(&c.modes, "mode", lab.Modes, "the Konnectivity server's modes")
 	f.BoolVar(&c.noIsolation, "no-isolation", false, "do not run other proxies in namespaces of their own, with the lab's DNS on port 53")
+}
+
+func (c *choice) name(i int) string {
+	if i < len(c.names) {
+		return c.names[i]
+	}
+	return fmt.Sprint("proxy-", i+1)
 }
 
 func placeholderHelp() string {
@@ -60,7 +67,7 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 	if _, err := oneOf("--mode", c.modes, lab.Modes); err != nil {
 		return nil, err
 	}
-	foreign := c.hypershift != "" || c.command != ""
+	foreign := c.hypershift != "" || len(c.commands) > 0
 	if c.kegress != "" || !foreign {
 		s, err := subject.Kegress(c.kegress)
 		if err != nil {
@@ -71,12 +78,12 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 	if c.hypershift != "" {
 		subjects = append(subjects, subject.HyperShift(c.hypershift))
 	}
-	if c.command != "" {
+	for i, command := range c.commands {
 		fronts, err := oneOf("--fronts", c.fronts, client.Fronts)
 		if err != nil {
 			return nil, err
 		}
-		s, err := subject.FromTemplate(c.name, c.command, fronts)
+		s, err := subject.FromTemplate(c.name(i), command, fronts)
 		if err != nil {
 			return nil, err
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kegress/kegress/internal/httphead"
 	"github.com/kegress/kegress/internal/socks5"
+	"github.com/kegress/kegress/internal/stack"
 	"github.com/kegress/kegress/internal/target"
 )
 
@@ -22,6 +23,7 @@ var (
 
 // serve reads what the client wants and hands the connection on.
 func (c *session) serve() {
+	stack.ForDial()
 	timeout := c.server.HandshakeTimeout
 	if c.surplus {
 		timeout = min(timeout, time.Second)

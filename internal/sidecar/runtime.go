@@ -35,11 +35,25 @@ func memoryLimit(cgroup string) (int64, bool) {
 	return 0, false
 }
 
-// memoryTrimmer returns memory after a burst. An idle process allocates
-// nothing, so the collector would take minutes to notice.
-type memoryTrimmer struct{ peak int }
+// memoryTrimmer fits the collector to the number of open connections.
+type memoryTrimmer struct {
+	peak  int
+	tight bool
+}
 
 func (m *memoryTrimmer) observe(connections int) {
+	// By default garbage may grow as large as all that is live, doubling what a
+	// connection costs. With few connections, collecting sooner would only burn CPU.
+	const many, defaultPercent, tightPercent = 512, 100, 33
+	if tight := connections >= many; tight != m.tight && os.Getenv("GOGC") == "" {
+		percent := defaultPercent
+		if m.tight = tight; tight {
+			percent = tightPercent
+		}
+		debug.SetGCPercent(percent)
+	}
+	// An idle process allocates nothing, so the collector would take minutes to
+	// notice that a burst is over.
 	const burst = 128
 	if m.peak = max(m.peak, connections); m.peak >= burst && connections < m.peak/4 {
 		m.peak = connections

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -94,6 +95,9 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 func listen(address string) (net.Listener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // on loopback it only adds work to each accept
+	if at, err := netip.ParseAddrPort(address); err == nil && at.Addr().IsLoopback() {
+		config.KeepAlive = -1 // a client in this pod cannot vanish unannounced
+	}
 	return config.Listen(context.Background(), "tcp", address)
 }
 
