@@ -1,0 +1,38 @@
+package stagger
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// The first is slow, the second fails at once, so the third starts at once.
+		takes := []time.Duration{time.Minute, 0, time.Second}
+		discarded := make(chan int, 1)
+		start := time.Now()
+		got, err := First(t.Context(), 3, 10*time.Second, func(_ context.Context, i int) (int, error) {
+			if time.Sleep(takes[i]); i == 1 {
+				return 0, errors.New("refused")
+			}
+			return i + 100, nil
+		}, func(late int) { discarded <- late })
+		if took := time.Since(start); got != 102 || err != nil || took != 11*time.Second {
+			t.Errorf("got %d, %v after %s", got, err, took)
+		}
+		if late := <-discarded; late != 100 {
+			t.Errorf("discarded %d", late)
+		}
+	})
+}
+
+func TestFirstReturnsTheEarliestError(t *testing.T) {
+	errs := []error{errors.New("first"), errors.New("second")}
+	_, err := First(t.Context(), 2, time.Hour, func(_ context.Context, i int) (int, error) { return 0, errs[i] }, nil)
+	if !errors.Is(err, errs[0]) {
+		t.Errorf("got %v", err)
+	}
+}
