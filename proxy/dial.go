@@ -49,6 +49,9 @@ func (d *Dialer) follow(ctx context.Context, p *policy, decision Decision, rec *
 	if decision.Route == Deny {
 		return &Error{HopKegress, Denied, fmt.Errorf("by the rule for %s", decision.Match)}
 	}
+	if err := ctx.Err(); err != nil {
+		return blame(err, HopClient, Canceled)
+	}
 	failure := attempt(decision)
 	if failure == nil || ctx.Err() != nil || !d.mayFallBack(ctx, p, decision, failure) {
 		return failure
@@ -65,9 +68,10 @@ func (d *Dialer) follow(ctx context.Context, p *policy, decision Decision, rec *
 }
 
 func (d *Dialer) mayFallBack(ctx context.Context, p *policy, decision Decision, failure *Error) bool {
-	if failure.tunnelDown() {
+	if failure.tunnelDown() || failure.Hop == HopAgent && failure.Cause == Timeout {
 		return p.FallbackDirect
 	}
+	// Any failure counts, as in HyperShift: a new cluster has agents before it has DNS.
 	if !p.FallbackLocalNames || failure.Hop != HopDNS || decision.Route != Tunnel {
 		return false
 	}

@@ -54,7 +54,8 @@ func New(config Config) (*Dialer, error) {
 		via:         "kegress-" + rand.Text()[:10],
 		ldapWarning: rate.Sometimes{Interval: time.Minute},
 	}
-	d.plainServer = sync.OnceValue(func() *Server { return &Server{Dialer: d} })
+	// A pipe has no buffer, so any pause in reading would look like a stall.
+	d.plainServer = sync.OnceValue(func() *Server { return &Server{Dialer: d, StallTimeout: time.Hour} })
 	var err error
 	if d.metrics, err = metrics.New(config.Registerer); err != nil {
 		return nil, err
@@ -102,6 +103,9 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 // DialContext connects to "host:port" over TCP, and takes the class from the
 // port as for a SOCKS5 client. Prefer DialURL or RoundTrip where the scheme is
 // known. The caller closes the connection. A failure is an [*Error].
+//
+// A stream of class http that is bound for a proxy is sent there request by
+// request, so its dial succeeds at once and a failure comes as an HTTP status.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	t, err := target.Parse(address)
 	if network != "tcp" && network != "tcp4" && network != "tcp6" {
@@ -128,7 +132,7 @@ func (d *Dialer) dialForCaller(ctx context.Context, t target.Target, class Class
 		return nil, rec.fail(failure)
 	}
 	decision := p.decideAs(t, class)
-	if decision.forwardsPlain() {
+	if decision.forwardsPlain() && ctx.Err() == nil {
 		near, far := net.Pipe()
 		go d.plainServer().servePinned(far, decision)
 		return near, nil

@@ -36,9 +36,11 @@ type exchange struct {
 	body     *responseBody
 	writeErr error
 
-	// mu keeps an interim reply from racing the final one.
+	// mu keeps an interim reply and the head's flush from racing the handler.
 	mu    sync.Mutex
 	final bool
+	// headFlush sends the head alone if the body keeps it waiting. It is nil once called off.
+	headFlush *time.Timer
 }
 
 // requestBody hides Close, which would wait for the rest of a client's upload.
@@ -180,12 +182,34 @@ func (x *exchange) WriteHeader(code int) {
 	if !x.muted() {
 		x.ResponseWriter.WriteHeader(code)
 	}
+	// goproxy flushes the head of a reply without a length itself.
+	if x.body != nil && x.Header().Get("Content-Length") != "" {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.headFlush = time.AfterFunc(10*time.Millisecond, func() {
+			x.mu.Lock()
+			defer x.mu.Unlock()
+			if x.headFlush != nil {
+				_ = http.NewResponseController(x.ResponseWriter).Flush() // the next write reports a failure
+			}
+		})
+	}
+}
+
+func (x *exchange) cancelHeadFlush() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.headFlush != nil {
+		x.headFlush.Stop()
+		x.headFlush = nil
+	}
 }
 
 func (x *exchange) Write(p []byte) (int, error) {
 	if x.muted() {
 		return len(p), nil
 	}
+	x.cancelHeadFlush()
 	n, err := x.ResponseWriter.Write(p)
 	if err == nil {
 		err = x.FlushError()
@@ -194,11 +218,15 @@ func (x *exchange) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (x *exchange) FlushError() error { return http.NewResponseController(x.ResponseWriter).Flush() }
+func (x *exchange) FlushError() error {
+	x.cancelHeadFlush()
+	return http.NewResponseController(x.ResponseWriter).Flush()
+}
 
 // conclude does what is left once goproxy has returned.
 func (x *exchange) conclude(r *http.Request) {
 	c := x.session
+	x.cancelHeadFlush()
 	if x.upload != nil && !x.upload.done.Load() {
 		// Stop the Transport reading from a connection that is about to change hands.
 		_ = c.client.SetReadDeadline(time.Now())

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	xproxy "golang.org/x/net/proxy"
@@ -25,6 +26,8 @@ type names struct {
 	dns         *resolver.DNS
 
 	dnsCache, serviceCache, localCache *resolver.Cache
+	// apiSilent is set while the last request to the API server timed out.
+	apiSilent atomic.Bool
 }
 
 func newNames(config DNS, tunnel xproxy.ContextDialer, observe func(resolver.Result)) (*names, error) {
@@ -72,7 +75,7 @@ func newNames(config DNS, tunnel xproxy.ContextDialer, observe func(resolver.Res
 		n.services.Get = nil
 	}
 	n.dnsCache = &resolver.Cache{Source: n.dns.Lookup, Observe: observe}
-	n.serviceCache = &resolver.Cache{Source: n.services.Lookup}
+	n.serviceCache = &resolver.Cache{Source: n.askAPI}
 	n.localCache = &resolver.Cache{Source: resolver.Local{Resolver: config.Local, PreferIPv4: config.PreferIPv4}.Lookup}
 	return n, nil
 }
@@ -92,11 +95,28 @@ func (n *names) close() {
 	n.dns.CloseIdleConnections()
 }
 
+func (n *names) askAPI(ctx context.Context, host string) (resolver.Answer, error) {
+	answer, err := n.services.Lookup(ctx, host)
+	n.apiSilent.Store(errors.Is(err, context.DeadlineExceeded))
+	return answer, err
+}
+
+// service waits only briefly for an API server that has been silent, since one
+// dial may ask it five times. The request goes on behind the cache.
+func (n *names) service(ctx context.Context, host string) (resolver.Answer, error) {
+	if n.apiSilent.Load() {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, 100*time.Millisecond)
+		defer cancel()
+	}
+	return n.serviceCache.Lookup(ctx, host)
+}
+
 // discover finds the DNS Service. Without one the agent resolves, so an API
 // server that is not up yet is no reason to fail.
 func (n *names) discover(ctx context.Context) (servers []string, _ error) {
 	for _, service := range n.dnsServices {
-		answer, _ := n.serviceCache.Lookup(ctx, service)
+		answer, _ := n.service(ctx, service)
 		for _, addr := range answer.Addrs {
 			servers = append(servers, netip.AddrPortFrom(addr, 53).String())
 		}
@@ -131,7 +151,7 @@ func (n *names) remote(ctx context.Context, host string) (p place, err error) {
 		if _, service := n.plan(name); !service {
 			return n.lookup(ctx, n.by, name)
 		}
-		answer, err := n.serviceCache.Lookup(ctx, name)
+		answer, err := n.service(ctx, name)
 		if len(answer.Addrs) > 0 {
 			return place{addrs: answer.Addrs}, nil
 		}

@@ -66,7 +66,7 @@ func (d *Dialer) reload(config Config) error {
 	k := r.config.Konnectivity
 	k.CA, k.Cert, k.Key = config.Konnectivity.CA, config.Konnectivity.Cert, config.Konnectivity.Key
 	config.Konnectivity = k
-	r.files = watch.Take(slices.Concat(r.config.files(), config.files())...)
+	files := watch.Take(config.files()...)
 	p, err := d.loadPolicy(config)
 	if old.loaded {
 		d.metrics.Reloaded(err)
@@ -80,7 +80,7 @@ func (d *Dialer) reload(config Config) error {
 		d.metrics.Expiry.WithLabelValues("client").Set(float64(id.certExpiry.Unix()))
 		d.metrics.Expiry.WithLabelValues("ca").Set(float64(id.caExpiry.Unix()))
 	}
-	r.config = config
+	r.config, r.files = config, files
 	d.policy.Store(p)
 	old.closeIdle()
 	for _, warning := range d.Warnings() {
@@ -128,6 +128,7 @@ func (d *Dialer) current() (*policy, *Error) {
 			return nil, &Error{HopKegress, BadConfig, err}
 		}
 	case r.files.Changed():
+		r.files = r.files.Again() // so that a bad file is reported once
 		if err := d.reload(r.config); err != nil {
 			d.log.Error("reload failed; keeping the last good configuration", "error", err)
 		}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -139,11 +140,12 @@ func (d *Dialer) roundTrip(req *http.Request, rawPath *string, rec *record) (res
 
 // outbound is a request on its way, which a fallback may send a second time.
 type outbound struct {
-	req       *http.Request
-	rawPath   *string
-	rec       *record
-	steps     *trace.Trace
-	connected atomic.Bool // from then on the body is the Transport's
+	req         *http.Request
+	rawPath     *string
+	rec         *record
+	steps       *trace.Trace
+	connected   atomic.Bool // from then on the body is the Transport's
+	bodyFailure atomic.Pointer[Error]
 }
 
 func (x *outbound) hasBody() bool { return x.req.Body != nil && x.req.Body != http.NoBody }
@@ -157,6 +159,9 @@ func (x *outbound) closeUnsentBody() {
 func (x *outbound) Read(p []byte) (int, error) {
 	n, err := x.req.Body.Read(p)
 	x.rec.Sent(p[:n])
+	if err != nil && !errors.Is(err, io.EOF) {
+		x.bodyFailure.Store(&Error{HopClient, Canceled, fmt.Errorf("reading the request's body: %w", err)})
+	}
 	return n, err
 }
 
@@ -201,7 +206,7 @@ func (x *outbound) send(ctx context.Context, d *Dialer, p *policy, decision Deci
 	}
 	resp, err := d.transport(p, decision).RoundTrip(out)
 	if err != nil {
-		return nil, blameExchange(err, hop)
+		return nil, cmp.Or(x.bodyFailure.Load(), blameExchange(err, hop))
 	}
 	// Any other status may be the origin's, and is the client's to see.
 	if hop != HopTarget && (resp.StatusCode == http.StatusProxyAuthRequired || resp.Status == ownLoopStatus) {

@@ -21,8 +21,9 @@ const (
 	// staleAfter is how long an asker with an expired answer waits for a new one.
 	staleAfter = time.Second
 	// retryAfter spaces the lookups behind a stale answer.
-	retryAfter    = time.Second
-	lookupTimeout = 6 * time.Second
+	retryAfter = time.Second
+	// lookupTimeout outlasts a tunnel's own limits, so that DNS is not blamed for a silent agent.
+	lookupTimeout = 9 * time.Second
 	maxFlights    = 1024
 )
 
@@ -114,7 +115,9 @@ func (c *Cache) lookup(ctx context.Context, name string) (Answer, Result, error)
 		}
 	case <-patience:
 	case <-ctx.Done():
-		return Answer{}, Failed, ctx.Err()
+		if old == nil {
+			return Answer{}, Failed, ctx.Err()
+		}
 	}
 	return old.answer, Stale, nil
 }

@@ -54,6 +54,7 @@ type relay struct {
 	answered   atomic.Bool  // the far end has spoken
 	delivering atomic.Bool  // a write to the client is under way
 	farDeaf    atomic.Bool  // the far end takes no more
+	isTLS      atomic.Bool  // the client began with a TLS handshake
 	running    atomic.Int32
 
 	mu                 sync.Mutex
@@ -81,6 +82,10 @@ type toFar struct{ *relay }
 func (r toFar) Write(p []byte) (int, error) {
 	if r.farDeaf.Load() {
 		return len(p), nil
+	}
+	const recordHandshake = 22
+	if r.moved.Load() == 0 && len(p) > 0 && p[0] == recordHandshake {
+		r.isTLS.Store(true)
 	}
 	r.unanswered.Add(int64(len(p)))
 	n, err := r.far.Write(p)
@@ -185,6 +190,9 @@ func (r *relay) patience() time.Duration {
 	case r.client.Peer().Gone:
 		return tick
 	case r.halved, unanswered > 0:
+		return awaitReply
+	case r.isTLS.Load():
+		// Session tickets look like a reply, and a TLS server never waits for a FIN.
 		return awaitReply
 	case r.moved.Load() != r.movedAtFIN, !r.answered.Load():
 		return awaitMore

@@ -25,17 +25,18 @@ func (e ending) Ended(err error) { e <- err }
 
 func TestHowLongAFINIsHeld(t *testing.T) {
 	type step struct {
-		who   string // "client", "far" or "fin"
+		who   string // "client", "tls", "far" or "fin"
 		after time.Duration
 	}
 	for name, c := range map[string]struct {
 		steps []step
 		want  time.Duration // from the last step to the close
 	}{
-		"the client spoke last":  {[]step{{"far", 0}, {"client", 0}, {"fin", 0}}, awaitReply},
-		"the far end spoke last": {[]step{{"client", 0}, {"far", 0}, {"fin", 0}}, tick},
-		"nobody spoke":           {[]step{{"fin", 0}}, awaitMore},
-		"a reply is in motion":   {[]step{{"client", 0}, {"fin", 0}, {"far", 20 * time.Second}, {"far", 2 * time.Second}, {"far", 2 * time.Second}}, awaitMore},
+		"the client spoke last":     {[]step{{"far", 0}, {"client", 0}, {"fin", 0}}, awaitReply},
+		"the far end spoke last":    {[]step{{"client", 0}, {"far", 0}, {"fin", 0}}, tick},
+		"a TLS server sent tickets": {[]step{{"tls", 0}, {"fin", 0}, {"far", 0}}, awaitReply},
+		"nobody spoke":              {[]step{{"fin", 0}}, awaitMore},
+		"a reply is in motion":      {[]step{{"client", 0}, {"fin", 0}, {"far", 20 * time.Second}, {"far", 2 * time.Second}, {"far", 2 * time.Second}}, awaitMore},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			toClient, clientEnd := net.Pipe()
@@ -51,6 +52,8 @@ func TestHowLongAFINIsHeld(t *testing.T) {
 				switch s.who {
 				case "client":
 					_, err = fromClient.Write([]byte("?"))
+				case "tls":
+					_, err = fromClient.Write([]byte{22, 3, 1})
 				case "far":
 					_, err = farEnd.Write([]byte("!"))
 				default:

@@ -158,9 +158,9 @@ func faultCases() []Case {
 				_, err := t.rest(conn)
 				t.want(errors.Is(err, syscall.ECONNRESET), "a reset", "%v", err)
 			}).alone(ownLab),
-			check("faults/frozen-agent", Choice, "An agent that does not answer is named.", func(t *T) {
+			check("faults/frozen-agent", Choice, "An agent that does not answer is named, also when DNS meets it first.", func(t *T) {
 				t.tunnel.Agent().Signal(syscall.SIGSTOP)
-				t.refused(t.fails(client.Echo, "127.77.1.1:7"), http.StatusGatewayTimeout, "agent: timeout", 0)
+				t.refused(t.fails(client.Echo, t.name()+":7"), http.StatusGatewayTimeout, "agent: timeout", 0)
 				t.tunnel.Agent().Signal(syscall.SIGCONT)
 				t.reach("127.77.1.1")
 			}).alone(ownLab),
@@ -169,6 +169,12 @@ func faultCases() []Case {
 				refusal, _ := errors.AsType[*client.Refusal](err)
 				t.want(refusal != nil && strings.HasPrefix(refusal.Reason, "konnectivity"), "konnectivity as the hop", "%v", err)
 			}).needing("{mode}").after(func(t *T) { t.place.Mode = lab.Modes[1-slices.Index(lab.Modes, t.place.Mode)] }),
+			check("faults/silent-api-server", Choice, "An API server that never answers does not use up every dial's time.", func(t *T) {
+				t.ok(t.lab.API.DropPackets(true), "a silent API server")
+				for _, zone := range []string{"test", "example"} {
+					t.reach(t.host(zone))
+				}
+			}).by(client.SOCKS5).flags("--dial-timeout=5s").alone(ownLab),
 			check("faults/late-start", Contract, "The proxy starts before the API server, DNS and the agent, and finds them later.", func(t *T) {
 				_ = t.fails(client.Echo, t.name()+":7")
 				t.ok(errors.Join(t.lab.API.Start(), t.lab.DNS.Start(), t.tunnel.StartAgent()), "them to start")
@@ -210,6 +216,10 @@ func fallbackCases() []Case {
 			t.ok(t.tunnel.StartAgent(), "the agent to start")
 			t.goes(lab.ViaTunnel, client.HTTP, target)
 		}).by(client.Forward).with(fallback).alone(ownLab).after(stopAgent),
+		check("faults/fallback-frozen-agent", Choice, "An agent that does not answer counts as none.", func(t *T) {
+			t.tunnel.Agent().Signal(syscall.SIGSTOP)
+			t.goes(lab.ViaDirect, client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
+		}).by(client.SOCKS5).with(fallback).alone(ownLab),
 		check("faults/fallback-keeps-proxy", Choice, "A fallback still goes through the customer's proxy.", func(t *T) {
 			t.tunnel.StopServer()
 			t.goes(lab.ViaDirectProxy, client.HTTPS, t.anywhere(lab.SharedZone, lab.HTTPS))

@@ -114,6 +114,13 @@ func requestCases() []Case {
 				t.want(resp.StatusCode == want && resp.Close, fmt.Sprint(want, " and Connection: close"), "%s %v", resp.Status, resp.Header)
 			}
 		}),
+		forward("aborted-upload", Choice, "An upload that the client breaks off is not blamed on the origin.", func(t *T) {
+			conn, token := t.dial(), t.token()
+			t.send(conn, t.request(http.MethodPost, "/", token, do("checksum"), "Content-Length: 1000")+"a start")
+			t.saw(lab.Arrival, token)
+			_ = conn.Close()
+			t.logged(t.id, `"hop":"client"`)
+		}).ofKegress(),
 		forward("pipelined", Standard, "Pipelined requests are answered in order, each by its own route (RFC 9112, 9.3.2).", func(t *T) {
 			conn, first := t.dial(), t.request(http.MethodGet, "/", t.token())
 			t.send(conn, first+strings.ReplaceAll(first, lab.CorpZone, lab.PublicZone)+first)
@@ -192,6 +199,9 @@ func replyCases() []Case {
 		}),
 		reply("streamed", Contract, "A chunked reply is passed on as it comes, as a watch needs.", "hold", flushed),
 		reply("streamed-sized", Choice, "So is a reply of known length.", "hold-sized", flushed),
+		reply("head-before-body", Choice, "A reply's head does not wait for its body.", "hold-head", func(t *T, resp *http.Response) {
+			t.want(resp.ContentLength == 100, "the origin's head", "%v", resp.Header)
+		}),
 		reply("cut-chunked", Contract, "A chunked reply that was cut does not look whole.", "cut-chunked", cut),
 		reply("cut-sized", Contract, "A sized reply that was cut does not look whole.", "cut-sized", cut),
 		reply("garbage", Choice, "An origin that does not speak HTTP yields 502.", "garbage", func(t *T, resp *http.Response) {

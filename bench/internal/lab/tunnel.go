@@ -32,6 +32,8 @@ type TunnelOptions struct {
 	RTT time.Duration
 	// NoAgent leaves the agent to StartAgent.
 	NoAgent bool
+	// Ports gives the data plane further ports, each leading to a loopback address.
+	Ports map[string]string
 }
 
 // Tunnel is the real Konnectivity server and agent, each a child process.
@@ -43,6 +45,7 @@ type Tunnel struct {
 	lab                   *Lab
 	self                  string
 	serverArgs, agentArgs []string
+	ports                 map[string]string
 	health                string
 	server, agent         *process.Process
 }
@@ -72,7 +75,7 @@ func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tunnel{Mode: o.Mode, lab: l, self: self, health: "127.0.0.1:" + ports[2]}
+	t := &Tunnel{Mode: o.Mode, lab: l, ports: o.Ports, self: self, health: "127.0.0.1:" + ports[2]}
 	ca, cert, key := l.Path("ca.crt"), l.Path("server.crt"), l.Path("server.key")
 	t.serverArgs = []string{
 		ServerRole, "--mode", o.Mode, "--agent-port", ports[1], "--health-port", ports[2], "--admin-port", ports[3],
@@ -137,6 +140,7 @@ func (t *Tunnel) StartAgent() error {
 		"53": l.DNS.Address, ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
 		ProxyTLSPort: l.Proxy.secure.Address, ProxyAuthPort: l.Proxy.guarded.Address,
 	})
+	maps.Copy(nat.Ports, t.ports)
 	table, err := json.Marshal(nat)
 	if err != nil {
 		return err

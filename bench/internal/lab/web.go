@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -12,7 +13,7 @@ const (
 	// TokenField names the request in the journal.
 	TokenField = "Lab-Token"
 	// DoField asks for a behaviour: "checksum", "source", "wait", "hold",
-	// "hold-sized", "upgrade", or a key of scripts.
+	// "hold-sized", "hold-head", "upgrade", or a key of scripts.
 	DoField = "Lab-Do"
 )
 
@@ -60,11 +61,13 @@ func (l *Lab) webHandler(way Way) http.HandlerFunc {
 			fmt.Fprint(w, Checksum(r.Body))
 		case do == "source":
 			_, _ = io.Copy(w, Pattern(SourceSize))
-		case do == "hold" || do == "hold-sized":
-			if do == "hold-sized" {
+		case strings.HasPrefix(do, "hold"):
+			if do != "hold" {
 				w.Header().Set("Content-Length", "100")
 			}
-			fmt.Fprint(w, "first")
+			if do != "hold-head" {
+				fmt.Fprint(w, "first")
+			}
 			_ = control.Flush()
 			<-r.Context().Done()
 		default:

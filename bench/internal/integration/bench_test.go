@@ -1,0 +1,100 @@
+package integration
+
+import (
+	"errors"
+	"os"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kegress/kegress/bench/internal/conformance"
+	"github.com/kegress/kegress/bench/internal/labtest"
+	"github.com/kegress/kegress/bench/internal/load"
+	"github.com/kegress/kegress/bench/internal/process"
+	"github.com/kegress/kegress/bench/internal/report"
+)
+
+func bench(t *testing.T, code int, args []string, wants ...string) string {
+	t.Helper()
+	return run(t, code, append([]string{labtest.Bench(t)}, args...), nil, wants...)
+}
+
+// This is the project's black-box suite, on a kegress with the race detector.
+func TestKegressPassesEveryCase(t *testing.T) {
+	path := t.TempDir() + "/r.json"
+	bench(t, 0, []string{"conformance", "--kegress", labtest.Kegress(t), "--json", path})
+	runs := labtest.Must(report.Read(path))(t).Conformance
+	if len(runs) != 2 {
+		t.Fatalf("%d runs", len(runs))
+	}
+	for _, r := range runs {
+		// Some cases take Linux.
+		if passed, all := r.Count(conformance.Passed), len(conformance.Cases(nil, nil)); passed != all && runtime.GOOS == "linux" {
+			t.Errorf("%s: %d of %d passed", r.Mode, passed, all)
+		}
+	}
+}
+
+func TestDemo(t *testing.T) {
+	out := bench(t, 0, []string{"demo", "--kegress", labtest.Kegress(t)})
+	if got := strings.Join(regexp.MustCompile(`reached by \S+`).FindAllString(out, -1), ", "); got != "reached by tunnel, reached by tunnel-proxy, reached by tunnel, reached by tunnel" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestAnotherProxyIsJudgedFairly(t *testing.T) {
+	dir := t.TempDir()
+	command := labtest.Bench(t) + " plain-proxy --serving-port={port} --konnectivity-hostname={konnectivity_host} --konnectivity-port={konnectivity_port}" +
+		" --ca-cert-path={ca} --tls-cert-path={cert} --tls-key-path={key} --dns-server={dns}"
+	which := "--run=^(routing/(bypassed|proxied)-(connect|socks5)|forward/(cut-chunked|nothing-added))$"
+	bench(t, 1, []string{"conformance", "--name=mine", "--command", command, "--fronts=connect,http", which, "--json", dir + "/b.json", "--junit", dir + "/b.xml"},
+		"mine, http-connect: 1 passed, 1 failed, 1 differs, 3 unsupported", "FAILED forward/cut-chunked", "expected: an error", "observed: a whole reply", "'--run=^forward/cut-chunked$'")
+	if junit := string(labtest.Must(os.ReadFile(dir + "/b.xml"))(t)); !strings.Contains(junit, `tests="6" failures="1" skipped="4"`) {
+		t.Errorf("JUnit:\n%s", junit)
+	}
+	bench(t, 0, []string{"conformance", "--hypershift", labtest.Kegress(t), "--run=^(ldap/tls-socks5|routing/proxied-.*|forward/cut-chunked)$", "--json", dir + "/a.json"},
+		"hypershift, http-connect: 4 passed, 0 failed, 1 unsupported")
+	bench(t, 1, []string{"compare", dir + "/a.json", dir + "/b.json"}, "forward/cut-chunked passed → failed")
+	bench(t, 2, []string{"conformance", "--command", "proxy --listen={prot}"}, "unknown placeholder {prot}")
+	bench(t, 2, []string{"conformance", "--run=^nothing$"}, "no case matches")
+}
+
+func TestRunningProxyAgainstTheLab(t *testing.T) {
+	dir := t.TempDir()
+	labtest.Kegress(t) // beside kegress-bench, where that looks for it
+	lab := labtest.Must(process.Start([]string{labtest.Bench(t), "lab"}, nil, dir+"/lab.log", nil))(t)
+	defer lab.Exited(5 * time.Second)
+	defer lab.Signal(syscall.SIGINT)
+	labtest.Check(t, lab.Await(func() error {
+		if !strings.Contains(lab.Log(), "{dir}") {
+			return errors.New("no instructions")
+		}
+		return nil
+	}))
+	// Follow the instructions as they are printed.
+	start := regexp.MustCompile(`(?m)^  env .*`).FindString(lab.Log())
+	check := regexp.MustCompile(`conformance --lab \S+ --proxy (\S+)`).FindStringSubmatch(lab.Log())
+	proxy := labtest.Must(process.Start([]string{"sh", "-c", "exec " + start}, nil, dir+"/proxy.log", nil))(t)
+	defer proxy.Kill()
+	labtest.Check(t, proxy.Await(process.Listening("tcp", check[1])))
+	bench(t, 0, append(strings.Fields(check[0]), "--run=^(ldap/tls|cloud/direct-http)"), "2 passed, 0 failed, 1 skipped")
+}
+
+// It checks that each figure is measured, never how large it is.
+func TestLoadMeasuresEverything(t *testing.T) {
+	dir := t.TempDir()
+	common := []string{"load", "--kegress", labtest.Kegress(t), "--rounds=1", "--duration=50ms", "--clients=2", "--idle=10", "--json", dir + "/r.json", "--html", dir + "/r.html"}
+	bench(t, 0, append(common, "--route=tunnel", "--mode=http-connect"), "× bare", "× plain")
+	series := labtest.Must(report.Read(dir + "/r.json"))(t).Load.Series
+	for _, scenario := range load.Scenarios() {
+		if !slices.ContainsFunc(series, func(s load.Series) bool { return s.Scenario == scenario && s.Contender == "kegress" }) && runtime.GOOS == "linux" {
+			t.Errorf("no figure for %s", scenario)
+		}
+	}
+	bench(t, 0, append(common, "--scenario=sparse,requests", "--rtt=2ms"), "requests, tunnel-proxy: requests", "sparse, mgmt-proxy", "sparse, direct", "kegress (grpc)")
+	bench(t, 2, []string{"load", "--idle=1000000"}, "out of its range")
+}

@@ -1,0 +1,125 @@
+package integration
+
+import (
+	"errors"
+
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/labtest"
+	"github.com/kegress/kegress/bench/internal/subject"
+)
+
+// errand is a visit, the way it must take ("" to fail), and what the agent must be asked to dial.
+type errand struct {
+	front    client.Front
+	protocol client.Protocol
+	target   string
+	way      lab.Way
+	dialled  string
+}
+
+// Each pod's arguments are HyperShift's own. labFlags only say where the lab is.
+func TestHyperShiftPods(t *testing.T) {
+	const (
+		labFlags = " --serving-port={port} --konnectivity-hostname={konnectivity_host} --konnectivity-port={konnectivity_port} --konnectivity-mode={mode}" +
+			" --ca-cert-path={ca} --tls-cert-path={cert} --tls-key-path={key} --local-dns-server={local_dns} --direct-deny="
+		https = "konnectivity-https-proxy run --http-proxy {http_proxy} --https-proxy {https_proxy} --no-proxy {no_proxy}"
+		socks = "konnectivity-socks5-proxy run"
+		cloud = " --connect-directly-to-cloud-apis=true"
+	)
+	labtest.EachMode(t, func(t *testing.T, mode string) {
+		l, server := labtest.Start(t, lab.TunnelOptions{Mode: mode})
+		l.API.Set("olm", "catalog", lab.ServiceSpec{ClusterIP: "127.77.5.5"})
+		web, raw := l.DirectPort(lab.HTTPS), l.DirectPort(lab.Raw)
+		connect := func(target string, way lab.Way) errand { return errand{client.Connect, client.HTTPS, target, way, ""} }
+		stream := func(target string, way lab.Way, dialled string) errand {
+			return errand{client.SOCKS5, client.Echo, target, way, dialled}
+		}
+		for _, pod := range []struct {
+			name, args string
+			errands    []errand
+		}{
+			{"oauth-openshift https", https + cloud + " --prefer-ipv4=true", []errand{
+				connect("a.cluster.test:443", lab.ViaTunnel), connect("a.public.test:443", lab.ViaTunnelProxy),
+				{client.Forward, client.HTTP, "a.public.test:80", lab.ViaTunnelProxy, ""}, connect("lab.microsoftonline.com:"+web, lab.ViaMgmtProxy),
+			}},
+			{"oauth-openshift socks5", socks + " --resolve-from-guest-cluster-dns=true --resolve-from-management-cluster-dns=true", []errand{
+				{client.SOCKS5, client.LDAPS, "dc.cluster.test:636", lab.ViaTunnel, lab.AddressOf("dc.cluster.test")},
+				stream("only.mgmt.test:"+raw, lab.ViaDirect, ""), stream("next.shared.test:"+raw, lab.ViaTunnel, ""), stream("a.missing.test:7", "", ""),
+			}},
+			{"openshift-apiserver", `konnectivity-https-proxy run --http-proxy "" --https-proxy {https_proxy} --no-proxy {no_proxy}`, []errand{
+				connect("lab.amazonaws.com:"+web, lab.ViaTunnelProxy), {client.Forward, client.HTTP, "a.shared.test:80", lab.ViaTunnel, ""},
+				{client.Connect, client.Echo, "catalog.olm.svc:7", lab.ViaTunnel, "127.77.5.5:7"},
+			}},
+			{"ingress-operator", "konnectivity-https-proxy run" + cloud, []errand{
+				connect("lab.us-east-1.elb.amazonaws.com:"+web, lab.ViaMgmtProxy), connect("canary.shared.test:443", lab.ViaTunnel),
+			}},
+			{"openshift-oauth-apiserver", socks + " --resolve-from-guest-cluster-dns=true", []errand{
+				{client.SOCKS5, client.HTTPS, "idp.cluster.test:443", lab.ViaTunnel, ""}, stream("other.mgmt.test:"+raw, "", ""),
+			}},
+			{"cluster-network-operator", socks + " --disable-resolver=true", []errand{
+				stream("proxy.corp.test:7", lab.ViaTunnel, "proxy.corp.test:7"), stream("catalog.olm.svc:7", "", "catalog.olm.svc:7"),
+			}},
+			{"OLM, catalog operator and packageserver", socks, []errand{
+				stream("catalog.olm.svc:6443", lab.ViaTunnel, "127.77.5.5:6443"), stream("third.mgmt.test:6443", lab.ViaTunnel, "127.0.0.1:6443"),
+				stream("b.cluster.test:7", "", ""),
+			}},
+		} {
+			template := "KUBECONFIG={kubeconfig} HTTPS_PROXY={mgmt_proxy} " + labtest.Kegress(t) + " " + pod.args + labFlags
+			s := labtest.Must(subject.FromTemplate(pod.name, template, client.Fronts))(t)
+			running := labtest.Must(s.Start(subject.At(l, server), subject.Settings{MgmtProxy: true}))(t)
+			for _, e := range pod.errands {
+				token := strings.ReplaceAll(pod.name, " ", "-") + "/" + e.target + "."
+				err := client.Visit{Protocol: e.protocol, Target: e.target, Token: token, Roots: l.OriginCA.Pool}.Through(e.front, running.Endpoints[e.front].Address)
+				arrival, _ := l.Journal.Await(lab.Arrival, token, 0)
+				if _, dialled := l.Journal.Await(lab.AgentDial, e.dialled, time.Second); (err == nil) != (e.way != "") || arrival.Way != e.way || !dialled {
+					t.Errorf("%s: %+v came by %q with error %v; the agent dialled that: %t", pod.name, e, arrival.Way, err, dialled)
+				}
+			}
+			running.Stop()
+		}
+	})
+}
+
+func TestExplainProbeCheckAndReady(t *testing.T) {
+	labtest.EachMode(t, func(t *testing.T, mode string) {
+		l, server := labtest.Start(t, lab.TunnelOptions{Mode: mode})
+		s := labtest.Must(subject.Kegress(labtest.Kegress(t)))(t)
+		running := labtest.Must(s.Start(subject.At(l, server), subject.Settings{Flags: "--admin-address={admin}"}))(t)
+		defer running.Stop()
+		e := running.Endpoints[client.Connect]
+		// The server's own command line, under another verb.
+		as := func(code int, verb string, wants ...string) {
+			t.Helper()
+			words := strings.Fields(verb)
+			run(t, code, append(append([]string{e.Argv[0], words[0]}, e.Argv[2:]...), words[1:]...), e.Env, wants...)
+		}
+		as(0, "explain --probe https://a.public.test", "mtls ok", "dns ok", "agent ok", "proxy ok", "CONNECT a.public.test:443", "target-tls ok")
+		as(0, "explain --probe -o json ldaps://a.cluster.test http://a.public.test", `"stage": "target-tls"`, `"stage": "http"`, `"route": "tunnel"`)
+		as(1, "explain --probe https://forbidden.public.test", "proxy FAILED", "customer-proxy: proxy 403", "access rules")
+		as(1, "explain --probe --probe-ca-path="+l.Path("ca.crt")+" https://a.corp.test", "target-tls FAILED", "--probe-ca-path")
+
+		as(0, "check", "ok")
+		labtest.Check(t, l.TunnelCA.IssueUntil(time.Now().Add(-time.Hour), "old").Write(l.Path("old")))
+		as(1, "check --tls-cert-path="+l.Path("old.crt")+" --tls-key-path="+l.Path("old.key"), "the client certificate expired")
+		as(1, "check --tls-key-path="+l.Path("old.key"), "client.crt and key", "does not match")
+
+		labtest.Check(t, server.StopAgent())
+		as(1, "explain --probe https://a.corp.test", "mtls ok", "agent FAILED", "konnectivity: no agent", "ready worker")
+		as(0, "ready")
+		as(0, "ready --admin-address=")
+		e.Process.Signal(syscall.SIGTERM)
+		labtest.Eventually(t, 5*time.Second, func() error {
+			if !strings.Contains(e.Process.Log(), "shutting down") {
+				return errors.New("the signal went unnoticed")
+			}
+			return nil
+		})
+		as(1, "ready", "503")
+	})
+}

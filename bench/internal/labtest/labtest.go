@@ -1,0 +1,124 @@
+// Package labtest is what the tests that use the lab have in common.
+package labtest
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/kegress/kegress/bench/internal/lab"
+)
+
+var dir string
+
+// Main is a TestMain. It fails the run if goroutines are left, or if kegress met a data race.
+func Main(m *testing.M) {
+	lab.RunChild()
+	var err error
+	if dir, err = os.MkdirTemp("", "labtest"); err != nil {
+		panic(err)
+	}
+	code := m.Run()
+	races, _ := filepath.Glob(dir + "/race.*")
+	for _, path := range races {
+		report, _ := os.ReadFile(path)
+		fmt.Printf("kegress reported a race:\n%s\n", report)
+		code = 1
+	}
+	if err := Settled(); err != nil && code == 0 {
+		fmt.Println(err)
+		code = 1
+	}
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// Settled waits for all goroutines to end, but for those that options allow.
+func Settled(options ...goleak.Option) (err error) {
+	for deadline := time.Now().Add(15 * time.Second); ; {
+		if err = goleak.Find(options...); err == nil || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+func build(name string, env string, flags ...string) (string, error) {
+	path := filepath.Join(dir, name)
+	cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), "github.com/kegress/kegress/cmd/"+name)...)
+	cmd.Env = append(os.Environ(), env)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", name, err, out)
+	}
+	return path, nil
+}
+
+var (
+	kegress = sync.OnceValues(func() (string, error) {
+		binary, err := build("kegress", "CGO_ENABLED=1", "-race")
+		if err != nil {
+			return "", err
+		}
+		// The lab gives a proxy no environment but its own, so a script sets this.
+		script := fmt.Sprintf("#!/bin/sh\nGORACE='log_path=%s/race atexit_sleep_ms=0' exec '%s' \"$@\"\n", dir, binary)
+		return binary + ".sh", os.WriteFile(binary+".sh", []byte(script), 0o700) //nolint:gosec // it is a program
+	})
+	// With the Makefile's flags, to share its build cache.
+	bench = sync.OnceValues(func() (string, error) {
+		return build("kegress-bench", "CGO_ENABLED=0", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w")
+	})
+)
+
+// Kegress returns the real binary, built with the race detector.
+func Kegress(t testing.TB) string { return Must(kegress())(t) }
+
+// Bench returns the real kegress-bench.
+func Bench(t testing.TB) string { return Must(bench())(t) }
+
+// Must fails the test on err. Call it as Must(f())(t).
+func Must[T any](value T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		Check(t, err)
+		return value
+	}
+}
+
+// Check fails the test on err.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Start starts a lab and a tunnel for the length of the test.
+func Start(t testing.TB, options lab.TunnelOptions) (*lab.Lab, *lab.Tunnel) {
+	t.Helper()
+	l := Must(lab.Start(lab.Options{}))(t)
+	t.Cleanup(l.Close)
+	return l, Must(l.StartTunnel(options))(t)
+}
+
+// EachMode runs test for both of the server's modes.
+func EachMode(t *testing.T, test func(t *testing.T, mode string)) {
+	for _, mode := range lab.Modes {
+		t.Run(mode, func(t *testing.T) { test(t, mode) })
+	}
+}
+
+// Eventually polls until check returns nil.
+func Eventually(t testing.TB, within time.Duration, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(within); check() != nil; time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			Check(t, check())
+			return
+		}
+	}
+}
