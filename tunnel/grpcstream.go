@@ -36,6 +36,7 @@ type grpcStream struct {
 	sending  chan struct{}
 	writeErr error
 	goodbye  sync.Once
+	farewell chan struct{} // closed once CLOSE_REQ, the last packet, is sent
 
 	closed    chan struct{}
 	closeOnce sync.Once
@@ -51,11 +52,12 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 	life, cancel := context.WithCancel(context.Background())
 	s := &grpcStream{
 		link: l, cancel: cancel,
-		order:   packetOrder{random: rand.Int64()},
-		packets: make(chan []byte, queuedPackets),
-		ended:   make(chan struct{}),
-		sending: make(chan struct{}, 1),
-		closed:  make(chan struct{}),
+		order:    packetOrder{random: rand.Int64()},
+		packets:  make(chan []byte, queuedPackets),
+		ended:    make(chan struct{}),
+		farewell: make(chan struct{}),
+		sending:  make(chan struct{}, 1),
+		closed:   make(chan struct{}),
 	}
 	dialled := make(chan error, 1)
 	go func() {
@@ -130,6 +132,12 @@ func (s *grpcStream) receive() error {
 // reports both alike, but fails a CLOSE_REQ only if the agent is gone.
 func (s *grpcStream) confirmEOF() error {
 	s.sayGoodbye()
+	go func() {
+		// Only now: the server forgets the stream with this, and deadlocks with
+		// an agent that is still sending on it.
+		<-s.farewell
+		_ = s.rpc.CloseSend()
+	}()
 	for {
 		packet, err := s.rpc.Recv()
 		if err != nil {
@@ -151,7 +159,7 @@ func (s *grpcStream) sayGoodbye() {
 			defer func() { <-s.sending }()
 			s.writeErr = io.ErrClosedPipe
 			_ = s.rpc.Send(closePacket(s.order.id))
-			_ = s.rpc.CloseSend()
+			close(s.farewell)
 		}()
 	})
 }

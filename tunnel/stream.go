@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -10,53 +11,72 @@ import (
 	"github.com/kegress/kegress/internal/sock"
 )
 
-// closeDelay gives the agent time to write out a stream's last bytes. Told to
-// close, it drops whatever it still holds.
-const closeDelay = 250 * time.Millisecond
+const (
+	// A closed stream is read until it has been quiet for lingerQuiet, but for at most lingerLimit.
+	lingerQuiet = 250 * time.Millisecond
+	lingerLimit = 2 * time.Second
+	// A reply longer than this may still have packets queued in the agent.
+	longReply = 64 << 10
+)
 
-// stream makes Write followed by Close safe: if the last bytes are unanswered,
-// it closes at once for the caller and a moment later for the agent.
+// stream closes at once for its caller, but lets data in motion settle before
+// the agent hears of it. Told to close, the agent drops what it has not yet
+// written. And if it is still sending while another stream uploads, it and the
+// server (v0.37.2) wait for each other until one of them is restarted.
 type stream struct {
 	net.Conn
-	unanswered atomic.Bool
+	unanswered atomic.Bool  // the caller spoke last
+	reply      atomic.Int64 // bytes received since it last did
+	readMu     sync.Mutex
 
 	// mu keeps a late SetDeadline from undoing Close.
 	mu     sync.Mutex
 	closed atomic.Bool
 }
 
+func (s *stream) received(n int, ended bool) {
+	s.reply.Add(int64(n))
+	if n > 0 || ended {
+		s.unanswered.Store(false)
+	}
+	if ended {
+		s.reply.Store(0)
+	}
+}
+
 func (s *stream) Read(p []byte) (int, error) {
 	if s.closed.Load() {
 		return 0, net.ErrClosed
 	}
+	s.readMu.Lock()
+	defer s.readMu.Unlock()
 	n, err := s.Conn.Read(p)
-	if n > 0 {
-		s.unanswered.Store(false)
-	}
+	s.received(n, errors.Is(err, io.EOF))
 	return n, s.explain(err)
 }
 
 func (s *stream) Write(p []byte) (int, error) {
 	s.unanswered.Store(true)
+	s.reply.Store(0)
 	n, err := s.Conn.Write(p)
 	return n, s.explain(err)
 }
 
-type answerWriter struct {
+type replyWriter struct {
 	s *stream
 	w io.Writer
 }
 
-func (a answerWriter) Write(p []byte) (int, error) {
-	a.s.unanswered.Store(false)
-	return a.w.Write(p)
+func (r replyWriter) Write(p []byte) (int, error) {
+	r.s.received(len(p), false)
+	return r.w.Write(p)
 }
 
 func (s *stream) WriteTo(w io.Writer) (int64, error) {
-	n, err := sock.Copy(answerWriter{s, w}, s.Conn)
-	if err == nil {
-		s.unanswered.Store(false) // the far end has closed already
-	}
+	s.readMu.Lock()
+	defer s.readMu.Unlock()
+	n, err := sock.Copy(replyWriter{s, w}, s.Conn)
+	s.received(0, err == nil)
 	return n, s.explain(err)
 }
 
@@ -86,9 +106,27 @@ func (s *stream) Close() error {
 	if s.closed.Swap(true) {
 		return net.ErrClosed
 	}
-	if !s.unanswered.Load() {
+	if !s.unanswered.Load() && s.reply.Load() < longReply {
 		return s.Conn.Close()
 	}
-	time.AfterFunc(closeDelay, func() { _ = s.Conn.Close() })
-	return s.Conn.SetDeadline(past)
+	err := s.Conn.SetDeadline(past) // ends the caller's reads and writes
+	go s.linger()
+	return err
+}
+
+func (s *stream) linger() {
+	defer s.Conn.Close()
+	s.readMu.Lock()
+	defer s.readMu.Unlock()
+	limit := time.AfterFunc(lingerLimit, func() { _ = s.Conn.Close() })
+	defer limit.Stop()
+	_, _ = quietTimer{s.Conn}.Write(nil)
+	_, _ = sock.Copy(quietTimer{s.Conn}, s.Conn)
+}
+
+// quietTimer discards what it is given, and moves the read deadline on.
+type quietTimer struct{ conn net.Conn }
+
+func (q quietTimer) Write(p []byte) (int, error) {
+	return len(p), q.conn.SetReadDeadline(time.Now().Add(lingerQuiet))
 }

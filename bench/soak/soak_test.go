@@ -116,7 +116,7 @@ func (s *soak) faults(server *lab.Tunnel, link *lab.Server) []fault {
 		{func() error { return s.lab.TunnelCA.Issue("next").Write(s.lab.Path("next")) }, s.rotate},
 		{func() (err error) {
 			if stalled, err = client.Open(client.SOCKS5, s.proxy.Address, "stall.corp.test:7"); err == nil {
-				_, err = io.WriteString(stalled, "source - 1000000000\n")
+				_, err = io.WriteString(stalled, "source - 30000000\n")
 			}
 			return err
 		}, func() error { return stalled.Close() }},

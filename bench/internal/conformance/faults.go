@@ -106,7 +106,7 @@ func outageCases() (cases []Case) {
 			_ = o.survive(t)
 		}).alone(ownLab)
 		clean := check("faults/"+o.id+"-named", Choice, "That failure is named, and afterwards descriptors and goroutines are back at their baseline.", func(t *T) {
-			before := t.resources()
+			before := t.baseline()
 			t.refused(o.survive(t), o.status, o.phrase, 0)
 			t.backTo(before)
 		}).alone(ownLab).flags("--admin-address={admin} --idle-timeout=1s")

@@ -207,7 +207,7 @@ func reportingCases() []Case {
 			t.want(heap == http.StatusOK && cmdline == http.StatusNotFound, "200 and 404", "%d and %d", heap, cmdline)
 		}).flags(admin + " --admin-pprof"),
 		check("lifecycle/idle", Choice, "It connects to nothing before it is used, and holds nothing once idle.", func(t *T) {
-			before := t.resources()
+			before := t.baseline()
 			_, total := t.link.Count()
 			t.want(total == 0, "no connection at first", "%d", total)
 			t.ok(together(8, func(int) error { return t.tryReach(t.name()) }), "streams")

@@ -68,6 +68,26 @@ func limitCases() []Case {
 				t.sameAsPattern(lab.Checksum(io.MultiReader(strings.NewReader(start.String()), slow)), size)
 				t.exchange(idle, "still here", "still here")
 			}).flags("--stall-timeout=1s").alone(ownLab),
+			check("faults/aborted-download", Choice, "Downloads that are broken off during uploads do not deadlock the agent with its server.", func(t *T) {
+				const size = 3000000
+				for range 4 {
+					t.ok(together(4, func(i int) error {
+						conn, err := client.Open(t.front, t.proxy.Address, t.corp("7"))
+						if err != nil {
+							return err
+						}
+						defer conn.Close()
+						if i%2 == 0 {
+							fmt.Fprintln(conn, "source -", size)
+							_, err = io.CopyN(io.Discard, conn, size/10)
+							return err
+						}
+						fmt.Fprintln(conn, "sink -", size)
+						_, _ = io.Copy(conn, lab.Pattern(size)) // the checksum tells
+						return client.Exchange(conn, "", lab.Checksum(lab.Pattern(size)))
+					}), "the transfers to go on")
+				}
+			}).alone(ownLab),
 			check("faults/dial-limit", Choice, "A dial beyond the limit is refused at once.", func(t *T) {
 				t.lab.DNS.Set(t.name(), lab.Record{Mute: true})
 				waiting := t.dial()

@@ -51,6 +51,15 @@ func (t *T) metricIs(series string, want float64) {
 
 type resources struct{ descriptors, goroutines int }
 
+// baseline is the most of several samples, since a scrape's own goroutines vary.
+func (t *T) baseline() (most resources) {
+	for range 5 {
+		now := t.resources()
+		most = resources{max(most.descriptors, now.descriptors), max(most.goroutines, now.goroutines)}
+	}
+	return most
+}
+
 func (t *T) resources() resources {
 	goroutines := t.metric("go_goroutines")
 	usage, err := t.proxy.Process.Usage()
