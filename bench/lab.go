@@ -69,7 +69,7 @@ func labCommand() *cobra.Command {
 		for {
 			conn, err := control.Accept()
 			if err != nil {
-				return nil //nolint:nilerr // closed by the signal that ends the lab
+				return nil // closed by the signal that ends the lab
 			}
 			answerRequest(cmd.Context(), conn, place)
 		}

@@ -209,7 +209,7 @@ func blameProxy(refusal *tunnel.StatusError, hop Hop) *Error {
 	case refusal.Code == http.StatusLoopDetected:
 		cause = Loop
 	case refusal.Err != nil:
-		hop, cause = HopTarget, blame(refusal.Err, hop, cause).Cause
+		hop, cause = HopTarget, blame(refusal.Err, hop, Unreachable).Cause
 	}
 	return &Error{hop, cause, refusal}
 }

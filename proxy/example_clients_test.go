@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"log"
 	"net"
 	"net/http"
 
@@ -23,12 +22,12 @@ func Example_oidcDiscovery() {
 
 	d, err := proxy.New(config)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer d.Close()
 	resp, err := (&http.Client{Transport: d}).Get(issuer + "/.well-known/openid-configuration")
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer resp.Body.Close()
 	var discovery struct{ Issuer string }
@@ -44,12 +43,12 @@ func Example_ldapBind() {
 
 	d, err := proxy.New(config)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer d.Close()
 	conn, err := d.DialURL(context.Background(), url)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	directory := ldap.NewConn(conn, false) // for ldaps://, ldap.NewConn(tls.Client(conn, tlsConfig), true)
 	directory.Start()
@@ -65,7 +64,7 @@ func Example_grpcClient() {
 
 	d, err := proxy.New(config)
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer d.Close()
 	conn, err := grpc.NewClient("passthrough:///"+address,
@@ -74,7 +73,7 @@ func Example_grpcClient() {
 			return d.DialURL(ctx, "grpc://"+address)
 		}))
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer conn.Close()
 	health, err := grpc_health_v1.NewHealthClient(conn).Check(context.Background(), &grpc_health_v1.HealthCheckRequest{})

@@ -104,7 +104,7 @@ func (x *exchange) interim(code int, header textproto.MIMEHeader) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if !x.final && code != http.StatusContinue {
-		own := x.ResponseWriter.Header()
+		own := x.Header()
 		for name, values := range header {
 			own[name] = values
 		}

@@ -100,6 +100,8 @@ func proxyCause(r *reply) error {
 		return ErrRefused
 	case strings.Contains(account, "ERR_CONNECT_FAIL 110"), r.status == http.StatusGatewayTimeout:
 		return ErrTimeout
+	case strings.Contains(account, "ERR_CONNECT_FAIL"), strings.Contains(account, "ERR_CANNOT_FORWARD"):
+		return ErrNoRoute // Squid 5 says the latter of a CONNECT to an unknown name
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"unicode/utf16"
 )
 
-func load(t *testing.T, preset Preset, file string, environ []string, args ...string) (*Options, error) {
+func load(t *testing.T, file string, environ []string, args ...string) (*Options, error) {
 	t.Helper()
 	if file != "" {
 		path := filepath.Join(t.TempDir(), "c.yaml")
@@ -19,11 +19,11 @@ func load(t *testing.T, preset Preset, file string, environ []string, args ...st
 		}
 		environ = append(environ, "KEGRESS_CONFIG="+path)
 	}
-	flags := New(preset).Flags()
+	flags := New(Serve).Flags()
 	if err := flags.Parse(args); err != nil {
 		t.Fatal(err)
 	}
-	o, err := Sources{preset, flags, environ}.Load()
+	o, err := Sources{Serve, flags, environ}.Load()
 	if err == nil {
 		_, err = o.Proxy()
 	}
@@ -59,7 +59,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 		"lists":  swap("172.30.0.10", "[172.30.0.10]").Replace(clean),
 		"quoted": swap("true", `"Yes"`, "4096", `'4096'`).Replace(clean),
 	} {
-		if o, err := load(t, Serve, text, nil); err != nil {
+		if o, err := load(t, text, nil); err != nil {
 			t.Errorf("%s: %v", name, err)
 		} else if got := changes(o); got != want {
 			t.Errorf("%s: got %s", name, got)
@@ -68,7 +68,7 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 }
 
 func TestPrecedence(t *testing.T) {
-	o, err := load(t, Serve, "dns-search: file\ndns-server: [10.0.0.1]\nldap-ports: []\nsniff: true\n",
+	o, err := load(t, "dns-search: file\ndns-server: [10.0.0.1]\nldap-ports: []\nsniff: true\n",
 		[]string{"KEGRESS_DNS_SEARCH=env", "KEGRESS_DNS_SERVER=10.0.0.2", "KEGRESS_SNIFF=true", "KUBECONFIG=/k", "https_proxy=bob:secret@m:1"},
 		"--dns-search=a", "--dns-search", "b", "--sniff=false", "--http-ports=default,81")
 	const want = "map[HTTPS_PROXY:http://xxxxx@m:1 dns-search:a,b dns-server:10.0.0.2 http-ports:80,8080,81 kubeconfig:/k ldap-ports:]"
@@ -105,14 +105,14 @@ func TestMistakesAreNamed(t *testing.T) {
 		"config: other.yaml":                        "cannot be set in the file",
 		"local-dns-server: dns.test\nlog-level: xx": "--log-level must be",
 	} {
-		if _, err := load(t, Serve, file, nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+		if _, err := load(t, file, nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%q: got %v; want a mention of %s", file, err, want)
 		}
 	}
 }
 
 func TestStrayVariables(t *testing.T) {
-	o, err := load(t, Serve, "", []string{"KEGRESS_SNIF=true", "KEGRESS_PORT=tcp://10.0.0.1:1", "KEGRESS_SERVICE_HOST=10.0.0.1", "KEGRESS_PORT_80_TCP_PORT=80"})
+	o, err := load(t, "", []string{"KEGRESS_SNIF=true", "KEGRESS_PORT=tcp://10.0.0.1:1", "KEGRESS_SERVICE_HOST=10.0.0.1", "KEGRESS_PORT_80_TCP_PORT=80"})
 	if err != nil || fmt.Sprint(o.Warnings) != "[KEGRESS_SNIF is not a setting; did you mean KEGRESS_SNIFF?]" {
 		t.Errorf("got %q, %v", o.Warnings, err)
 	}

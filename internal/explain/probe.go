@@ -115,7 +115,7 @@ var checks = []struct {
 	{proxy.HopKubernetes, "", "that the hosted API server runs, and that --kubeconfig may get Services"},
 	{proxy.HopTarget, proxy.TLSFailure, "the target's certificate; if it has a private CA, pass that with --probe-ca-path"},
 	{proxy.HopTarget, proxy.NoSuchHost, "that the proxy or the agent's node can resolve the name; if only cluster DNS can, --no-proxy and --dns-server"},
-	{proxy.HopTarget, "", "that the target listens on that port, and the firewalls between it and the last hop"},
+	{proxy.HopTarget, "", "that the last hop can resolve the target, that the target listens on that port, and the firewalls between them"},
 	{"", proxy.TLSFailure, "--proxy-ca-path, and that the proxy really speaks https://"},
 	{"", "", "the proxy's URL, that it runs, and its own log"},
 }

@@ -31,8 +31,9 @@ func (t *T) answer(host string, ttl uint32) string {
 	return address
 }
 
-func (t *T) queries(host, kind string) int {
-	return len(slices.DeleteFunc(t.lab.Journal.Find(lab.DNSQuery, host), func(e lab.Event) bool { return e.Detail != kind || e.Subject != host }))
+// queries counts the A queries for host.
+func (t *T) queries(host string) int {
+	return len(slices.DeleteFunc(t.lab.Journal.Find(lab.DNSQuery, host), func(e lab.Event) bool { return e.Detail != "A" || e.Subject != host }))
 }
 
 // together runs f n times at once.
@@ -134,7 +135,7 @@ func cacheCases() []Case {
 		check("dns/cached", Choice, "An answer is kept for its TTL, and concurrent askers share one query.", func(t *T) {
 			t.ok(together(20, func(int) error { return t.tryReach(t.name()) }), "20 streams")
 			t.reach(t.name())
-			t.want(t.queries(t.name(), "A") == 1, "one A query", "%d", t.queries(t.name(), "A"))
+			t.want(t.queries(t.name()) == 1, "one A query", "%d", t.queries(t.name()))
 		}),
 		check("dns/ttl-ends", Standard, "An answer is not used beyond its TTL while DNS works (RFC 1035, 3.2.1).", func(t *T) {
 			t.answer(t.name(), 1)
@@ -149,7 +150,7 @@ func cacheCases() []Case {
 			for range 3 {
 				_ = t.fails(client.Echo, t.name()+":7")
 			}
-			t.want(t.queries(t.name(), "A") == 1, "one A query", "%d", t.queries(t.name(), "A"))
+			t.want(t.queries(t.name()) == 1, "one A query", "%d", t.queries(t.name()))
 		}),
 		check("dns/denial-ends", Standard, "A denial ends with the SOA's MINIMUM (RFC 2308, 5).", func(t *T) {
 			t.lab.DNS.Set(t.name(), lab.Record{TTL: 1})
@@ -170,7 +171,7 @@ func cacheCases() []Case {
 			t.lab.DNS.Set(t.name(), lab.Record{Fail: true})
 			time.Sleep(1100 * time.Millisecond)
 			t.reach(t.name())
-			t.want(t.queries(t.name(), "A") > 1, "DNS to be asked again first", "it was not")
+			t.want(t.queries(t.name()) > 1, "DNS to be asked again first", "it was not")
 		}),
 	}
 }

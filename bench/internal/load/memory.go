@@ -15,7 +15,7 @@ var errTooSlow = errors.New("opening the connections took over five minutes")
 
 // idle holds connections that have each carried one exchange.
 func (t trial) idle() ([]figure, error) {
-	if err := repeat(10, t.echoOnce); err != nil {
+	if err := warmUp(t.echoOnce); err != nil {
 		return nil, err
 	}
 	before := t.usage()
@@ -65,7 +65,7 @@ func (t trial) idle() ([]figure, error) {
 
 // footprint is the process after light use, and what it does when left alone.
 func (t trial) footprint() ([]figure, error) {
-	if err := repeat(10, t.echoOnce); err != nil {
+	if err := warmUp(t.echoOnce); err != nil {
 		return nil, err
 	}
 	time.Sleep(time.Second)

@@ -125,9 +125,9 @@ func (t trial) keptRequests() (request func() error, stop func()) {
 	}, func() { _ = conn.Close() }
 }
 
-// repeat warms caches and sessions up, or stands for light use.
-func repeat(n int, operation func() error) error {
-	for range n {
+// warmUp fills caches and sessions, or stands for light use.
+func warmUp(operation func() error) error {
+	for range 10 {
 		if err := operation(); err != nil {
 			return err
 		}
@@ -167,7 +167,7 @@ func (f *firstError) get() error { return *cmp.Or(f.err.Load(), new(error)) }
 // done. One that starts late is timed from a tick after it was due: a queue
 // counts against the contender, but the coarseness of this process's sleep does not.
 func (t trial) latency(rate int) ([]figure, error) {
-	if err := repeat(10, t.echoOnce); err != nil {
+	if err := warmUp(t.echoOnce); err != nil {
 		return nil, err
 	}
 	time.Sleep(20 * time.Millisecond)
@@ -208,7 +208,7 @@ func percentile(values []float64, p float64) float64 {
 // throughput has each client repeat its operation as fast as it can.
 func (t trial) throughput(plural, singular string, newClient func() (operation func() error, stop func())) ([]figure, error) {
 	operation, stop := newClient()
-	err := repeat(10, operation)
+	err := warmUp(operation)
 	if stop(); err != nil {
 		return nil, err
 	}

@@ -71,7 +71,7 @@ func HyperShift(path string) Subject {
 	}}
 }
 
-// PlainRole, as the first argument, makes kegress-bench the plain reference proxy.
+// PlainRole is the first argument that makes kegress-bench the plain reference proxy.
 const PlainRole = "plain-proxy"
 
 // Plain is the built-in reference: goproxy and net.Resolver over the tunnel.

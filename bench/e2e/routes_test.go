@@ -1,0 +1,180 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-ldap/ldap/v3"
+	"golang.org/x/net/proxy"
+
+	"github.com/kegress/kegress/bench/internal/labtest"
+	"github.com/kegress/kegress/bench/internal/process"
+)
+
+const sidecar = "127.0.0.1:8090"
+
+// What an origin answers, for each way.
+const (
+	byTunnel    = agentIP + ">" + originIP
+	byProxy     = squidIP + ">" + originIP
+	byMgmtProxy = mgmtSquidIP + ">" + cloudIP
+)
+
+func (w *world) serve(t *testing.T, mode, name, flags string, env ...string) *process.Process {
+	p := w.start(t, "kegress-"+name, nil, w.kegress+" serve --konnectivity-port=8190 --konnectivity-mode="+mode+
+		" --ca-cert-path=DIR/ca.crt --tls-cert-path=DIR/client.crt --tls-key-path=DIR/client.key "+flags, append(env, "KUBECONFIG="+w.path("kubeconfig"))...)
+	labtest.Check(t, p.Await(func() error {
+		if strings.Count(p.Log(), `"mode":"`+mode) == 0 {
+			return fmt.Errorf("%s is not serving", name)
+		}
+		return nil
+	}))
+	return p
+}
+
+func (w *world) curl(via, target string) (string, error) {
+	out, err := exec.Command("curl", "-sS", "--max-time", "20", "--noproxy", "", "--cacert", w.path("ca.crt"), "-x", via, target).CombinedOutput()
+	return string(out), err
+}
+
+func (w *world) get(via, target string) (string, error) {
+	transport := &http.Transport{Proxy: http.ProxyURL(labtest.Must(url.Parse(via))(w)), TLSClientConfig: &tls.Config{RootCAs: w.ca.Pool}, DisableKeepAlives: true}
+	resp, err := (&http.Client{Transport: transport, Timeout: 20 * time.Second}).Get(target)
+	if err != nil {
+		return "", err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	return string(body), err
+}
+
+// goes checks a target's way with both clients, on both front ends.
+func (w *world) goes(t *testing.T, target, want string) {
+	t.Helper()
+	for _, via := range []string{"http://" + sidecar, "socks5h://" + sidecar} {
+		for name, fetch := range map[string]func(string, string) (string, error){"curl": w.curl, "net/http": w.get} {
+			if got, err := fetch(via, target); got != want || err != nil {
+				t.Errorf("%s to %s by %s: %.200q, %v; want %s", name, target, via, got, err, want)
+			}
+		}
+	}
+}
+
+// says requires a Go client's error, which is all that an operator gets, to have text.
+func (w *world) says(t *testing.T, via, target, text string) {
+	t.Helper()
+	if got, err := w.get("http://"+via, target); err == nil || !strings.Contains(err.Error(), text) {
+		t.Errorf("%s: %q, %v; want an error with %q", target, got, err, text)
+	}
+}
+
+func (w *world) works(target string) func() error {
+	return func() error {
+		_, err := w.get("http://"+sidecar, target)
+		return err
+	}
+}
+
+func TestRealNetworks(t *testing.T) {
+	w := newWorld(t)
+	w.startServers()
+	w.write("kubeconfig", kubeconfig)
+	for _, address := range []string{originIP + ":443", dnsIP + ":53", squidIP + ":3128", directoryIP + ":389"} {
+		w.unreachable(address)
+	}
+	customer := (&url.URL{Scheme: "http", User: url.UserPassword("alice", proxyPassword), Host: "proxy.corp.test:3128"}).String()
+	flags := "--http-proxy=" + customer + " --https-proxy=" + customer + " --no-proxy=.corp.test,.cluster.test,.svc,.apps,.cluster.local," + serviceIP + "/31 --connect-directly-to-cloud-apis"
+	startAPI := sync.OnceFunc(w.startAPIServer)
+
+	labtest.EachMode(t, func(t *testing.T, mode string) {
+		// In the order of a new cluster: the sidecar first, the agent last.
+		kegress := w.serve(t, mode, "main", flags, "HTTPS_PROXY="+mgmtSquidIP+":3128")
+		w.says(t, sidecar, "https://idp.cluster.test", "konnectivity: unreachable")
+		w.goes(t, "https://kegress-e2e.amazonaws.com", byMgmtProxy)
+		w.goes(t, "http://kegress-e2e.amazonaws.com", cloudIP+">"+cloudIP)
+		startAgent := w.startKonnectivity(t, mode)
+		startAPI()
+		w.says(t, sidecar, "https://idp.cluster.test", "konnectivity: no agent")
+		startAgent()
+		labtest.Eventually(t, 2*time.Second, w.works("https://idp.cluster.test"))
+
+		t.Run("web", func(t *testing.T) {
+			for _, scheme := range []string{"http://", "https://"} {
+				w.goes(t, scheme+"idp.cluster.test", byTunnel)
+				w.goes(t, scheme+"login.public.test", byProxy)
+				w.goes(t, scheme+"sso.corp.test", byTunnel) // and not Service sso in namespace corp
+			}
+			w.goes(t, "http://"+podIP, agentIP+">"+podIP) // a CIDR in NO_PROXY
+			w.goes(t, "http://"+originIP, byProxy)
+			if dns, squid := w.read("coredns.log"), w.read("squid-access.log"); !strings.Contains(dns, "A IN idp.cluster.test. tcp") ||
+				!strings.Contains(squid, "CONNECT login.public.test:443 alice") || strings.Contains(squid, "corp.test") {
+				t.Errorf("CoreDNS saw:\n%s\nSquid saw:\n%s", dns, squid)
+			}
+		})
+		t.Run("services", func(t *testing.T) {
+			w.goes(t, "https://web.apps.svc", agentIP+">"+serviceIP)
+			w.goes(t, "http://web.apps", agentIP+">"+serviceIP)
+			w.goes(t, "http://web.apps.svc.cluster.local", agentIP+">"+serviceIP)
+			w.goes(t, "https://pods.apps.svc", agentIP+">"+podIP)
+			w.goes(t, "https://outside.apps.svc", byTunnel)
+		})
+		t.Run("ldap", func(t *testing.T) { w.checkLDAP(t) })
+		t.Run("errors", func(t *testing.T) {
+			w.says(t, sidecar, "https://login.public.test:8443", "customer-proxy: proxy 403")
+			w.says(t, sidecar, "https://nowhere.public.test", "target: unreachable") // Squid does not say that it was DNS
+			w.says(t, sidecar, "https://dc.other.test", "target: refused")           // as Squid tells it
+			w.says(t, sidecar, "https://nowhere.corp.test", "dns: no such host")
+			w.says(t, sidecar, "https://sso.corp.test:444", "target: refused")
+			w.serve(t, mode, "anonymous", "--serving-port=8099 --https-proxy=proxy.corp.test:3128")
+			w.says(t, "127.0.0.1:8099", "https://login.public.test", "customer-proxy: proxy 407")
+			if strings.Contains(kegress.Log(), "alice") {
+				t.Error("the log has the proxy's credentials")
+			}
+		})
+		t.Run("silent link", func(t *testing.T) {
+			sh(t, "nft", "add table inet cut; add chain inet cut in { type filter hook input priority 0; }; add rule inet cut in tcp dport 8190 drop")
+			w.says(t, sidecar, "https://sso.corp.test", "konnectivity: unreachable")
+			sh(t, "nft", "delete table inet cut")
+			labtest.Eventually(t, 2*time.Second, w.works("https://sso.corp.test"))
+		})
+	})
+	t.Run("deploy", func(t *testing.T) { w.checkManifests(t) })
+}
+
+// checkLDAP binds as the OAuth server does. NO_PROXY does not list the directory.
+func (w *world) checkLDAP(t *testing.T) {
+	socks := labtest.Must(proxy.FromURL(&url.URL{Scheme: "socks5", Host: sidecar}, proxy.Direct))(t)
+	secure := &tls.Config{ServerName: "dc.other.test", RootCAs: w.ca.Pool}
+	before := strings.Count(w.read("slapd.log"), "ACCEPT from IP="+agentIP+":")
+	for kind, port := range map[string]string{"ldap": "389", "starttls": "389", "ldaps": "636"} {
+		conn := labtest.Must(socks.Dial("tcp", net.JoinHostPort("dc.other.test", port)))(t)
+		if kind == "ldaps" {
+			conn = tls.Client(conn, secure)
+		}
+		directory := ldap.NewConn(conn, kind == "ldaps")
+		directory.Start()
+		directory.SetTimeout(10 * time.Second)
+		if kind == "starttls" {
+			labtest.Check(t, directory.StartTLS(secure))
+		}
+		if err := directory.Bind("cn=admin,dc=test", "wrong"); !ldap.IsErrorWithCode(err, ldap.LDAPResultInvalidCredentials) {
+			t.Errorf("%s with the wrong password: %v", kind, err)
+		}
+		labtest.Check(t, errors.Join(directory.Bind("cn=admin,dc=test", "secret"), directory.Close()))
+	}
+	if log := w.read("slapd.log"); strings.Count(log, "ACCEPT from IP="+agentIP+":") != before+3 || strings.Contains(log, squidIP+":") {
+		t.Errorf("slapd was not called three times by the agent alone:\n%s", log)
+	}
+}

@@ -1,0 +1,48 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+spec:
+  template:
+    spec:
+      initContainers:
+        - name: kegress
+          image: kegress
+          restartPolicy: Always
+          args: [serve]
+          env:
+            # As a variable, so that "kubectl exec ... kegress explain" sees it too.
+            - {name: KEGRESS_CONFIG, value: /etc/kegress/config.yaml}
+            - {name: KEGRESS_ADMIN_ADDRESS, value: ":8091"}
+            # A native sidecar is stopped after the application.
+            - {name: KEGRESS_SHUTDOWN_DELAY, value: 0s}
+            - {name: KUBECONFIG, value: /etc/kubernetes/secrets/kubeconfig/kubeconfig}
+          ports:
+            - {name: kegress-admin, containerPort: 8091}
+          startupProbe:
+            httpGet: {path: /readyz, port: kegress-admin}
+            periodSeconds: 1
+            failureThreshold: 30
+          readinessProbe:
+            httpGet: {path: /readyz, port: kegress-admin}
+          livenessProbe:
+            httpGet: {path: /healthz, port: kegress-admin}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 10m, memory: 30Mi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: kegress, mountPath: /etc/kegress}
+            - {name: kubeconfig, mountPath: /etc/kubernetes/secrets/kubeconfig}
+            - {name: konnectivity-proxy-cert, mountPath: /etc/konnectivity/proxy-client}
+            - {name: konnectivity-proxy-ca, mountPath: /etc/konnectivity/proxy-ca}
+      volumes:
+        - {name: kegress, configMap: {name: kegress}}
+        - {name: kubeconfig, secret: {secretName: service-network-admin-kubeconfig}}
+        - {name: konnectivity-proxy-cert, secret: {secretName: konnectivity-client}}
+        - {name: konnectivity-proxy-ca, configMap: {name: konnectivity-ca-bundle}}
