@@ -64,6 +64,9 @@ func readMapping(path string) ([]*yaml.Node, error) {
 		return nil, errors.Unwrap(err)
 	case len(data) > maxFile:
 		return nil, fmt.Errorf("it is larger than %d bytes", maxFile)
+	case len(bytes.TrimSpace(data)) == 0:
+		// Caught between truncation and writing, it would drop every rule.
+		return nil, errors.New("it is empty; write {} if no settings are meant")
 	}
 	var settings []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
@@ -87,7 +90,12 @@ var unquotedStar = regexp.MustCompile(`(?m)^[^#"']*[:\-\[,]\s*\*`)
 
 func syntaxError(err error, data []byte) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
-	if unquotedStar.Match(data) {
+	switch {
+	case bytes.Contains(data, []byte("```")):
+		text += "; remove the ``` lines"
+	case bytes.ContainsRune(data, '\u00a0'):
+		text += "; the file has no-break spaces, which YAML does not take for spaces"
+	case unquotedStar.Match(data):
 		text += `; a value that starts with "*" needs quotes`
 	}
 	return errors.New(text)

@@ -88,7 +88,7 @@ func reloadCases() []Case {
 			t.logged("reload failed", "line 2", "did you mean rule?")
 			t.metricIs(`kegress_reloads_total{result="error"}`, 1)
 			t.goes(lab.ViaTunnel, client.HTTPS, target)
-		}).ofKegress().after(func(t *T) { config(t, "") }),
+		}).ofKegress().after(func(t *T) { config(t, "{}") }),
 		check("lifecycle/reload-despite-bad-config", Choice, "Certificates still rotate while the config file is bad.", func(t *T) {
 			t.ok(os.WriteFile(t.lab.Path(t.id+".yaml"), []byte("rule: a.test=dney"), 0o600), "a bad config file")
 			t.logged("reload failed", "dney")
@@ -97,7 +97,7 @@ func reloadCases() []Case {
 			t.reach(t.name())
 		}).ofKegress().after(func(t *T) {
 			t.mountIdentity(t.lab.TunnelCA.PEM, t.lab.OriginCA.Issue("stranger"))
-			t.ok(os.WriteFile(t.lab.Path(t.id+".yaml"), nil, 0o600), "a config file")
+			t.ok(os.WriteFile(t.lab.Path(t.id+".yaml"), []byte("{}"), 0o600), "a config file")
 			t.flags += " --config=" + t.lab.Path(t.id+".yaml")
 		}),
 		check("lifecycle/credentials-reload", Choice, "The proxy's credentials follow their file.", func(t *T) {
