@@ -72,7 +72,12 @@ func TestSoak(t *testing.T) {
 			labtest.Check(t, fault.begin())
 			time.Sleep(2 * time.Second)
 			labtest.Check(t, fault.end())
-			labtest.Eventually(t, 2*time.Second, s.everyRouteWorks)
+			labtest.Eventually(t, 2*time.Second, func() error {
+				if err := s.everyRouteWorks(); err != nil {
+					return fmt.Errorf("after fault %d, of the %s: %w", i, fault.name, err)
+				}
+				return nil
+			})
 			time.Sleep(2 * time.Second)
 			memory = append(memory, labtest.Must(s.proxy.Process.Usage())(t).Private)
 		}
@@ -96,7 +101,10 @@ func TestSoak(t *testing.T) {
 
 func median(values []int64) int64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-type fault struct{ begin, end func() error }
+type fault struct {
+	name       string
+	begin, end func() error
+}
 
 func (s *soak) faults(server *lab.Tunnel, link *lab.Server) []fault {
 	always := func(f func()) func() error {
@@ -107,14 +115,14 @@ func (s *soak) faults(server *lab.Tunnel, link *lab.Server) []fault {
 	}
 	var stalled net.Conn
 	return []fault{
-		{server.StopAgent, server.StartAgent},
-		{always(server.StopServer), server.StartServer},
-		{always(s.lab.DNS.Stop), s.lab.DNS.Start},
-		{always(s.lab.Proxy.Stop), s.lab.Proxy.Start},
-		{always(s.lab.API.Stop), s.lab.API.Start},
-		{func() error { return link.DropPackets(true) }, func() error { return link.DropPackets(false) }},
-		{func() error { return s.lab.TunnelCA.Issue("next").Write(s.lab.Path("next")) }, s.rotate},
-		{func() (err error) {
+		{"agent", server.StopAgent, server.StartAgent},
+		{"server", always(server.StopServer), server.StartServer},
+		{"DNS", always(s.lab.DNS.Stop), s.lab.DNS.Start},
+		{"proxy", always(s.lab.Proxy.Stop), s.lab.Proxy.Start},
+		{"API server", always(s.lab.API.Stop), s.lab.API.Start},
+		{"link", func() error { return link.DropPackets(true) }, func() error { return link.DropPackets(false) }},
+		{"certificate", func() error { return s.lab.TunnelCA.Issue("next").Write(s.lab.Path("next")) }, s.rotate},
+		{"stalled client", func() (err error) {
 			if stalled, err = client.Open(client.SOCKS5, s.proxy.Address, "stall.corp.test:7"); err == nil {
 				_, err = io.WriteString(stalled, "source - 30000000\n")
 			}
