@@ -47,21 +47,34 @@ func (p *Process) LimitDescriptors(n int) error {
 	return unix.Prlimit(p.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(n), Max: uint64(n)}, nil)
 }
 
-// DropPackets makes a socket, or a listener, ignore all that arrives, as a
-// dead link would. A socket filter needs no privilege.
+// DropPackets makes a loopback socket, or a listener, ignore all that arrives,
+// as a dead link would.
 func DropPackets(c syscall.Conn, drop bool) (err error) {
 	raw, err := c.SyscallConn()
 	if err != nil {
 		return err
 	}
-	return errors.Join(raw.Control(func(fd uintptr) {
-		if !drop {
-			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0) // it may have none
-			return
-		}
-		acceptNothing := unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}
-		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &unix.SockFprog{Len: 1, Filter: &acceptNothing})
-	}), err)
+	return errors.Join(raw.Control(func(fd uintptr) { err = dropPackets(int(fd), drop) }), err)
+}
+
+// dropPackets uses a socket filter. Newer kernels keep those from users, who
+// can instead demand a TCP MD5 signature that the peer does not send.
+func dropPackets(fd int, drop bool) error {
+	signature := &unix.TCPMD5Sig{Addr: unix.SockaddrStorage{Family: unix.AF_INET}}
+	copy(signature.Addr.Data[2:], []byte{127, 0, 0, 1})
+	if !drop {
+		// It has at most one of the two.
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
+		_ = unix.SetsockoptTCPMD5Sig(fd, unix.IPPROTO_TCP, unix.TCP_MD5SIG, signature)
+		return nil
+	}
+	acceptNothing := &unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+	signature.Keylen = 1
+	if unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, acceptNothing) != nil &&
+		unix.SetsockoptTCPMD5Sig(fd, unix.IPPROTO_TCP, unix.TCP_MD5SIG, signature) != nil {
+		return fmt.Errorf("dropping packets takes root on this kernel: %w", errors.ErrUnsupported)
+	}
+	return nil
 }
 
 const isolatedVariable = "LAB_ISOLATED"

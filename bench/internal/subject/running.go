@@ -37,7 +37,7 @@ func (s Subject) Start(place Place, settings Settings) (*Running, error) {
 		e, err := c.Fill(place, settings)
 		if err == nil {
 			_, port, _ := strings.Cut(e.Address, ":")
-			e.Process, err = process.Start(e.Argv, e.Env, place.Lab.Path("proxy-"+port+".log"), nil)
+			e.Process, err = process.Start(e.Argv, append([]string{"HOME=" + place.Lab.Dir}, e.Env...), place.Lab.Path("proxy-"+port+".log"), nil)
 		}
 		for _, front := range c.Fronts {
 			r.Endpoints[front] = e
