@@ -31,9 +31,9 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 	"scale": func(f figure, v float64) string {
 		longest := 1e-9
 		for _, r := range f.Rows {
-			longest = max(longest, r.Max)
+			longest = max(longest, min(r.Max, 1.5*r.Median)) // one wild round must not squash the bars
 		}
-		return fmt.Sprintf("%.1f", max(0, v)/longest*barWidth)
+		return fmt.Sprintf("%.1f", min(max(0, v), longest)/longest*barWidth)
 	},
 }).Parse(pageSource))
 
