@@ -2,6 +2,7 @@ package lab
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ type TunnelOptions struct {
 	RTT time.Duration
 	// NoAgent leaves the agent to StartAgent.
 	NoAgent bool
+	// Program is a binary that calls RunChild. Empty is this one.
+	Program string
 	// Ports gives the data plane further ports, each leading to a loopback address.
 	Ports map[string]string
 }
@@ -75,7 +78,7 @@ func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tunnel{Mode: o.Mode, lab: l, ports: o.Ports, self: self, health: "127.0.0.1:" + ports[2]}
+	t := &Tunnel{Mode: o.Mode, lab: l, ports: o.Ports, self: cmp.Or(o.Program, self), health: "127.0.0.1:" + ports[2]}
 	ca, cert, key := l.Path("ca.crt"), l.Path("server.crt"), l.Path("server.key")
 	t.serverArgs = []string{
 		ServerRole, "--mode", o.Mode, "--agent-port", ports[1], "--health-port", ports[2], "--admin-port", ports[3],
