@@ -52,6 +52,7 @@ func TestSoak(t *testing.T) {
 		running := labtest.Must(labtest.Must(subject.Kegress("../../bin/kegress"))(t).Start(subject.Place{Lab: l, Mode: mode, Address: link.Address}, settings))(t)
 		defer running.Stop()
 		s := &soak{T: t, lab: l, proxy: running.Endpoints[client.Connect]}
+		defer s.explainFailure(server)
 		atRest := labtest.Must(s.proxy.Process.Usage())(t)
 
 		ctx, cancel := context.WithTimeout(t.Context(), *duration)
@@ -97,6 +98,15 @@ func TestSoak(t *testing.T) {
 			return nil
 		})
 	})
+}
+
+// explainFailure shows the agent's goroutines, which tell a frozen agent from a fault of kegress's.
+func (s *soak) explainFailure(server *lab.Tunnel) {
+	if agent := server.Agent(); s.Failed() && agent != nil {
+		agent.Signal(syscall.SIGQUIT)
+		agent.Exited(5 * time.Second)
+		s.Logf("kegress logged:\n%s\nthe agent logged:\n%s", s.proxy.Process.Log(), agent.Log())
+	}
 }
 
 func median(values []int64) int64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
