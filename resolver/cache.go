@@ -49,8 +49,6 @@ type Cache struct {
 	Source Source
 	// Size bounds the number of names. Zero is 4096.
 	Size int
-	// Now is time.Now if nil.
-	Now func() time.Time
 	// Observe, if set, is told the result of each Lookup.
 	Observe func(Result)
 
@@ -75,13 +73,6 @@ type flight struct {
 	err    error
 }
 
-func (c *Cache) now() time.Time {
-	if c.Now != nil {
-		return c.Now()
-	}
-	return time.Now()
-}
-
 // Lookup is a [Source].
 func (c *Cache) Lookup(ctx context.Context, name string) (Answer, error) {
 	answer, result, err := c.lookup(ctx, name)
@@ -96,7 +87,7 @@ func (c *Cache) lookup(ctx context.Context, name string) (Answer, Result, error)
 	switch {
 	case f == nil && old == nil:
 		return Answer{}, Failed, err
-	case f == nil && c.now().Before(old.expires):
+	case f == nil && time.Now().Before(old.expires):
 		return old.answer, Hit, nil
 	case f == nil:
 		return old.answer, Stale, nil
@@ -124,7 +115,7 @@ func (c *Cache) lookup(ctx context.Context, name string) (Answer, Result, error)
 
 // begin returns the entry that can be used, if any, and the flight to wait for, if any.
 func (c *Cache) begin(ctx context.Context, name string) (*entry, *flight, error) {
-	now := c.now()
+	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.entries == nil {
@@ -174,7 +165,7 @@ func (c *Cache) fly(ctx context.Context, name string) (*flight, error) {
 }
 
 func (c *Cache) land(name string, f *flight) {
-	now := c.now()
+	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.flights, name)
