@@ -9,7 +9,7 @@ ARG VERSION
 WORKDIR /src
 COPY . .
 RUN CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} go build -trimpath -buildvcs=false -tags grpcnotrace \
-      -ldflags "-s -w -X github.com/kegress/kegress/internal/version.release=${VERSION}" \
+      -ldflags "-s -w -X github.com/kegress/kegress/internal/base/version.release=${VERSION}" \
       -o /out/usr/bin/kegress ./cmd/kegress \
  && for name in control-plane-operator konnectivity-socks5-proxy konnectivity-https-proxy; do ln -s kegress /out/usr/bin/$name; done \
  && mkdir -p /out/etc/ssl/certs /out/etc/pki/tls/certs \

@@ -1,5 +1,5 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-LDFLAGS := -s -w -X github.com/kegress/kegress/internal/version.release=$(VERSION)
+LDFLAGS := -s -w -X github.com/kegress/kegress/internal/base/version.release=$(VERSION)
 FUZZTIME ?= 1m
 SOAKTIME ?= 10m
 
@@ -40,7 +40,7 @@ fuzz:
 	done
 
 docs:
-	go test ./internal/cli -run TestFlagReference -update
+	go test ./internal/app/cli -run TestFlagReference -update
 
 clean:
 	rm -rf bin out

@@ -20,7 +20,7 @@ import (
 	"github.com/kegress/kegress/bench/internal/plain"
 	"github.com/kegress/kegress/bench/internal/process"
 	"github.com/kegress/kegress/bench/internal/subject"
-	"github.com/kegress/kegress/internal/version"
+	"github.com/kegress/kegress/internal/base/version"
 )
 
 // exitCode ends the command with nothing more to say.

@@ -19,7 +19,7 @@ import (
 	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/process"
 	"github.com/kegress/kegress/bench/internal/subject"
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 // controlSocket is where a running lab takes requests to run the suite. The

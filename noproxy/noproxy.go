@@ -17,7 +17,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 // Loopback is the entry reported for localhost and loopback addresses, which

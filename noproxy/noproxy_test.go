@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpproxy"
 
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/noproxy"
 )
 

@@ -10,9 +10,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/kegress/kegress/internal/stagger"
-	"github.com/kegress/kegress/internal/target"
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/stagger"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/tunnel"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/kegress/kegress/internal/metrics"
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/metrics"
 	"github.com/kegress/kegress/resolver"
 	"github.com/kegress/kegress/tunnel"
 )

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/kegress/kegress/internal/relay"
-	"github.com/kegress/kegress/internal/socks5"
+	"github.com/kegress/kegress/internal/base/socks5"
+	"github.com/kegress/kegress/internal/core/relay"
 	"github.com/kegress/kegress/resolver"
 	"github.com/kegress/kegress/tunnel"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/elazarl/goproxy"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/kegress/kegress/internal/relay"
+	"github.com/kegress/kegress/internal/core/relay"
 )
 
 // exchange is one plain HTTP request. It stands on both sides of goproxy, as

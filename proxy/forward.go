@@ -13,7 +13,7 @@ import (
 
 	"github.com/elazarl/goproxy"
 
-	"github.com/kegress/kegress/internal/relay"
+	"github.com/kegress/kegress/internal/core/relay"
 )
 
 // forwarder serves the connections that carry plain HTTP requests.

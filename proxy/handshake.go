@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kegress/kegress/internal/httphead"
-	"github.com/kegress/kegress/internal/socks5"
-	"github.com/kegress/kegress/internal/stack"
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/socks5"
+	"github.com/kegress/kegress/internal/base/stack"
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 var (

@@ -12,8 +12,8 @@ import (
 
 	xproxy "golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/target"
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/resolver"
 )
 

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/target"
-	"github.com/kegress/kegress/internal/watch"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/base/watch"
 )
 
 // policy is all that a reload replaces. A dial uses one policy throughout.

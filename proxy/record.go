@@ -10,8 +10,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/kegress/kegress/internal/sniff"
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/sniff"
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 // front is how a client asked.

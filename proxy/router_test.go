@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/resolver"
 )
 

@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/relay"
-	"github.com/kegress/kegress/internal/sniff"
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/sniff"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/relay"
 )
 
 // sniffWait is how long silence may last before a protocol is taken for one

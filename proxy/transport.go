@@ -15,7 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/tunnel"
 )
 

@@ -8,7 +8,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/noproxy"
 	"github.com/kegress/kegress/tunnel"
 )

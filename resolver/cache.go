@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 const (

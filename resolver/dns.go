@@ -13,7 +13,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/stagger"
+	"github.com/kegress/kegress/internal/base/stagger"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/kegress/kegress/internal/httphead"
-	"github.com/kegress/kegress/internal/sock"
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/kegress/kegress/internal/sock"
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 // grpcCarrier is grpc mode: streams share one link. It replaces a failed link

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kegress/kegress/internal/sock"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // maxPacket is what the server itself sends to an agent in http-connect mode.

@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 // connectCarrier is http-connect mode: one connection to the server a stream.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 // proxyTimeout bounds a dial whose context does not.

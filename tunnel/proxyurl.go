@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 // ProxyURL locates an HTTP proxy. However it is printed, its credentials do not show.

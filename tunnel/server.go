@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/sock"
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kegress/kegress/internal/stack"
+	"github.com/kegress/kegress/internal/base/stack"
 )
 
 // refillDelay lets the stream that took a spare exchange its first bytes

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/sock"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 const (

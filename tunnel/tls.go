@@ -8,7 +8,7 @@ import (
 	"net"
 	"os"
 
-	"github.com/kegress/kegress/internal/sock"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // tlsConn is a TLS client that passes on all records already received in one

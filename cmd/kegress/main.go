@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/kegress/kegress/internal/cli"
+	"github.com/kegress/kegress/internal/app/cli"
 )
 
 func main() { os.Exit(cli.Main(os.Args, os.Environ(), os.Stdout, os.Stderr)) }

@@ -14,7 +14,7 @@ import (
 
 	"github.com/kegress/kegress/bench/internal/conformance"
 	"github.com/kegress/kegress/bench/internal/load"
-	"github.com/kegress/kegress/internal/version"
+	"github.com/kegress/kegress/internal/base/version"
 )
 
 // Version is the JSON format's. Fields may be added without changing it; any

@@ -17,11 +17,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
-	"github.com/kegress/kegress/internal/admin"
-	"github.com/kegress/kegress/internal/config"
-	"github.com/kegress/kegress/internal/metrics"
-	"github.com/kegress/kegress/internal/version"
-	"github.com/kegress/kegress/internal/watch"
+	"github.com/kegress/kegress/internal/app/admin"
+	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/base/version"
+	"github.com/kegress/kegress/internal/base/watch"
+	"github.com/kegress/kegress/internal/core/metrics"
 	"github.com/kegress/kegress/proxy"
 )
 

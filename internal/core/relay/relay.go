@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/sock"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // How long a half-closed stream may be silent.

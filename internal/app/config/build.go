@@ -17,8 +17,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/kegress/kegress/internal/kube"
-	"github.com/kegress/kegress/internal/target"
+	"github.com/kegress/kegress/internal/app/kube"
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
 )

@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/kegress/kegress/internal/config"
-	"github.com/kegress/kegress/internal/sidecar"
-	"github.com/kegress/kegress/internal/version"
+	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/app/sidecar"
+	"github.com/kegress/kegress/internal/base/version"
 )
 
 // errReported is a failure that the command's output has described already.

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/sock"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // ErrStalled means that a client took no byte for too long while data waited.

@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/kegress/kegress/internal/watch"
+	"github.com/kegress/kegress/internal/base/watch"
 	"github.com/kegress/kegress/resolver"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/kegress/kegress/internal/trace"
+	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/proxy"
 )
 

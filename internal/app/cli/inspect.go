@@ -15,9 +15,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/kegress/kegress/internal/config"
-	"github.com/kegress/kegress/internal/explain"
-	"github.com/kegress/kegress/internal/kube"
+	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/app/explain"
+	"github.com/kegress/kegress/internal/app/kube"
 	"github.com/kegress/kegress/proxy"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/kegress/kegress/internal/config"
+	"github.com/kegress/kegress/internal/app/config"
 )
 
 // None of these commands dials. Those that do are tested on the lab, in bench/.
@@ -78,7 +78,7 @@ func TestFlagReference(t *testing.T) {
 			fmt.Fprintf(&doc, "| `%s` | %s | %s |\n", strings.TrimSpace("--"+f.Name+" "+kind), value, usage)
 		})
 	}
-	const path = "../../docs/flags.md"
+	const path = "../../../docs/flags.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(doc.String()), 0o600); err != nil {
 			t.Fatal(err)
