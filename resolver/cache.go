@@ -24,7 +24,7 @@ const (
 	retryAfter = time.Second
 	// lookupTimeout outlasts a tunnel's own limits, so that DNS is not blamed for a silent agent.
 	lookupTimeout = 9 * time.Second
-	maxFlights    = 1024
+	maxPending    = 1024
 )
 
 // ErrBusy means that too many different names are being looked up at once.
@@ -54,7 +54,7 @@ type Cache struct {
 
 	mu      sync.Mutex
 	entries *simplelru.LRU[string, *entry]
-	flights map[string]*flight
+	pending map[string]*pendingLookup
 	closed  bool
 }
 
@@ -64,9 +64,9 @@ type entry struct {
 	failed           time.Time // of the last lookup, if that failed
 }
 
-// flight is a lookup under way. It outlives an asker who gives up, so that
+// pendingLookup is a lookup under way. It outlives an asker who gives up, so that
 // the others, and that asker's retry, still get the answer.
-type flight struct {
+type pendingLookup struct {
 	cancel context.CancelFunc
 	done   chan struct{} // closed once answer and err are set
 	answer Answer
@@ -83,28 +83,28 @@ func (c *Cache) Lookup(ctx context.Context, name string) (Answer, error) {
 }
 
 func (c *Cache) lookup(ctx context.Context, name string) (Answer, Result, error) {
-	old, f, err := c.begin(ctx, name)
+	old, p, err := c.find(ctx, name)
 	switch {
-	case f == nil && old == nil:
+	case p == nil && old == nil:
 		return Answer{}, Failed, err
-	case f == nil && time.Now().Before(old.expires):
+	case p == nil && time.Now().Before(old.expires):
 		return old.answer, Hit, nil
-	case f == nil:
+	case p == nil:
 		return old.answer, Stale, nil
 	}
-	var patience <-chan time.Time
+	var staleTimer <-chan time.Time
 	if old != nil {
-		patience = time.After(staleAfter)
+		staleTimer = time.After(staleAfter)
 	}
 	select {
-	case <-f.done:
-		if f.err == nil {
-			return f.answer, Miss, nil
+	case <-p.done:
+		if p.err == nil {
+			return p.answer, Miss, nil
 		}
 		if old == nil {
-			return Answer{}, Failed, f.err
+			return Answer{}, Failed, p.err
 		}
-	case <-patience:
+	case <-staleTimer:
 	case <-ctx.Done():
 		if old == nil {
 			return Answer{}, Failed, ctx.Err()
@@ -113,14 +113,14 @@ func (c *Cache) lookup(ctx context.Context, name string) (Answer, Result, error)
 	return old.answer, Stale, nil
 }
 
-// begin returns the entry that can be used, if any, and the flight to wait for, if any.
-func (c *Cache) begin(ctx context.Context, name string) (*entry, *flight, error) {
+// find returns the entry that can be used, if any, and the lookup to wait for, if any.
+func (c *Cache) find(ctx context.Context, name string) (*entry, *pendingLookup, error) {
 	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.entries == nil {
 		c.entries, _ = simplelru.NewLRU[string, *entry](cmp.Or(max(c.Size, 0), 4096), nil)
-		c.flights = map[string]*flight{}
+		c.pending = map[string]*pendingLookup{}
 	}
 	e, _ := c.entries.Get(name)
 	if e != nil && now.Sub(e.expires) > maxStale {
@@ -129,54 +129,54 @@ func (c *Cache) begin(ctx context.Context, name string) (*entry, *flight, error)
 	failing := e != nil && !e.failed.IsZero()
 	if e != nil && (now.Before(e.expires) || failing && e.exists()) {
 		if !now.Before(e.refresh) && now.Sub(e.failed) >= retryAfter {
-			_, _ = c.fly(trace.With(ctx, nil), name)
+			_, _ = c.joinOrStart(trace.With(ctx, nil), name)
 		}
 		return e, nil, nil
 	}
 	if e != nil && !e.exists() {
 		e = nil // "no such host" must not hide that DNS is down
 	}
-	f, err := c.fly(ctx, name)
-	return e, f, err
+	p, err := c.joinOrStart(ctx, name)
+	return e, p, err
 }
 
 func (e *entry) exists() bool { return len(e.answer.Addrs) > 0 || e.answer.Alias != "" }
 
-// fly joins or starts a lookup. It runs with mu held.
-func (c *Cache) fly(ctx context.Context, name string) (*flight, error) {
-	switch f := c.flights[name]; {
-	case f != nil:
-		return f, nil
+// joinOrStart returns the lookup under way for name. It runs with mu held.
+func (c *Cache) joinOrStart(ctx context.Context, name string) (*pendingLookup, error) {
+	switch p := c.pending[name]; {
+	case p != nil:
+		return p, nil
 	case c.closed:
 		return nil, net.ErrClosed
-	case len(c.flights) >= maxFlights:
+	case len(c.pending) >= maxPending:
 		return nil, ErrBusy
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookupTimeout)
-	f := &flight{cancel: cancel, done: make(chan struct{})}
-	c.flights[name] = f
+	p := &pendingLookup{cancel: cancel, done: make(chan struct{})}
+	c.pending[name] = p
 	go func() {
 		defer cancel()
-		f.answer, f.err = c.Source(ctx, name)
-		c.land(name, f)
-		close(f.done)
+		p.answer, p.err = c.Source(ctx, name)
+		c.store(name, p)
+		close(p.done)
 	}()
-	return f, nil
+	return p, nil
 }
 
-func (c *Cache) land(name string, f *flight) {
+func (c *Cache) store(name string, p *pendingLookup) {
 	now := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.flights, name)
-	if f.err != nil {
+	delete(c.pending, name)
+	if p.err != nil {
 		if e, ok := c.entries.Peek(name); ok {
 			e.failed = now
 		}
 		return
 	}
-	e := &entry{answer: f.answer}
-	ttl := min(f.answer.TTL, maxTTL)
+	e := &entry{answer: p.answer}
+	ttl := min(p.answer.TTL, maxTTL)
 	if !e.exists() {
 		ttl = min(ttl, maxNegativeTTL)
 	}
@@ -189,7 +189,7 @@ func (c *Cache) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.closed = true
-	for _, f := range c.flights {
-		f.cancel()
+	for _, p := range c.pending {
+		p.cancel()
 	}
 }

@@ -130,7 +130,7 @@ func TestCacheBoundsItsLookups(t *testing.T) {
 		s.hang.Store(true)
 		gone, cancel := context.WithCancel(context.Background())
 		cancel()
-		for i := range maxFlights {
+		for i := range maxPending {
 			_, _ = c.Lookup(gone, fmt.Sprint(i))
 		}
 		if _, err := c.Lookup(context.Background(), "one more"); !errors.Is(err, ErrBusy) {

@@ -68,7 +68,7 @@ func (d *DNS) Lookup(ctx context.Context, name string) (Answer, error) {
 			return Answer{}, err
 		}
 		if len(found.addrs) > 0 {
-			return Answer{Addrs: arrange(found.addrs, d.PreferIPv4), TTL: found.ttl}, nil
+			return Answer{Addrs: interleave(found.addrs, d.PreferIPv4), TTL: found.ttl}, nil
 		}
 		ttl = min(ttl, found.ttl)
 	}
@@ -90,20 +90,20 @@ func (d *DNS) candidates(name string) []string {
 
 func (d *DNS) addresses(ctx context.Context, servers []string, name string) (records, error) {
 	if !d.PreferIPv4 {
-		return d.follow(ctx, servers, name, dns.TypeA, dns.TypeAAAA)
+		return d.followAliases(ctx, servers, name, dns.TypeA, dns.TypeAAAA)
 	}
-	found, err := d.follow(ctx, servers, name, dns.TypeA)
+	found, err := d.followAliases(ctx, servers, name, dns.TypeA)
 	if err != nil || len(found.addrs) > 0 || found.denied {
 		return found, err
 	}
-	return d.follow(ctx, servers, name, dns.TypeAAAA)
+	return d.followAliases(ctx, servers, name, dns.TypeAAAA)
 }
 
-// follow asks again where a server gave an alias but not its addresses.
-func (d *DNS) follow(ctx context.Context, servers []string, name string, types ...uint16) (records, error) {
+// followAliases asks again where a server gave an alias but not its addresses.
+func (d *DNS) followAliases(ctx context.Context, servers []string, name string, types ...uint16) (records, error) {
 	ttl := maxTTL
 	for range maxAliases {
-		found, err := d.ask(ctx, servers, name, types)
+		found, err := d.askServers(ctx, servers, name, types)
 		if ttl = min(ttl, found.ttl); err != nil || len(found.addrs) > 0 || found.alias == "" {
 			found.ttl = ttl
 			return found, err
@@ -115,7 +115,7 @@ func (d *DNS) follow(ctx context.Context, servers []string, name string, types .
 
 var errAliases = fmt.Errorf("the name has a CNAME loop or more than %d aliases", maxAliases)
 
-func (d *DNS) ask(ctx context.Context, servers []string, name string, types []uint16) (records, error) {
+func (d *DNS) askServers(ctx context.Context, servers []string, name string, types []uint16) (records, error) {
 	first := int(d.preferred.Load())
 	// A lone server gets a second try, in case its connection is what is silent.
 	return stagger.First(ctx, max(2, len(servers)), hedgeAfter, func(ctx context.Context, attempt int) (records, error) {

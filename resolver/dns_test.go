@@ -28,18 +28,18 @@ func TestReadRecords(t *testing.T) {
 			}
 		}
 		found, err := readRecords(reply)
-		if got := fmt.Sprintf("{%v %s %t %s}", arrange(found.addrs, false), found.alias, found.denied, found.ttl); err != nil || got != c.want {
+		if got := fmt.Sprintf("{%v %s %t %s}", interleave(found.addrs, false), found.alias, found.denied, found.ttl); err != nil || got != c.want {
 			t.Errorf("%+v: got %s, %v", c, got, err)
 		}
 	}
 }
 
-func TestArrange(t *testing.T) {
+func TestInterleave(t *testing.T) {
 	var addrs []netip.Addr
 	for _, text := range []string{"fd00::1", "fd00::2", "::ffff:10.0.0.1", "10.0.0.2", "10.0.0.3"} {
 		addrs = append(addrs, netip.MustParseAddr(text))
 	}
-	got := fmt.Sprint(arrange(addrs, false), arrange(addrs, true), arrange(addrs[:1], true))
+	got := fmt.Sprint(interleave(addrs, false), interleave(addrs, true), interleave(addrs[:1], true))
 	if want := "[10.0.0.1 fd00::1 10.0.0.2 fd00::2 10.0.0.3] [10.0.0.1 10.0.0.2 10.0.0.3] [fd00::1]"; got != want {
 		t.Errorf("got %s", got)
 	}

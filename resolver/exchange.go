@@ -59,7 +59,7 @@ func (p *connPool) exchange(ctx context.Context, dialer proxy.ContextDialer, ser
 			}
 		}
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		err := q.send(conn)
+		err := q.roundTrip(conn)
 		if stop() && err == nil {
 			p.put(conn, server, generation)
 			return q.result(nil)
@@ -79,11 +79,11 @@ type query struct {
 	name    string
 	pending map[uint16]uint16 // type to id
 	found   records
-	refusal error // the first reply that was no answer
+	failure error // the first reply that was no answer
 }
 
-// send asks all pending questions in one write, and reads their replies.
-func (q *query) send(conn net.Conn) error {
+// roundTrip asks all pending questions in one write, and reads their replies.
+func (q *query) roundTrip(conn net.Conn) error {
 	var wire []byte
 	for _, qtype := range slices.Sorted(maps.Keys(q.pending)) {
 		question := new(dns.Msg).SetQuestion(q.name, qtype)
@@ -106,7 +106,7 @@ func (q *query) send(conn net.Conn) error {
 			return err
 		}
 		part, err := readRecords(reply)
-		if q.refusal = cmp.Or(q.refusal, err); err == nil {
+		if q.failure = cmp.Or(q.failure, err); err == nil {
 			q.found.merge(part)
 		}
 	}
@@ -115,7 +115,7 @@ func (q *query) send(conn net.Conn) error {
 
 // result makes do with one family's addresses if the other's question failed.
 func (q *query) result(err error) (records, error) {
-	if err = cmp.Or(q.refusal, err); err != nil && len(q.found.addrs) > 0 {
+	if err = cmp.Or(q.failure, err); err != nil && len(q.found.addrs) > 0 {
 		q.found.ttl, err = min(q.found.ttl, partialTTL), nil
 	}
 	return q.found, err

@@ -50,14 +50,14 @@ func (l Local) Lookup(ctx context.Context, name string) (Answer, error) {
 	if err != nil {
 		return Answer{}, err
 	}
-	return Answer{Addrs: arrange(addrs, l.PreferIPv4), TTL: 5 * time.Second}, nil
+	return Answer{Addrs: interleave(addrs, l.PreferIPv4), TTL: 5 * time.Second}, nil
 }
 
 // maxPerFamily bounds a cache entry. A dial has no time for more.
 const maxPerFamily = 8
 
-// arrange alternates the families, so that a broken one costs one attempt.
-func arrange(addrs []netip.Addr, preferIPv4 bool) []netip.Addr {
+// interleave alternates the families, so that a broken one costs one attempt.
+func interleave(addrs []netip.Addr, preferIPv4 bool) []netip.Addr {
 	var v4, v6, all []netip.Addr
 	for _, addr := range addrs {
 		if addr = addr.Unmap(); addr.Is4() {

@@ -75,7 +75,7 @@ func (s Services) Lookup(ctx context.Context, host string) (Answer, error) {
 	case err != nil:
 		return Answer{}, fmt.Errorf("reading Service %s/%s: %w", labels[1], labels[0], err)
 	case len(service.ClusterIPs) > 0:
-		return Answer{Addrs: arrange(service.ClusterIPs, s.PreferIPv4), TTL: serviceTTL}, nil
+		return Answer{Addrs: interleave(service.ClusterIPs, s.PreferIPv4), TTL: serviceTTL}, nil
 	}
 	alias, addr, err := target.ParseHost(cmp.Or(service.ExternalName, full))
 	switch {
