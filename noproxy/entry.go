@@ -22,33 +22,25 @@ func (w Warning) String() string {
 	return fmt.Sprintf("entry %q never matches: %s", w.Entry, w.Problem)
 }
 
-// entry is a network if prefix is valid, else a domain and its children.
+// entry is some networks or, if there are none, a domain and its children.
 type entry struct {
-	prefix netip.Prefix
-	name   string
-	apex   bool // name itself matches too
-	port   uint16
-}
-
-// withoutCredentials keeps a pasted URL's password out of logs and warnings.
-func withoutCredentials(text string) string {
-	at := strings.LastIndexByte(text, '@')
-	if at < 0 {
-		return text
-	}
-	if scheme, _, ok := strings.Cut(text[:at], "://"); ok {
-		return scheme + "://" + text[at+1:]
-	}
-	return text[at+1:]
+	networks []netip.Prefix
+	name     string
+	apex     bool // name itself matches too
+	port     uint16
 }
 
 func parseEntry(text string) (e entry, problem string) {
-	if _, rest, isURL := strings.Cut(text, "://"); isURL {
-		text, _, _ = strings.Cut(rest, "/")
-	}
 	text = strings.TrimSuffix(text, "/")
+	if _, rest, isURL := strings.Cut(text+"/", "://"); isURL {
+		host, path, _ := strings.Cut(rest, "/")
+		if text, path = host, strings.TrimSuffix(path, "/"); isPrefixLength(host, path) {
+			text += "/" + path
+		}
+	}
 	if strings.Contains(text, "/") {
-		return parseNetwork(text)
+		prefix, problem := parseNetwork(text)
+		return entry{networks: []netip.Prefix{prefix}}, problem
 	}
 	host, port := target.Split(text)
 	if port != "" {
@@ -59,6 +51,10 @@ func parseEntry(text string) (e entry, problem string) {
 	}
 	if host == "*" {
 		return e, ""
+	}
+	if isRange(host) {
+		e.networks, problem = parseRange(host)
+		return e, problem
 	}
 	domain, dotted := strings.CutPrefix(host, "*.")
 	if !dotted {
@@ -71,35 +67,10 @@ func parseEntry(text string) (e entry, problem string) {
 	case addr.IsValid() && dotted:
 		return e, fmt.Sprintf("an address has no subdomains; write %q", addr)
 	case addr.IsValid():
-		e.prefix = netip.PrefixFrom(addr, addr.BitLen())
+		e.networks = []netip.Prefix{netip.PrefixFrom(addr, addr.BitLen())}
 	}
 	e.name, e.apex = name, !dotted
 	return e, ""
-}
-
-func parseNetwork(text string) (entry, string) {
-	prefix, err := netip.ParsePrefix(text)
-	if err == nil {
-		if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
-			prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
-		}
-		return entry{prefix: prefix.Masked()}, ""
-	}
-	host, rest, _ := strings.Cut(text, "/")
-	name, addr, err := target.ParseHost(host)
-	if name != "" {
-		return entry{}, fmt.Sprintf("paths are not compared; write %q", host)
-	}
-	if err != nil {
-		return entry{}, `write a network in full, as in "10.0.0.0/8"`
-	}
-	if bits, _, hasPort := strings.Cut(rest, ":"); hasPort {
-		return entry{}, fmt.Sprintf("a network cannot have a port; write %q", host+"/"+bits)
-	}
-	if bits, err := strconv.Atoi(rest); err == nil && netip.PrefixFrom(addr, bits).IsValid() {
-		return entry{prefix: netip.PrefixFrom(addr, bits).Masked()}, ""
-	}
-	return entry{}, fmt.Sprintf("the prefix length must be from 0 to %d, as in \"%s/%[1]d\"", addr.BitLen(), addr)
 }
 
 // advise guesses what a malformed host was meant to say.

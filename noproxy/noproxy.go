@@ -4,18 +4,18 @@
 //	entry, ok := list.Match("git.corp.example", 443) // ".corp.example", true
 //
 // A list means what golang.org/x/net/http/httpproxy makes of it, except where
-// that package ignores what a person plainly meant: spaces, newlines and
-// semicolons separate too, quotes and trailing dots are dropped, a URL stands
-// for its host, and ports compare as numbers. An entry that can never match
-// yields a [Warning]. The time a match takes does not depend on the list's
-// length. The package does no I/O.
+// that package ignores what a person plainly meant: spaces, newlines, ";" and
+// "|" separate too, quotes and trailing dots are dropped, a URL stands for its
+// host, ports compare as numbers, and addresses may be given with a netmask
+// (10.0.0.0/255.0.0.0) or as a range (10.0.0.1-20, 10.0.0.1-10.0.3.7). An entry
+// that can never match yields a [Warning]. The time a match takes does not
+// depend on the list's length. The package does no I/O.
 package noproxy
 
 import (
 	"net/netip"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/kegress/kegress/internal/base/target"
 )
@@ -59,38 +59,44 @@ func Parse(list string) (*List, []Warning) {
 func ParsePatterns(list string) (*List, []Warning) {
 	l := &List{names: map[nameKey]string{}, networks: map[networkKey]string{}}
 	var warnings []Warning
-	for field := range strings.FieldsFuncSeq(list, isSeparator) {
-		text := strings.Trim(withoutCredentials(field), `"'`)
-		if text == "" {
-			continue
+	for _, f := range split(list) {
+		e, problem := parseEntry(f.text)
+		switch {
+		case problem == "":
+			l.add(e, f.text)
+		case f.maybeSecret:
+			warnings = append(warnings, Warning{Entry: "xxxxx", Problem: "it may be part of a password, so it is not shown; leave credentials out of the list"})
+		default:
+			warnings = append(warnings, Warning{Entry: f.text, Problem: problem})
 		}
-		e, problem := parseEntry(text)
-		if problem != "" {
-			warnings = append(warnings, Warning{Entry: text, Problem: problem})
-			continue
-		}
-		l.add(e, text)
 	}
 	return l, warnings
 }
 
-func isSeparator(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r) }
-
 func (l *List) add(e entry, text string) {
-	if e.prefix.IsValid() {
-		l.networks[networkKey{e.prefix, e.port}] = text
-		bits := &l.bits6
-		if e.prefix.Addr().Is4() {
-			bits = &l.bits4
-		}
-		if i, found := slices.BinarySearchFunc(*bits, e.prefix.Bits(), func(a, b int) int { return b - a }); !found {
-			*bits = slices.Insert(*bits, i, e.prefix.Bits())
-		}
+	for _, prefix := range e.networks {
+		l.addNetwork(networkKey{prefix, e.port}, text, len(e.networks) == 1)
+	}
+	if len(e.networks) > 0 {
 		return
 	}
 	l.names[nameKey{e.name, e.port, true}] = text
 	if e.apex {
 		l.names[nameKey{e.name, e.port, false}] = text
+	}
+}
+
+// addNetwork lets no mere part of a range displace an entry, which is more specific.
+func (l *List) addNetwork(key networkKey, text string, whole bool) {
+	if _, listed := l.networks[key]; whole || !listed {
+		l.networks[key] = text
+	}
+	bits := &l.bits6
+	if key.prefix.Addr().Is4() {
+		bits = &l.bits4
+	}
+	if i, found := slices.BinarySearchFunc(*bits, key.prefix.Bits(), func(a, b int) int { return b - a }); !found {
+		*bits = slices.Insert(*bits, i, key.prefix.Bits())
 	}
 }
 

@@ -1,11 +1,16 @@
 package noproxy_test
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net"
+	"net/netip"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -117,10 +122,30 @@ func TestAgreesWithHTTPProxy(t *testing.T) {
 			t.Fatalf("%q, %s port %d: got %s, warnings %v; httpproxy says %s", list, host, p, got, warnings, want)
 		}
 		outcomes[got]++
+		respelled := respell(parts, pick)
+		if l, warnings = noproxy.Parse(respelled); byUs(l, host, p) != want || len(warnings) > 0 {
+			t.Fatalf("%q, %s port %d: warnings %v; httpproxy says %s of %q", respelled, host, p, warnings, want, list)
+		}
 	}
 	if outcomes["bypass"] < 2000 || outcomes["proxy"] < 2000 {
 		t.Errorf("the generator is lopsided: %v", outcomes)
 	}
+}
+
+// respell writes the same entries in the ways that only this package reads.
+func respell(entries []string, pick func(...string) string) string {
+	var list string
+	for _, entry := range entries {
+		if _, network, err := net.ParseCIDR(entry); err == nil {
+			last := slices.Clone(network.IP)
+			for i := range last {
+				last[i] |= ^network.Mask[i]
+			}
+			entry = pick(fmt.Sprint(network.IP, "/", net.IP(network.Mask)), fmt.Sprint(network.IP, "-", last), "http://"+network.String())
+		}
+		list += entry + pick("|", ";", " ")
+	}
+	return list
 }
 
 func TestWarningsGiveTheSpelling(t *testing.T) {
@@ -135,12 +160,76 @@ func TestWarningsGiveTheSpelling(t *testing.T) {
 		"fe80::7%eth0":                 `"fe80::7"`,
 		"acme.test/api":                `"acme.test"`,
 		"https://bob:secret@a..b.test": "empty label",
+		"10.0.0.0/255.0.255.0":         "ones, then zeros",
+		"10.0.0.0/0.0.0.255":           "ones, then zeros",
+		"10.0.0.0/255.0.0.0:443":       `"10.0.0.0/255.0.0.0"`,
+		"http://198.51.100.0:8080/24":  `"198.51.100.0/24"`,
+		"http://198.51.100.0/24:8080":  `"198.51.100.0/24"`,
+		"10.0.0.9-1":                   `"10.0.0.1-10.0.0.9"`,
+		"10.0.0.1-256":                 `"192.168.1.1-254"`,
+		"10.0.0.1-fd00::1":             "same family",
 	} {
 		_, warnings := noproxy.Parse(entry)
 		if len(warnings) != 1 || !strings.Contains(warnings[0].Problem, want) || strings.Contains(warnings[0].String(), "secret") {
 			t.Errorf("%s: %v; want a mention of %s", entry, warnings, want)
 		}
 	}
+}
+
+func TestNoPartOfAPasswordIsShown(t *testing.T) {
+	for _, url := range []string{
+		"http://bob:secret|secret@%s", "bob:secret|secret!|secret@%s", "bob:1|secret!@%s", "bob:secret@secret|secret@%s",
+		"bob:secret://x@%s", "bob:secret|http://secret@%s", "http://secret|secret@%s",
+		"http://bob:secret,secret!;secret@%s", "bob:1,secret!|secret! secret@%s",
+	} {
+		list := "one.test|" + fmt.Sprintf(url, "two.test") + "|three.test," + fmt.Sprintf(url, "a..b") + ",10.*"
+		l, warnings := noproxy.Parse(list)
+		if shown := fmt.Sprint(warnings); strings.Contains(shown, "secret") || !strings.Contains(shown, `"10.*"`) {
+			t.Errorf("%s: %s", list, shown)
+		}
+		for _, host := range []string{"one.test", "two.test", "three.test"} {
+			if entry, ok := l.Match(host, 443); !ok || strings.Contains(entry, "secret") {
+				t.Errorf("%s: %s gave %q, %t", list, host, entry, ok)
+			}
+		}
+	}
+}
+
+func TestAnAddressIsMoreSpecificThanARange(t *testing.T) {
+	for _, list := range []string{"10.0.0.1,10.0.0.1-9", "10.0.0.1-9,10.0.0.1"} {
+		l, _ := noproxy.Parse(list)
+		if entry, _ := l.Match("10.0.0.1", 443); entry != "10.0.0.1" {
+			t.Errorf("%s: got %q", list, entry)
+		}
+	}
+}
+
+// A range matches what lies between its ends, and nothing else.
+func FuzzRange(f *testing.F) {
+	for _, seed := range [][2]uint32{{0, 0}, {0, math.MaxUint32}, {1, math.MaxUint32 - 1}, {255, 256}, {0x0a000001, 0x0a0003fe}, {9, 3}} {
+		f.Add(seed[0], seed[1], seed[0]/2+seed[1]/2, false)
+		f.Add(seed[0], seed[1], seed[0]/2+seed[1]/2, true)
+	}
+	f.Fuzz(func(t *testing.T, first, last, probe uint32, v6 bool) {
+		addr := func(n uint32) netip.Addr {
+			var prefix []byte
+			if v6 {
+				prefix = bytes.Repeat([]byte{0xff}, 12)
+			}
+			a, _ := netip.AddrFromSlice(binary.BigEndian.AppendUint32(prefix, n))
+			return a
+		}
+		list := fmt.Sprint(addr(first), "-", addr(last))
+		l, warnings := noproxy.ParsePatterns(list)
+		if (len(warnings) > 0) != (first > last) {
+			t.Fatalf("%s: warnings %v", list, warnings)
+		}
+		for _, n := range []uint32{first - 1, first, first + 1, probe, last - 1, last, last + 1} {
+			if _, ok := l.MatchAddr(addr(n), 443); ok != (first <= n && n <= last) {
+				t.Fatalf("%s, %s: got %t", list, addr(n), ok)
+			}
+		}
+	})
 }
 
 func FuzzParse(f *testing.F) {
