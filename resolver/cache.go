@@ -44,7 +44,8 @@ const (
 // Cache remembers a source's answers, positive and negative, for their TTL.
 // Concurrent askers share one lookup. A name asked for in the last fifth of its
 // TTL is refreshed in the background. While the source fails, an expired answer
-// stands in (RFC 8767). Set the fields before the first Lookup.
+// stands in (RFC 8767), unless its TTL was zero. Set the fields before the
+// first Lookup.
 type Cache struct {
 	Source Source
 	// Size bounds the number of names. Zero is 4096.
@@ -173,6 +174,11 @@ func (c *Cache) store(name string, p *pendingLookup) {
 		if e, ok := c.entries.Peek(name); ok {
 			e.failed = now
 		}
+		return
+	}
+	if p.answer.TTL <= 0 {
+		// It is for those who wait now, and supersedes what was known (RFC 8767).
+		c.entries.Remove(name)
 		return
 	}
 	e := &entry{answer: p.answer}

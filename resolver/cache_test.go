@@ -16,6 +16,7 @@ import (
 type counting struct {
 	lookups     atomic.Int32
 	fail, hang  atomic.Bool
+	zeroTTL     atomic.Bool
 	lastOutcome atomic.Pointer[Result]
 }
 
@@ -34,7 +35,11 @@ func (s *counting) lookup(ctx context.Context, name string) (Answer, error) {
 	case name == "missing":
 		return Answer{TTL: 24 * time.Hour}, nil
 	}
-	return Answer{Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 0, byte(n)})}, TTL: 100 * time.Second}, nil
+	answer := Answer{Addrs: []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 0, byte(n)})}, TTL: 100 * time.Second}
+	if s.zeroTTL.Load() {
+		answer.TTL = 0
+	}
+	return answer, nil
 }
 
 // withCache runs f on a fake clock. ask requires an outcome such as "hit [10.0.0.1] after 0s".
@@ -85,6 +90,24 @@ func TestCacheServesStaleWhileTheSourceFails(t *testing.T) {
 		s.fail.Store(true)
 		time.Sleep(2 * maxStale)
 		ask("a", "error [] after 100ms")
+	})
+}
+
+func TestCacheNeverKeepsTTLZero(t *testing.T) {
+	withCache(t, func(_ *Cache, s *counting, ask func(string, string)) {
+		ask("expired", "miss [10.0.0.1] after 100ms")
+		time.Sleep(20 * time.Second)
+		ask("refreshed", "miss [10.0.0.2] after 100ms")
+		time.Sleep(81 * time.Second)
+		s.zeroTTL.Store(true)
+		ask("new", "miss [10.0.0.3] after 100ms")
+		ask("expired", "miss [10.0.0.4] after 100ms")
+		ask("refreshed", "hit [10.0.0.2] after 0s")
+		time.Sleep(time.Second)
+		s.fail.Store(true)
+		for _, name := range []string{"new", "expired", "refreshed"} {
+			ask(name, "error [] after 100ms")
+		}
 	})
 }
 
