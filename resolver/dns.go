@@ -1,10 +1,10 @@
 package resolver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,7 +19,10 @@ import (
 const (
 	// hedgeAfter is how long a server may be silent before the next is asked too.
 	hedgeAfter = time.Second
-	maxAliases = 8
+	// afterFailure is how long the other servers have once one has failed a
+	// name. It leaves time for the next search domain.
+	afterFailure = 3 * time.Second
+	maxAliases   = 8
 )
 
 // ErrNoServers means that [DNS.Servers] named none.
@@ -29,11 +32,14 @@ var ErrNoServers = errors.New("no DNS server is known")
 // knows nothing of this machine's search list and hosts file, which belong to
 // another network. Set the fields before the first Lookup.
 type DNS struct {
+	// Dialer reaches the servers. If an error of it, or of a new connection, has
+	// a method TunnelDown() that returns true, no other server is tried.
 	Dialer proxy.ContextDialer
 	// Servers returns "address:port" of each server, at each lookup.
 	Servers func(context.Context) ([]string, error)
 	// Search lists domains to append: first for a name without dots, otherwise
-	// after the name itself is denied.
+	// after the name itself. A name that the servers deny or fail is followed
+	// by the next.
 	Search []string
 	// PreferIPv4 asks for IPv6 addresses only if there is no IPv4 one.
 	PreferIPv4 bool
@@ -62,15 +68,25 @@ func (d *DNS) Lookup(ctx context.Context, name string) (Answer, error) {
 		return Answer{}, ErrNoServers
 	}
 	ttl := maxTTL
+	var failure error
 	for _, candidate := range d.candidates(name) {
 		found, err := d.addresses(ctx, servers, candidate)
-		if err != nil {
+		switch {
+		case isNameFailure(err):
+			failure = cmp.Or(failure, err)
+		case err != nil:
 			return Answer{}, err
-		}
-		if len(found.addrs) > 0 {
+		case len(found.addrs) > 0:
+			if failure != nil {
+				found.ttl = min(found.ttl, partialTTL) // the failed name comes first once it works
+			}
 			return Answer{Addrs: interleave(found.addrs, d.PreferIPv4), TTL: found.ttl}, nil
+		default:
+			ttl = min(ttl, found.ttl)
 		}
-		ttl = min(ttl, found.ttl)
+	}
+	if failure != nil {
+		return Answer{}, failure
 	}
 	return Answer{TTL: ttl}, nil
 }
@@ -113,92 +129,47 @@ func (d *DNS) followAliases(ctx context.Context, servers []string, name string, 
 	return records{}, errAliases
 }
 
-var errAliases = fmt.Errorf("the name has a CNAME loop or more than %d aliases", maxAliases)
-
+// askServers returns the first answer of any server. A lone server gets a
+// second try if its connection is silent or dropped.
 func (d *DNS) askServers(ctx context.Context, servers []string, name string, types []uint16) (records, error) {
-	first := int(d.preferred.Load())
-	// A lone server gets a second try, in case its connection is what is silent.
-	return stagger.First(ctx, max(2, len(servers)), hedgeAfter, func(ctx context.Context, attempt int) (records, error) {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	first, lone := int(d.preferred.Load()), len(servers) == 1
+	var dialFailure, nameFailure atomic.Pointer[error]
+	found, err := stagger.First(ctx, max(2, len(servers)), hedgeAfter, func(ctx context.Context, attempt int) (records, error) {
+		if err := dialFailure.Load(); lone && err != nil {
+			return records{}, *err
+		}
+		if attempt > 0 && ctx.Err() != nil {
+			return records{}, ctx.Err()
+		}
 		i := (first + attempt) % len(servers)
 		found, err := d.conns.exchange(ctx, d.Dialer, servers[i], attempt < len(servers), name, types)
-		if err != nil {
-			return records{}, fmt.Errorf("DNS server %s: %w", servers[i], err)
+		if err == nil {
+			d.preferred.Store(int64(i))
+			return found, nil
 		}
-		d.preferred.Store(int64(i))
-		return found, nil
+		err = fmt.Errorf("DNS server %s: %w", servers[i], err)
+		switch {
+		case isTunnelDown(err), lone && isNameFailure(err):
+			stop(err)
+		case isNameFailure(err) && nameFailure.CompareAndSwap(nil, &err):
+			timer := time.AfterFunc(afterFailure, func() { stop(err) })
+			context.AfterFunc(ctx, func() { timer.Stop() })
+		case isDialFailure(err):
+			dialFailure.Store(&err)
+		}
+		return records{}, err
 	}, nil)
-}
-
-// records is what one or more replies say of a name.
-type records struct {
-	addrs  []netip.Addr
-	alias  string // the end of a CNAME chain that the server did not follow
-	denied bool   // NXDOMAIN
-	ttl    time.Duration
-}
-
-// readRecords takes from a reply only what its CNAME chain leads to.
-func readRecords(reply *dns.Msg) (records, error) {
-	if reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
-		return records{}, fmt.Errorf("it answered %s", dns.RcodeToString[reply.Rcode])
+	if err == nil {
+		return found, nil
 	}
-	found := records{ttl: maxTTL, denied: reply.Rcode == dns.RcodeNameError}
-	limit := func(seconds uint32) { found.ttl = min(found.ttl, time.Duration(seconds)*time.Second) }
-	name := reply.Question[0].Name
-	for aliases := 0; ; aliases++ {
-		next := ""
-		for _, rr := range reply.Answer {
-			if !strings.EqualFold(rr.Header().Name, name) {
-				continue
-			}
-			var ip []byte
-			switch rr := rr.(type) {
-			case *dns.A:
-				ip = rr.A
-			case *dns.AAAA:
-				ip = rr.AAAA
-			case *dns.CNAME:
-				next = rr.Target
-			default:
-				continue
-			}
-			if addr, ok := netip.AddrFromSlice(ip); ok {
-				found.addrs = append(found.addrs, addr)
-			}
-			limit(rr.Header().Ttl)
-		}
-		if len(found.addrs) > 0 {
-			return found, nil
-		}
-		if next == "" {
-			break
-		}
-		if aliases == maxAliases {
-			return records{}, errAliases
-		}
-		name = next
+	// These say more than the earliest error, which may be of an attempt that they ended.
+	if cause := context.Cause(ctx); isTunnelDown(cause) || isNameFailure(cause) {
+		return records{}, cause
 	}
-	for _, rr := range reply.Ns {
-		if soa, ok := rr.(*dns.SOA); ok {
-			limit(min(soa.Hdr.Ttl, soa.Minttl))
-			return found, nil
-		}
+	if failure := nameFailure.Load(); failure != nil {
+		return records{}, *failure
 	}
-	if name != reply.Question[0].Name && !found.denied {
-		found.alias = name
-	} else {
-		found.ttl = 0 // without an SOA a denial is not to be kept (RFC 2308)
-	}
-	return found, nil
-}
-
-// merge adds the reply for another type. A denial does not shorten the life of addresses.
-func (r *records) merge(other records) {
-	switch {
-	case len(r.addrs) == 0 && (len(other.addrs) > 0 || other.alias != ""):
-		*r = other
-	case (len(r.addrs) > 0) == (len(other.addrs) > 0):
-		r.addrs, r.ttl = append(r.addrs, other.addrs...), min(r.ttl, other.ttl)
-		r.denied = r.denied || other.denied
-	}
+	return records{}, err
 }

@@ -24,7 +24,7 @@ const (
 	maxIdle     = 4
 	// secondFamilyWait bounds the wait for one family once the other has addresses.
 	secondFamilyWait = 250 * time.Millisecond
-	// partialTTL is the most that such a half answer holds.
+	// partialTTL is the most that an answer holds if part of its lookup failed.
 	partialTTL = 5 * time.Second
 )
 
@@ -55,7 +55,7 @@ func (p *connPool) exchange(ctx context.Context, dialer proxy.ContextDialer, ser
 		if !kept {
 			var err error
 			if conn, err = dialer.DialContext(ctx, "tcp", server); err != nil {
-				return q.result(err)
+				return q.result(dialError{err})
 			}
 		}
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
@@ -115,7 +115,10 @@ func (q *query) roundTrip(conn net.Conn) error {
 
 // result makes do with one family's addresses if the other's question failed.
 func (q *query) result(err error) (records, error) {
-	if err = cmp.Or(q.failure, err); err != nil && len(q.found.addrs) > 0 {
+	if !isTunnelDown(err) {
+		err = cmp.Or(q.failure, err)
+	}
+	if err != nil && len(q.found.addrs) > 0 {
 		q.found.ttl, err = min(q.found.ttl, partialTTL), nil
 	}
 	return q.found, err
