@@ -6,12 +6,16 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"path/filepath"
+	"regexp"
 	"sync"
 	"time"
 
@@ -70,14 +74,14 @@ func load(paths []string) (*api, watch.Snapshot, error) {
 	}
 	raw, err := rules.Load()
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, withoutContents(err, paths)
 	}
 	// Not the deferred loader: that would fall back to the management cluster's API.
 	config, err := clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
 	if err != nil {
 		return nil, nil, err
 	}
-	files = files.With(config.CAFile, config.CertFile, config.KeyFile)
+	files = files.With(config.CAFile, config.CertFile, config.KeyFile, config.BearerTokenFile)
 	config.UserAgent = "kegress"
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
@@ -98,6 +102,23 @@ func load(paths []string) (*api, watch.Snapshot, error) {
 	return &api{base, wrapped}, files, err
 }
 
+var lineNumber = regexp.MustCompile(`yaml: (line \d+):`)
+
+// withoutContents replaces an error of client-go's loader, which may quote the
+// users and their tokens.
+func withoutContents(loadErr error, paths []string) error {
+	for _, path := range paths {
+		// Of several files, some may be missing.
+		if _, err := os.ReadFile(path); err != nil && (len(paths) == 1 || !errors.Is(err, fs.ErrNotExist)) {
+			return err
+		}
+	}
+	if line := lineNumber.FindStringSubmatch(loadErr.Error()); line != nil {
+		return fmt.Errorf("it is not valid YAML at %s", line[1])
+	}
+	return errors.New("it is malformed; kubectl config view tells how")
+}
+
 // Service is a [resolver.ServiceLookup].
 func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.Service, error) {
 	api, err := c.current()
@@ -114,7 +135,7 @@ func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.
 		return resolver.Service{}, err
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxService))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxService+1))
 	switch {
 	case err != nil:
 		return resolver.Service{}, err
@@ -122,6 +143,8 @@ func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.
 		return resolver.Service{}, resolver.ErrNoService
 	case resp.StatusCode != http.StatusOK:
 		return resolver.Service{}, fmt.Errorf("the API server answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+	case len(body) > maxService:
+		return resolver.Service{}, fmt.Errorf("the API server's answer is larger than %d MiB", maxService>>20)
 	}
 	return decode(body)
 }
