@@ -3,7 +3,7 @@ LDFLAGS := -s -w -X github.com/kegress/kegress/internal/base/version.relea
 FUZZTIME ?= 1m
 SOAKTIME ?= 10m
 
-.PHONY: build demo test lint e2e conformance bench soak fuzz docs clean
+.PHONY: build demo test lint compat e2e conformance bench soak fuzz docs clean
 
 # grpcnotrace keeps html/template out, which lets the linker drop unused methods.
 build:
@@ -20,6 +20,10 @@ lint:
 	go build ./...
 	go vet -tags e2e,soak ./...
 	golangci-lint run
+
+# Fails if the tree has lost any of the release's exported API, flags or metrics.
+compat:
+	go run ./bench/internal/compat -release b49937e
 
 # Needs root and the programs that .ci/run installs.
 e2e: build

@@ -1,0 +1,34 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	module = "github.com/kegress/kegress"
+	// With a version, go run keeps the tool out of go.mod.
+	apidiff = "golang.org/x/exp/cmd/apidiff@v0.0.0-20261121134650-e1094eeca1b5"
+)
+
+// compareAPI covers every package that is not internal.
+func compareAPI(ctx context.Context, release, current tree) error {
+	export := func(t tree) string { return filepath.Join(t.out, "api") }
+	for _, t := range []tree{release, current} {
+		if _, err := run(ctx, t.source, "go", "run", apidiff, "-m", "-w", export(t), module); err != nil {
+			return err
+		}
+	}
+	changes, err := run(ctx, ".", "go", "run", apidiff, "-m", "-incompatible", export(release), export(current))
+	if err != nil {
+		return err
+	}
+	// apidiff exits with 0 whatever it finds.
+	if changes = strings.TrimSpace(changes); changes != "" {
+		return fmt.Errorf("incompatible changes to the exported API:\n%s", changes)
+	}
+	fmt.Println("the exported API is compatible")
+	return nil
+}

@@ -1,0 +1,106 @@
+// Command compat fails if the working tree has lost something that a release
+// promised: exported API, a flag or a metric. It builds both and asks each the
+// same questions, so there is no list to keep up. Run it from the module's root.
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+)
+
+func main() {
+	release := flag.String("release", "", "the `commit` to compare with")
+	flag.Parse()
+	if err := compare(*release); err != nil {
+		fmt.Fprintln(os.Stderr, "compat:", err)
+		os.Exit(1)
+	}
+}
+
+// tree is one version: its source, and a directory for what is built from it.
+type tree struct{ source, out string }
+
+func compare(commit string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute) // a cold build cache takes minutes
+	defer cancel()
+	dir, err := os.MkdirTemp("", "kegress-compat")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	release := tree{filepath.Join(dir, "source"), filepath.Join(dir, "release")}
+	current := tree{".", filepath.Join(dir, "current")}
+	if err := extract(ctx, commit, release.source); err != nil {
+		return err
+	}
+	for _, t := range []tree{release, current} {
+		if _, err := run(ctx, t.source, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", t.out+"/", "./cmd/..."); err != nil {
+			return err
+		}
+	}
+	return errors.Join(
+		compareAPI(ctx, release, current),
+		compareLists(ctx, "commands and flags", listFlags, release, current),
+		compareLists(ctx, "metrics and labels", listMetrics, release, current),
+	)
+}
+
+func extract(ctx context.Context, commit, dir string) error {
+	if _, err := run(ctx, ".", "git", "cat-file", "-e", commit+"^{commit}"); err != nil {
+		return fmt.Errorf("the release %q is not in this clone; if the clone is shallow, run git fetch --unshallow: %w", commit, err)
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if _, err := run(ctx, ".", "git", "archive", "-o", dir+".tar", commit); err != nil {
+		return err
+	}
+	_, err := run(ctx, dir, "tar", "-xf", dir+".tar")
+	return err
+}
+
+// compareLists fails if an item of the release's list is not in the current one.
+func compareLists(ctx context.Context, what string, list func(context.Context, tree) ([]string, error), release, current tree) error {
+	promised, err := list(ctx, release)
+	if err != nil {
+		return fmt.Errorf("listing the release's %s: %w", what, err)
+	}
+	if len(promised) == 0 {
+		return fmt.Errorf("found no %s in the release", what)
+	}
+	kept, err := list(ctx, current)
+	if err != nil {
+		return fmt.Errorf("listing %s: %w", what, err)
+	}
+	lost := slices.DeleteFunc(slices.Clone(promised), func(item string) bool { return slices.Contains(kept, item) })
+	if len(lost) > 0 {
+		return fmt.Errorf("lost %s:\n- %s", what, strings.Join(lost, "\n- "))
+	}
+	fmt.Printf("all %d %s are kept\n", len(promised), what)
+	return nil
+}
+
+// run returns a command's standard output.
+func run(ctx context.Context, dir string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
+	cmd.Dir, cmd.Stderr, cmd.WaitDelay = dir, &stderr, 5*time.Second
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w\n%s", strings.Join(args, " "), err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return string(out), nil
+}
