@@ -3,7 +3,7 @@ LDFLAGS := -s -w -X github.com/kegress/kegress/internal/base/version.relea
 FUZZTIME ?= 1m
 SOAKTIME ?= 10m
 
-.PHONY: build demo test lint compat e2e conformance bench soak fuzz docs clean
+.PHONY: build demo test lint compat e2e konnectivity conformance bench soak fuzz docs clean
 
 # grpcnotrace keeps html/template out, which lets the linker drop unused methods.
 build:
@@ -29,8 +29,19 @@ compat:
 e2e: build
 	go test -race -count 1 -timeout 15m -tags e2e ./bench/e2e
 
+# Older servers and agents, each from its module in bench/konnectivity.
+konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))
+
+konnectivity-%:
+	CGO_ENABLED=0 go -C bench/konnectivity/$* build -trimpath -tags grpcnotrace -ldflags '-s -w' -o '$(CURDIR)/bin/konnectivity/$*/' tool
+
 conformance: build
 	bin/kegress-bench conformance --json out/conformance.json --junit out/conformance.xml --html out/conformance.html $(ARGS)
+
+# For example, "make conformance-v0.30.3".
+conformance-%: build konnectivity-%
+	bin/kegress-bench conformance --konnectivity-server bin/konnectivity/$*/server --konnectivity-agent bin/konnectivity/$*/agent \
+		--json out/$@.json --junit out/$@.xml --html out/$@.html $(ARGS)
 
 bench: build
 	bin/kegress-bench load --json out/load.json --html out/load.html $(ARGS)
