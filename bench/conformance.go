@@ -81,6 +81,9 @@ func conformanceCommand() *cobra.Command {
 		}
 		r := report.New()
 		if labDir != "" || endpoint != "" {
+			if who.konnectivity != (lab.Binaries{}) {
+				return errors.New(`a running lab has its Konnectivity already; give the binaries to "kegress-bench lab"`)
+			}
 			fronts, err := oneOf("--fronts", who.fronts, client.Fronts)
 			if err != nil {
 				return err
@@ -118,7 +121,7 @@ func runSuite(ctx context.Context, who *choice, cases []conformance.Case) (runs 
 				continue // a column of "unsupported" says nothing
 			}
 			done := 0
-			runner := conformance.Runner{Subject: s, Mode: mode, Port53: process.Isolated(), Progress: func(r conformance.Result) {
+			runner := conformance.Runner{Subject: s, Mode: mode, Konnectivity: who.konnectivity, Port53: process.Isolated(), Progress: func(r conformance.Result) {
 				done++
 				progress(fmt.Sprintf("%s, %s: %d of %d, %s %s", s.Name, mode, done, len(cases), r.ID, r.Status))
 			}}
@@ -135,7 +138,7 @@ func runSuite(ctx context.Context, who *choice, cases []conformance.Case) (runs 
 // rerun spells the command that runs one case again.
 func rerun(flags *pflag.FlagSet, mode, id string) string {
 	words := []string{os.Args[0], "conformance"}
-	for _, name := range []string{"kegress", "hypershift", "command", "name", "fronts", "no-isolation", "lab", "proxy"} {
+	for _, name := range []string{"kegress", "hypershift", "command", "name", "fronts", "konnectivity-server", "konnectivity-agent", "no-isolation", "lab", "proxy"} {
 		f := flags.Lookup(name)
 		values := []string{f.Value.String()}
 		if list, ok := f.Value.(pflag.SliceValue); ok {

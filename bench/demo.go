@@ -32,13 +32,13 @@ var logins = []struct {
 func demoCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "demo", Short: "Send an OAuth pod's four requests through kegress, and show their ways", Args: cobra.NoArgs}
 	path := cmd.Flags().String("kegress", "", "`path` of kegress; by default the one beside this binary or on PATH")
-	mode := cmd.Flags().String("mode", lab.HTTPConnect, "the Konnectivity server's mode: http-connect or grpc")
+	tunnel := tunnelFlags(cmd.Flags())
 	cmd.RunE = func(*cobra.Command, []string) error {
 		kegress, err := subject.Kegress(*path)
 		if err != nil {
 			return err
 		}
-		place, err := openLab(*mode)
+		place, versions, err := openLab(*tunnel)
 		if err != nil {
 			return err
 		}
@@ -49,8 +49,8 @@ func demoCommand() *cobra.Command {
 			return err
 		}
 		defer running.Stop()
-		fmt.Printf("kegress serve, beside the real Konnectivity server and agent (%s)\n  customer's proxy %s, NO_PROXY %s\n",
-			*mode, place.Values(settings)["{https_proxy}"], settings.NoProxy)
+		fmt.Printf("kegress serve, beside %s in %s mode\n  customer's proxy %s, NO_PROXY %s\n",
+			versions, place.Mode, place.Values(settings)["{https_proxy}"], settings.NoProxy)
 		return showLogins(place.Lab, running)
 	}
 	return cmd

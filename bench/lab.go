@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/kegress/kegress/bench/internal/client"
 	"github.com/kegress/kegress/bench/internal/conformance"
@@ -37,23 +38,35 @@ type labAnswer struct {
 	Error string
 }
 
+// tunnelFlags are the flags of the commands that run one tunnel.
+func tunnelFlags(f *pflag.FlagSet) *lab.TunnelOptions {
+	o := new(lab.TunnelOptions)
+	f.StringVar(&o.Mode, "mode", lab.HTTPConnect, "the Konnectivity server's mode: http-connect or grpc")
+	addKonnectivityFlags(f, &o.Konnectivity)
+	return o
+}
+
 // openLab starts a lab with one tunnel.
-func openLab(mode string) (subject.Place, error) {
-	if _, err := oneOf("--mode", []string{mode}, lab.Modes); err != nil {
-		return subject.Place{}, err
+func openLab(o lab.TunnelOptions) (subject.Place, lab.Versions, error) {
+	versions, err := o.Konnectivity.Versions()
+	if err == nil {
+		_, err = oneOf("--mode", []string{o.Mode}, lab.Modes)
 	}
-	l, tunnel, err := lab.StartWithTunnel(lab.Options{}, mode)
 	if err != nil {
-		return subject.Place{}, err
+		return subject.Place{}, versions, err
 	}
-	return subject.At(l, tunnel), nil
+	l, tunnel, err := lab.StartWithTunnel(lab.Options{}, o)
+	if err != nil {
+		return subject.Place{}, versions, err
+	}
+	return subject.At(l, tunnel), versions, nil
 }
 
 func labCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "lab", Short: "Keep the lab up, and print commands to try by hand", Args: cobra.NoArgs}
-	mode := cmd.Flags().String("mode", lab.HTTPConnect, "the Konnectivity server's mode: http-connect or grpc")
+	tunnel := tunnelFlags(cmd.Flags())
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		place, err := openLab(*mode)
+		place, versions, err := openLab(*tunnel)
 		if err != nil {
 			return err
 		}
@@ -63,7 +76,7 @@ func labCommand() *cobra.Command {
 			return err
 		}
 		defer context.AfterFunc(cmd.Context(), func() { _ = control.Close() })()
-		if err := describeLab(os.Stdout, place); err != nil {
+		if err := describeLab(os.Stdout, place, versions); err != nil {
 			return err
 		}
 		for {
@@ -77,7 +90,7 @@ func labCommand() *cobra.Command {
 	return cmd
 }
 
-func describeLab(w io.Writer, place subject.Place) error {
+func describeLab(w io.Writer, place subject.Place, versions lab.Versions) error {
 	kegress, err := subject.Kegress("")
 	if err != nil {
 		kegress, _ = subject.Kegress("kegress")
@@ -87,7 +100,7 @@ func describeLab(w io.Writer, place subject.Place) error {
 		return err
 	}
 	values := place.Values(subject.Settings{})
-	fmt.Fprintf(w, "The lab is up. Ctrl-C ends it.\n\nStart kegress against it:\n\n  %s\n\n", shellLine(slices.Concat([]string{"env"}, e.Env, e.Argv)))
+	fmt.Fprintf(w, "The lab is up, with %s. Ctrl-C ends it.\n\nStart kegress against it:\n\n  %s\n\n", versions, shellLine(slices.Concat([]string{"env"}, e.Env, e.Argv)))
 	fmt.Fprintf(w, `Each origin says which way it was reached:
 
   curl --noproxy '' -x %[1]s --cacert %[2]s https://idp.%[3]s/

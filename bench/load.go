@@ -64,6 +64,7 @@ func loadCommand() *cobra.Command {
 			o.Subjects = append(o.Subjects, plain)
 		}
 		o.Bare, o.Modes, o.Port53, o.Progress = slices.Contains(references, load.Bare), who.modes, process.Isolated(), progress
+		o.Konnectivity = who.konnectivity
 		r := report.New()
 		r.Load, err = load.Run(cmd.Context(), o)
 		if progress(""); err != nil {

@@ -14,21 +14,39 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-// choice is the flags that say which proxies to test.
+// choice is the flags that say which proxies to test, and on which Konnectivity.
 type choice struct {
-	kegress, hypershift            string
-	commands, names, fronts, modes []string
-	noIsolation                    bool
+	hypershift                                string
+	konnectivity                              lab.Binaries
+	kegresses, commands, names, fronts, modes []string
+	noIsolation                               bool
 }
 
 func (c *choice) addFlags(f *pflag.FlagSet) {
-	f.StringVar(&c.kegress, "kegress", "", "`path` of kegress; by default the one beside this binary or on PATH, unless another proxy is named")
+	f.StringArrayVar(&c.kegresses, "kegress", nil, "`[name=]path` of kegress; repeatable; by default the one beside this binary or on PATH, unless another proxy is named")
 	f.StringVar(&c.hypershift, "hypershift", "", "`path` of a binary that takes HyperShift's commands and flags")
 	f.StringArrayVar(&c.commands, "command", nil, "`template` of any other proxy's command line; repeatable")
 	f.StringArrayVar(&c.names, "name", nil, "what to call each such proxy, in the same order")
 	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what such a proxy serves")
 	f.StringSliceVar(&c.modes, "mode", lab.Modes, "the Konnectivity server's modes")
+	addKonnectivityFlags(f, &c.konnectivity)
 	f.BoolVar(&c.noIsolation, "no-isolation", false, "do not run other proxies in namespaces of their own, with the lab's DNS on port 53")
+}
+
+func addKonnectivityFlags(f *pflag.FlagSet, b *lab.Binaries) {
+	f.StringVar(&b.Server, "konnectivity-server", "", "`path` of a Konnectivity server to run instead of the built-in one")
+	f.StringVar(&b.Agent, "konnectivity-agent", "", "`path` of a Konnectivity agent to run instead of the built-in one")
+}
+
+// namedKegress reads a --kegress value. A path that has "=" in it needs a slash before that.
+func namedKegress(value string) (subject.Subject, error) {
+	name, path, named := strings.Cut(value, "=")
+	if !named || name == "" || strings.Contains(name, "/") {
+		return subject.Kegress(value)
+	}
+	s, err := subject.Kegress(path)
+	s.Name = name
+	return s, err
 }
 
 func (c *choice) name(i int) string {
@@ -68,8 +86,11 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 		return nil, err
 	}
 	foreign := c.hypershift != "" || len(c.commands) > 0
-	if c.kegress != "" || !foreign {
-		s, err := subject.Kegress(c.kegress)
+	if len(c.kegresses) == 0 && !foreign {
+		c.kegresses = []string{""}
+	}
+	for _, value := range c.kegresses {
+		s, err := namedKegress(value)
 		if err != nil {
 			return nil, err
 		}
@@ -88,6 +109,11 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 			return nil, err
 		}
 		subjects = append(subjects, s)
+	}
+	for i, s := range subjects {
+		if slices.ContainsFunc(subjects[:i], func(earlier subject.Subject) bool { return earlier.Name == s.Name }) {
+			return nil, fmt.Errorf("two proxies are called %q; name them with --kegress NAME=PATH or --name", s.Name)
+		}
 	}
 	if !foreign || c.noIsolation || process.Isolated() {
 		return subjects, nil

@@ -148,9 +148,7 @@ func faultCases() []Case {
 					t.reach(t.name())
 				}
 			}).after(func(t *T) {
-				replica, err := t.lab.StartTunnel(lab.TunnelOptions{Mode: t.place.Mode, NoAgent: true})
-				t.ok(err, "a second server")
-				behindLink(t, replica.Address)
+				behindLink(t, t.startTunnel(lab.TunnelOptions{NoAgent: true}).Address)
 			}),
 			check("faults/broken-stream", Choice, "A stream that dies with the server is reset, not ended as if whole.", func(t *T) {
 				conn, _ := t.echoing()

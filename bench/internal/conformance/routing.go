@@ -62,9 +62,7 @@ func routingCases() []Case {
 				t.goes(tunnel, client.HTTPS, t.corp("443"))
 				t.goes(proxied, client.HTTPS, t.public("443"))
 			}).needing("{uds}").after(func(t *T) {
-				socket, err := t.lab.StartTunnel(lab.TunnelOptions{Mode: t.place.Mode, UDS: true})
-				t.ok(err, "a server on a Unix socket")
-				t.place = subject.At(t.lab, socket)
+				t.place = subject.At(t.lab, t.startTunnel(lab.TunnelOptions{UDS: true}))
 			}),
 		},
 		ruleCases(), sniffCases(),

@@ -44,9 +44,10 @@ type Result struct {
 
 // Run is one subject's results in one tunnel mode.
 type Run struct {
-	Subject string   `json:"subject"`
-	Mode    string   `json:"mode"`
-	Results []Result `json:"results"`
+	Subject      string       `json:"subject"`
+	Mode         string       `json:"mode"`
+	Konnectivity lab.Versions `json:"konnectivity,omitzero"`
+	Results      []Result     `json:"results"`
 }
 
 // Count returns how many results have a status.
@@ -63,8 +64,9 @@ func (r Run) Count(status Status) (n int) {
 type Runner struct {
 	Subject subject.Subject
 	Mode    string
-	// Place is a lab that is up already. If it is zero, the Runner starts one.
-	Place subject.Place
+	// Place is a lab that is up already. If it is zero, the Runner starts one with Konnectivity.
+	Place        subject.Place
+	Konnectivity lab.Binaries
 	// Port53 says that the system's resolver asks the lab, as it does in isolation.
 	Port53 bool
 	// Progress, if set, is told each result, one at a time.
@@ -81,12 +83,16 @@ const parallel = 12
 func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 	run := Run{Subject: r.Subject.Name, Mode: r.Mode, Results: make([]Result, len(cases))}
 	if r.Place.Lab == nil {
-		l, tunnel, err := lab.StartWithTunnel(lab.Options{Port53: r.Port53}, r.Mode)
+		l, tunnel, err := lab.StartWithTunnel(lab.Options{Port53: r.Port53}, lab.TunnelOptions{Mode: r.Mode, Konnectivity: r.Konnectivity})
 		if err != nil {
 			return run, err
 		}
 		defer l.Close()
 		r.Place = subject.At(l, tunnel)
+	}
+	var err error
+	if run.Konnectivity, err = r.Place.Konnectivity.Versions(); err != nil {
+		return run, err
 	}
 	r.proxies = map[subject.Settings]func() (*subject.Running, error){}
 	defer func() {

@@ -29,6 +29,8 @@ type T struct {
 	link   *lab.Server // in front of the Konnectivity server, if prepare put one there
 	front  client.Front
 	proxy  subject.Endpoint
+	// earlyOK says that the Konnectivity server answers 200 before it has dialled.
+	earlyOK bool
 	// id is in every name and token of this case, to find its events by.
 	id       string
 	tokens   atomic.Int64
@@ -48,12 +50,13 @@ func newT(r *Runner, c Case) *T {
 
 func (t *T) setUp(c Case) {
 	if c.sharing == ownLab {
-		own, tunnel, err := lab.StartWithTunnel(lab.Options{}, t.runner.Mode)
+		own, tunnel, err := lab.StartWithTunnel(lab.Options{}, lab.TunnelOptions{Mode: t.runner.Mode, Konnectivity: t.place.Konnectivity})
 		t.ok(err, "the lab to start")
 		t.lab, t.tunnel = own, tunnel
 		t.cleanups = append(t.cleanups, t.lab.Close)
 		t.place = subject.At(t.lab, t.tunnel)
 	}
+	t.earlyOK = t.place.EarlyOK
 	if c.prepare != nil {
 		c.prepare(t)
 	}
@@ -66,6 +69,14 @@ func (t *T) setUp(c Case) {
 	}
 	t.ok(err, "the proxy to start")
 	t.proxy = running.Endpoints[c.front]
+}
+
+// startTunnel adds a tunnel to the lab, in the run's mode and with its binaries.
+func (t *T) startTunnel(o lab.TunnelOptions) *lab.Tunnel {
+	o.Mode, o.Konnectivity = t.runner.Mode, t.place.Konnectivity
+	tunnel, err := t.lab.StartTunnel(o)
+	t.ok(err, "a second Konnectivity server")
+	return tunnel
 }
 
 func (t *T) cleanUp() {

@@ -25,18 +25,30 @@ func bench(t *testing.T, code int, args []string, wants ...string) string {
 
 // This is the project's black-box suite, on a kegress with the race detector.
 func TestKegressPassesEveryCase(t *testing.T) {
-	path := t.TempDir() + "/r.json"
-	bench(t, 0, []string{"conformance", "--kegress", labtest.Kegress(t), "--json", path})
-	runs := labtest.Must(report.Read(path))(t).Conformance
-	if len(runs) != 2 {
-		t.Fatalf("%d runs", len(runs))
+	for _, version := range []string{labtest.BuiltIn, labtest.EarlyOK} {
+		t.Run(version, func(t *testing.T) {
+			path := t.TempDir() + "/r.json"
+			bench(t, 0, append([]string{"conformance", "--kegress", labtest.Kegress(t), "--json", path}, konnectivityFlags(t, version)...))
+			runs := labtest.Must(report.Read(path))(t).Conformance
+			if len(runs) != 2 {
+				t.Fatalf("%d runs", len(runs))
+			}
+			for _, r := range runs {
+				if r.Konnectivity.Server != version || r.Konnectivity.Agent != version {
+					t.Errorf("%s: it ran on %s", r.Mode, r.Konnectivity)
+				}
+				// Some cases take Linux, and on some kernels root.
+				if passed, all := r.Count(conformance.Passed), len(conformance.Cases(nil, nil)); passed != all && runtime.GOOS == "linux" && os.Geteuid() == 0 {
+					t.Errorf("%s: %d of %d passed", r.Mode, passed, all)
+				}
+			}
+		})
 	}
-	for _, r := range runs {
-		// Some cases take Linux, and on some kernels root.
-		if passed, all := r.Count(conformance.Passed), len(conformance.Cases(nil, nil)); passed != all && runtime.GOOS == "linux" && os.Geteuid() == 0 {
-			t.Errorf("%s: %d of %d passed", r.Mode, passed, all)
-		}
-	}
+}
+
+func konnectivityFlags(t *testing.T, version string) []string {
+	binaries := labtest.Konnectivity(t, version)
+	return []string{"--konnectivity-server=" + binaries.Server, "--konnectivity-agent=" + binaries.Agent}
 }
 
 func TestDemo(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
-	"net/netip"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -57,17 +56,7 @@ func RunChild() {
 	os.Exit(0)
 }
 
-// translation is the data plane's network, as the agent's node sees it.
-type translation struct {
-	// Ports maps a data-plane port to the listener behind it.
-	Ports map[string]string
-	// Refused refuses connections, and NodeDNS denies the names that the node does not know.
-	Refused, NodeDNS string
-	// Report prints each address that the agent is asked for.
-	Report bool
-}
-
-// installTranslation does for the unmodified agent what kube-proxy does on a
+// installTranslation does for the built-in agent what kube-proxy does on a
 // node. The agent's dial has no hook, so it rewrites requests as they are decoded.
 func installTranslation(table string) error {
 	if table == "" {
@@ -93,26 +82,10 @@ func (c translatingCodec) Unmarshal(data mem.BufferSlice, message any) error {
 	err := c.CodecV2.Unmarshal(data, message)
 	if packet, _ := message.(*client.Packet); packet.GetDialRequest() != nil {
 		dial := packet.GetDialRequest()
-		if c.nat.Report {
+		if c.nat.Report && !portTooHigh(dial.Address) {
 			fmt.Printf("%q\n", dial.Address)
 		}
 		dial.Address = c.nat.translate(dial.Address)
 	}
 	return err
-}
-
-// translate never returns an address outside the lab, whatever it is asked.
-func (n translation) translate(address string) string {
-	host, port, _ := net.SplitHostPort(address)
-	addr, err := netip.ParseAddr(host)
-	door, open := n.Ports[port]
-	switch {
-	case err != nil && inZone(host, ClusterZone, PublicZone, MgmtZone, MissingZone, "svc", "local", ServiceNamespace):
-		return "name." + MissingZone + ".:" + port
-	case host == SilentAddress:
-		return silentName + ".:" + port
-	case !open, host == RefusingAddress, err == nil && !addr.IsLoopback():
-		return n.Refused
-	}
-	return door
 }

@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -33,7 +33,9 @@ type TunnelOptions struct {
 	RTT time.Duration
 	// NoAgent leaves the agent to StartAgent.
 	NoAgent bool
-	// Program is a binary that calls RunChild. Empty is this one.
+	// Konnectivity chooses this tunnel's binaries. The zero value is the built-in pair.
+	Konnectivity Binaries
+	// Program is the binary, which calls RunChild, that has the built-in pair. Empty is this one.
 	Program string
 	// Ports gives the data plane further ports, each leading to a loopback address.
 	Ports map[string]string
@@ -44,22 +46,24 @@ type Tunnel struct {
 	Mode string
 	// Clients reach the server at Address, or else at the socket UDS.
 	Address, UDS string
+	Konnectivity Binaries
+	// EarlyOK says that the server answers a CONNECT with 200 before it has
+	// dialled. It is learnt from a reply, and is false in gRPC mode.
+	EarlyOK bool
 
-	lab                   *Lab
-	self                  string
-	serverArgs, agentArgs []string
-	ports                 map[string]string
-	health                string
-	server, agent         *process.Process
+	lab                             *Lab
+	serverArgv, agentArgv, agentEnv []string
+	health                          string
+	server, agent                   *process.Process
 }
 
-// StartWithTunnel starts a lab with one ordinary tunnel.
-func StartWithTunnel(options Options, mode string) (*Lab, *Tunnel, error) {
+// StartWithTunnel starts a lab with one tunnel.
+func StartWithTunnel(options Options, tunnelOptions TunnelOptions) (*Lab, *Tunnel, error) {
 	l, err := Start(options)
 	if err != nil {
 		return nil, nil, err
 	}
-	tunnel, err := l.StartTunnel(TunnelOptions{Mode: mode})
+	tunnel, err := l.StartTunnel(tunnelOptions)
 	if err != nil {
 		l.Close()
 		return nil, nil, err
@@ -71,54 +75,103 @@ func StartWithTunnel(options Options, mode string) (*Lab, *Tunnel, error) {
 // The program's main, or TestMain, must call RunChild first.
 func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
 	self, err := os.Executable()
-	var ports [6]string
-	for i := 0; i < len(ports) && err == nil; i++ {
-		ports[i], err = process.FreePort()
-	}
 	if err != nil {
 		return nil, err
 	}
-	t := &Tunnel{Mode: o.Mode, lab: l, ports: o.Ports, self: cmp.Or(o.Program, self), health: "127.0.0.1:" + ports[2]}
-	ca, cert, key := l.Path("ca.crt"), l.Path("server.crt"), l.Path("server.key")
-	t.serverArgs = []string{
-		ServerRole, "--mode", o.Mode, "--agent-port", ports[1], "--health-port", ports[2], "--admin-port", ports[3],
-		"--agent-bind-address=127.0.0.1", "--health-bind-address=127.0.0.1", "--admin-bind-address=127.0.0.1",
-		"--cluster-ca-cert", ca, "--cluster-cert", cert, "--cluster-key", key,
+	o.Program = cmp.Or(o.Program, self)
+	t := &Tunnel{Mode: o.Mode, Konnectivity: o.Konnectivity, lab: l}
+	forAgents, err := t.configureServer(o)
+	if err != nil {
+		return nil, err
 	}
-	if o.UDS {
-		t.UDS = l.Path(ports[0] + ".sock")
-		t.serverArgs = append(t.serverArgs, "--server-port=0", "--uds-name", t.UDS, "--delete-existing-uds-file")
-	} else {
-		t.Address = "127.0.0.1:" + ports[0]
-		t.serverArgs = append(t.serverArgs, "--server-bind-address=127.0.0.1", "--server-port", ports[0], "--server-ca-cert", ca, "--server-cert", cert, "--server-key", key)
-	}
-	agentPort := ports[1]
-	if o.RTT > 0 {
-		link, err := l.StartLink(o.RTT, "127.0.0.1:"+agentPort)
-		if err != nil {
-			return nil, err
-		}
-		_, agentPort, _ = net.SplitHostPort(link.Address)
-	}
-	t.agentArgs = []string{
-		AgentRole, "--proxy-server-host=127.0.0.1", "--proxy-server-port", agentPort,
-		"--health-server-host=127.0.0.1", "--health-server-port", ports[4], "--admin-bind-address=127.0.0.1", "--admin-server-port", ports[5],
-		"--ca-cert", ca, "--agent-cert", l.Path("client.crt"), "--agent-key", l.Path("client.key"),
-		"--sync-interval=100ms", "--sync-interval-cap=200ms", "--probe-interval=200ms",
+	if err := t.configureAgent(o, forAgents); err != nil {
+		return nil, err
 	}
 	l.onClose(func() {
 		t.agent.Kill()
 		t.server.Kill()
 	})
-	if err := t.StartServer(); err != nil || o.NoAgent {
+	if err = t.StartServer(); err == nil && o.Mode == HTTPConnect {
+		t.EarlyOK, err = t.answersEarly()
+	}
+	if err != nil || o.NoAgent {
 		return t, err
 	}
 	return t, t.StartAgent()
 }
 
+func freePorts(ports ...*string) (err error) {
+	for _, port := range ports {
+		if *port, err = process.FreePort(); err != nil {
+			break
+		}
+	}
+	return err
+}
+
+// configureServer returns the address at which the server will take agents.
+func (t *Tunnel) configureServer(o TunnelOptions) (forAgents string, err error) {
+	var clients, agents, health, admin string
+	if err := freePorts(&clients, &agents, &health, &admin); err != nil {
+		return "", err
+	}
+	t.health = "127.0.0.1:" + health
+	ca, cert, key := t.lab.Path("ca.crt"), t.lab.Path("server.crt"), t.lab.Path("server.key")
+	required := []string{
+		"--mode", o.Mode, "--agent-port", agents, "--health-port", health, "--admin-port", admin,
+		"--cluster-ca-cert", ca, "--cluster-cert", cert, "--cluster-key", key,
+	}
+	optional := []string{"--agent-bind-address=127.0.0.1", "--health-bind-address=127.0.0.1", "--admin-bind-address=127.0.0.1"}
+	if o.UDS {
+		t.UDS = t.lab.Path(clients + ".sock")
+		required = append(required, "--server-port=0", "--uds-name", t.UDS)
+		optional = append(optional, "--delete-existing-uds-file")
+	} else {
+		t.Address = "127.0.0.1:" + clients
+		required = append(required, "--server-port", clients, "--server-ca-cert", ca, "--server-cert", cert, "--server-key", key)
+		optional = append(optional, "--server-bind-address=127.0.0.1")
+	}
+	t.serverArgv, err = commandLine(o.Konnectivity.Server, o.Program, ServerRole, required, optional)
+	return "127.0.0.1:" + agents, err
+}
+
+func (t *Tunnel) configureAgent(o TunnelOptions, server string) (err error) {
+	l, nat := t.lab, t.lab.translation(o.Ports)
+	if o.Konnectivity.Agent == "" {
+		var table []byte
+		table, err = json.Marshal(nat)
+		t.agentEnv = []string{natVariable + "=" + string(table)}
+	} else {
+		server, err = l.startRelay(server, nat)
+	}
+	if err != nil {
+		return err
+	}
+	if o.RTT > 0 {
+		link, err := l.StartLink(o.RTT, server)
+		if err != nil {
+			return err
+		}
+		server = link.Address
+	}
+	var health, admin string
+	if err := freePorts(&health, &admin); err != nil {
+		return err
+	}
+	_, serverPort, _ := net.SplitHostPort(server)
+	t.agentArgv, err = commandLine(o.Konnectivity.Agent, o.Program, AgentRole, []string{
+		"--proxy-server-host=127.0.0.1", "--proxy-server-port", serverPort,
+		"--ca-cert", l.Path("ca.crt"), "--agent-cert", l.Path("client.crt"), "--agent-key", l.Path("client.key"),
+	}, []string{
+		"--health-server-host=127.0.0.1", "--health-server-port=" + health, "--admin-bind-address=127.0.0.1", "--admin-server-port=" + admin,
+		"--sync-interval=100ms", "--sync-interval-cap=200ms", "--probe-interval=200ms",
+	})
+	return err
+}
+
 // StartServer starts the server, and waits for a running agent to find it.
 func (t *Tunnel) StartServer() (err error) {
-	if t.server, err = process.Start(append([]string{t.self}, t.serverArgs...), nil, t.lab.Path("konnectivity-server.log"), nil); err != nil {
+	if t.server, err = process.Start(t.serverArgv, nil, t.lab.Path("konnectivity-server.log"), nil); err != nil {
 		return err
 	}
 	listening := process.Listening("tcp", t.Address)
@@ -132,28 +185,20 @@ func (t *Tunnel) StartServer() (err error) {
 func (t *Tunnel) StopServer() { t.server.Kill() }
 
 // StartAgent starts the agent and waits until the server has it.
-func (t *Tunnel) StartAgent() error {
-	l := t.lab
-	nat := translation{Ports: map[string]string{}, Refused: l.refused, NodeDNS: l.LocalDNS.Address, Report: !l.Journal.off}
-	for port, service := range l.byPort {
-		nat.Ports[port] = l.doors[ViaTunnel][service]
-	}
-	_, directProxy, _ := net.SplitHostPort(l.Proxy.Direct.Address)
-	maps.Copy(nat.Ports, map[string]string{
-		"53": l.DNS.Address, ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
-		ProxyTLSPort: l.Proxy.secure.Address, ProxyAuthPort: l.Proxy.guarded.Address,
-	})
-	maps.Copy(nat.Ports, t.ports)
-	table, err := json.Marshal(nat)
-	if err != nil {
-		return err
-	}
-	t.agent, err = process.Start(append([]string{t.self}, t.agentArgs...), []string{natVariable + "=" + string(table)},
-		l.Path("konnectivity-agent.log"), &dialReports{journal: l.Journal})
+func (t *Tunnel) StartAgent() (err error) {
+	t.agent, err = process.Start(t.agentArgv, t.agentEnv, t.lab.Path("konnectivity-agent.log"), t.agentOutput())
 	if err != nil {
 		return err
 	}
 	return t.agent.Await(t.hasAgent(true))
+}
+
+// agentOutput is nil for an agent behind the relay, which reports its dials for it.
+func (t *Tunnel) agentOutput() io.Writer {
+	if t.Konnectivity.Agent != "" {
+		return nil
+	}
+	return &dialReports{journal: t.lab.Journal}
 }
 
 // StopAgent kills the agent and waits until the server has noticed.

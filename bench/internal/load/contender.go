@@ -40,7 +40,7 @@ func enter(l *lab.Lab, o Options) (contenders []contender, err error) {
 		if len(entrants) == 0 {
 			continue
 		}
-		tunnel, err := l.StartTunnel(lab.TunnelOptions{Mode: mode, RTT: o.RTT})
+		tunnel, err := l.StartTunnel(lab.TunnelOptions{Mode: mode, RTT: o.RTT, Konnectivity: o.Konnectivity})
 		if err != nil {
 			return nil, err
 		}

@@ -26,6 +26,8 @@ type Options struct {
 	Routes    []lab.Way
 	Modes     []string
 	Rounds    int
+	// Konnectivity is the server and agent of every tunnel.
+	Konnectivity lab.Binaries
 	// Duration is how long each timed scenario runs in a round.
 	Duration time.Duration
 	// RTT is added between the Konnectivity server and agent.
@@ -66,14 +68,15 @@ func (s Series) HigherIsBetter() bool { return s.Unit == perSecond || s.Unit == 
 
 // Result is a whole run.
 type Result struct {
-	Rounds         int      `json:"rounds"`
-	Seconds        float64  `json:"seconds"`
-	RTTMillis      float64  `json:"rtt_ms"`
-	Rate           int      `json:"rate"`
-	Clients        int      `json:"clients"`
-	Idle           int      `json:"idle"`
-	NoProxyEntries int      `json:"no_proxy_entries"`
-	Series         []Series `json:"series"`
+	Rounds         int          `json:"rounds"`
+	Seconds        float64      `json:"seconds"`
+	RTTMillis      float64      `json:"rtt_ms"`
+	Rate           int          `json:"rate"`
+	Clients        int          `json:"clients"`
+	Idle           int          `json:"idle"`
+	NoProxyEntries int          `json:"no_proxy_entries"`
+	Konnectivity   lab.Versions `json:"konnectivity,omitzero"`
+	Series         []Series     `json:"series"`
 	// Failures lists the measurements that were dropped because an operation failed.
 	Failures []string `json:"failures,omitempty"`
 }
@@ -85,6 +88,10 @@ type figure struct {
 
 // Run measures. Within each round the contenders take turns, starting with another each time.
 func Run(ctx context.Context, o Options) (*Result, error) {
+	versions, err := o.Konnectivity.Versions()
+	if err != nil {
+		return nil, err
+	}
 	l, err := lab.Start(lab.Options{RSA: true, Quiet: true, Port53: o.Port53})
 	if err != nil {
 		return nil, err
@@ -96,7 +103,7 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 	}
 	result := &Result{
 		Rounds: o.Rounds, Seconds: o.Duration.Seconds(), RTTMillis: o.RTT.Seconds() * 1000,
-		Rate: o.Rate, Clients: o.Clients, Idle: o.Idle, NoProxyEntries: o.NoProxyEntries,
+		Rate: o.Rate, Clients: o.Clients, Idle: o.Idle, NoProxyEntries: o.NoProxyEntries, Konnectivity: versions,
 	}
 	for _, s := range scenarios {
 		for _, route := range o.Routes {

@@ -135,6 +135,6 @@ func number(v float64) string {
 }
 
 func loadMethod(l *load.Result) string {
-	return fmt.Sprintf("Medians of %d alternating rounds of %g s, with the range; %d clients, %d a second in \"rate\", %d connections in \"idle\", %g ms added between server and agent.",
-		l.Rounds, l.Seconds, l.Clients, l.Rate, l.Idle, l.RTTMillis)
+	return fmt.Sprintf("Medians of %d alternating rounds of %g s, with the range; %d clients, %d a second in \"rate\", %d connections in \"idle\", %g ms added between server and agent%s.",
+		l.Rounds, l.Seconds, l.Clients, l.Rate, l.Idle, l.RTTMillis, onVersions(l.Konnectivity))
 }

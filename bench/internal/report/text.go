@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/kegress/kegress/bench/internal/conformance"
+	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/load"
 )
 
@@ -34,6 +35,18 @@ func summary(run conformance.Run) string {
 	return strings.Join(parts, ", ")
 }
 
+func summaryWithVersions(run conformance.Run) string {
+	return summary(run) + onVersions(run.Konnectivity)
+}
+
+// onVersions ends a sentence, with nothing if the report was saved without versions.
+func onVersions(v lab.Versions) string {
+	if v == (lab.Versions{}) {
+		return ""
+	}
+	return "; on " + v.String()
+}
+
 // WriteText prints r. rerun, if set, gives the command that runs one case
 // alone; verbose lists the cases that did not fail too.
 func (r *Report) WriteText(out io.Writer, rerun func(conformance.Run, conformance.Result) string, verbose bool) error {
@@ -53,10 +66,10 @@ func (r *Report) WriteText(out io.Writer, rerun func(conformance.Run, conformanc
 		}
 	}
 	for _, run := range r.Conformance {
-		fmt.Fprintf(w, "%s, %s:\t%s\n", printable(run.Subject), run.Mode, summary(run))
+		fmt.Fprintf(w, "%s, %s:\t%s\n", printable(run.Subject), run.Mode, printable(summaryWithVersions(run)))
 	}
 	if r.Load != nil {
-		fmt.Fprintf(w, "%s\n%s\n", r.Machine, loadMethod(r.Load))
+		fmt.Fprintf(w, "%s\n%s\n", r.Machine, printable(loadMethod(r.Load)))
 		for _, f := range figures(r.Load) {
 			fmt.Fprintf(w, "\n%s\n", f.Title)
 			for _, row := range f.Rows {
@@ -98,7 +111,7 @@ func Compare(out io.Writer, a, b *Report) (regressed bool, err error) {
 }
 
 func compareRuns(w io.Writer, before, after conformance.Run) (regressed bool) {
-	fmt.Fprintf(w, "%s\n  A %s: %s\n  B %s: %s\n", after.Mode, printable(before.Subject), summary(before), printable(after.Subject), summary(after))
+	fmt.Fprintf(w, "%s\n  A %s: %s\n  B %s: %s\n", after.Mode, printable(before.Subject), printable(summaryWithVersions(before)), printable(after.Subject), printable(summaryWithVersions(after)))
 	was := map[string]conformance.Status{}
 	for _, c := range before.Results {
 		was[c.ID] = c.Status
@@ -118,7 +131,7 @@ func compareRuns(w io.Writer, before, after conformance.Run) (regressed bool) {
 
 func compareLoads(w io.Writer, a, b *load.Result) (compared int) {
 	if loadMethod(a) != loadMethod(b) {
-		fmt.Fprintf(w, "The methods differ.\n  A: %s\n  B: %s\n", loadMethod(a), loadMethod(b))
+		fmt.Fprintf(w, "The methods differ.\n  A: %s\n  B: %s\n", printable(loadMethod(a)), printable(loadMethod(b)))
 	}
 	for _, after := range b.Series {
 		i := slices.IndexFunc(a.Series, after.SameAs)
@@ -142,11 +155,21 @@ func compareLoads(w io.Writer, a, b *load.Result) (compared int) {
 }
 
 type junitSuite struct {
-	Name     string      `xml:"name,attr"`
-	Tests    int         `xml:"tests,attr"`
-	Failures int         `xml:"failures,attr"`
-	Skipped  int         `xml:"skipped,attr"`
-	Cases    []junitCase `xml:"testcase"`
+	Name       string           `xml:"name,attr"`
+	Tests      int              `xml:"tests,attr"`
+	Failures   int              `xml:"failures,attr"`
+	Skipped    int              `xml:"skipped,attr"`
+	Properties *junitProperties `xml:"properties"`
+	Cases      []junitCase      `xml:"testcase"`
+}
+
+type junitProperties struct {
+	List []junitProperty `xml:"property"`
+}
+
+type junitProperty struct {
+	Name  string `xml:"name,attr"`
+	Value string `xml:"value,attr"`
 }
 
 type junitCase struct {
@@ -170,6 +193,9 @@ func (r *Report) WriteJUnit(w io.Writer) error {
 	}
 	for _, run := range r.Conformance {
 		suite := junitSuite{Name: run.Subject + " " + run.Mode, Tests: len(run.Results), Failures: run.Count(conformance.Failed)}
+		if v := run.Konnectivity; v != (lab.Versions{}) {
+			suite.Properties = &junitProperties{[]junitProperty{{"konnectivity-server", v.Server}, {"konnectivity-agent", v.Agent}}}
+		}
 		for _, c := range run.Results {
 			jc := junitCase{Name: c.ID, Class: run.Subject + "." + run.Mode + "." + c.Group, Time: c.Seconds}
 			if c.Status == conformance.Failed {

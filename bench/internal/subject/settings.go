@@ -96,10 +96,15 @@ type Place struct {
 	Lab *lab.Lab
 	// Mode and Address, or else UDS, say how to reach the Konnectivity server.
 	Mode, Address, UDS string
+	// Konnectivity and EarlyOK are as in lab.Tunnel.
+	Konnectivity lab.Binaries
+	EarlyOK      bool
 }
 
 // At returns the place beside a tunnel.
-func At(l *lab.Lab, t *lab.Tunnel) Place { return Place{l, t.Mode, t.Address, t.UDS} }
+func At(l *lab.Lab, t *lab.Tunnel) Place {
+	return Place{Lab: l, Mode: t.Mode, Address: t.Address, UDS: t.UDS, Konnectivity: t.Konnectivity, EarlyOK: t.EarlyOK}
+}
 
 // Placeholder is a name that a template may use.
 type Placeholder struct{ Name, Meaning string }
