@@ -15,7 +15,7 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-// logins are an OAuth pod's four errands.
+// logins are an OAuth pod's four requests.
 var logins = []struct {
 	what     string
 	front    client.Front

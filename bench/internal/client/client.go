@@ -198,7 +198,7 @@ const (
 	Echo     Protocol = "echo"
 )
 
-// Visit is one errand at an origin, which the journal will list under Token.
+// Visit is one exchange with an origin, which the journal will list under Token.
 type Visit struct {
 	Protocol Protocol
 	Target   string
@@ -207,7 +207,7 @@ type Visit struct {
 	ALPN     []string
 }
 
-// Through runs the errand by way of a proxy.
+// Through runs the visit by way of a proxy.
 func (v Visit) Through(front Front, proxy string) error {
 	conn, err := Open(front, proxy, v.Target)
 	if err != nil {
@@ -220,7 +220,7 @@ func (v Visit) Through(front Front, proxy string) error {
 	return v.On(conn)
 }
 
-// On runs the errand on an open stream.
+// On runs the visit on an open stream.
 func (v Visit) On(conn net.Conn) error {
 	host, _, _ := net.SplitHostPort(v.Target)
 	secure := &tls.Config{ServerName: host, RootCAs: v.Roots, NextProtos: v.ALPN}

@@ -21,7 +21,7 @@ func (t *T) reach(host string) { t.goes(lab.ViaTunnel, client.Echo, host+":7") }
 
 // tryReach is reach for any goroutine, or for eventually.
 func (t *T) tryReach(host string) error {
-	return t.try(lab.ViaTunnel, t.errand(client.Echo, host+":7"))
+	return t.try(lab.ViaTunnel, t.newVisit(client.Echo, host+":7"))
 }
 
 // answer has data-plane DNS give host an address of its own, which it returns.

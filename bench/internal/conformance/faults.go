@@ -33,9 +33,9 @@ func behindLink(t *T, servers ...string) {
 type outage struct {
 	id, phrase string
 	status     int
-	// begin and end act on the lab; errand is one that needs the part.
+	// begin and end act on the lab; visit is one that needs the part.
 	begin, end func(*T) error
-	errand     func(*T) (lab.Way, client.Visit)
+	visit      func(*T) (lab.Way, client.Visit)
 }
 
 func outages() []outage {
@@ -43,33 +43,33 @@ func outages() []outage {
 		s.Stop()
 		return nil
 	}
-	byAddress := func(t *T) (lab.Way, client.Visit) { return lab.ViaTunnel, t.errand(client.Echo, "127.77.1.1:7") }
+	byAddress := func(t *T) (lab.Way, client.Visit) { return lab.ViaTunnel, t.newVisit(client.Echo, "127.77.1.1:7") }
 	return []outage{
 		{"agent", "konnectivity: no agent", 503, func(t *T) error { return t.tunnel.StopAgent() }, func(t *T) error { return t.tunnel.StartAgent() }, byAddress},
 		{"server", "konnectivity: unreachable", 503, func(t *T) error { t.tunnel.StopServer(); return nil }, func(t *T) error { return t.tunnel.StartServer() }, byAddress},
 		{"link", "konnectivity: unreachable", 503, func(t *T) error { return t.link.DropPackets(true) }, func(t *T) error { return t.link.DropPackets(false) }, byAddress},
 		{"dns", "dns: lookup failed", 502, func(t *T) error { return stop(t.lab.DNS.Server) }, func(t *T) error { return t.lab.DNS.Start() }, func(t *T) (lab.Way, client.Visit) {
-			return lab.ViaTunnel, t.errand(client.Echo, t.token()+lab.ClusterZone+":7")
+			return lab.ViaTunnel, t.newVisit(client.Echo, t.token()+lab.ClusterZone+":7")
 		}},
 		{"proxy", "customer-proxy: refused", 502, func(t *T) error { return stop(t.lab.Proxy.Server) }, func(t *T) error { return t.lab.Proxy.Start() }, func(t *T) (lab.Way, client.Visit) {
-			return lab.ViaTunnelProxy, t.errand(client.Echo, t.public("7"))
+			return lab.ViaTunnelProxy, t.newVisit(client.Echo, t.public("7"))
 		}},
 		{"api-server", "kube-api: lookup failed", 502, func(t *T) error { return stop(t.lab.API.Server) }, func(t *T) error { return t.lab.API.Start() }, func(t *T) (lab.Way, client.Visit) {
 			name := t.token()
 			t.lab.API.Set(lab.ServiceNamespace, name[:len(name)-1], lab.ServiceSpec{ClusterIP: "127.77.1.1"})
-			return lab.ViaTunnel, t.errand(client.Echo, name+lab.ServiceNamespace+".svc:7")
+			return lab.ViaTunnel, t.newVisit(client.Echo, name+lab.ServiceNamespace+".svc:7")
 		}},
 	}
 }
 
-// underLoad keeps a few clients busy with errand until the returned function is called.
-func (t *T) underLoad(errand func(*T) (lab.Way, client.Visit)) (stop func()) {
+// underLoad keeps a few clients busy with visit until the returned function is called.
+func (t *T) underLoad(visit func(*T) (lab.Way, client.Visit)) (stop func()) {
 	done := make(chan struct{})
 	var wg sync.WaitGroup
 	for range 3 {
 		wg.Go(func() {
 			for range 2000 {
-				_, v := errand(t)
+				_, v := visit(t)
 				_ = v.Through(t.front, t.proxy.Address) // failures are the point
 				select {
 				case <-done:
@@ -87,27 +87,27 @@ func (t *T) underLoad(errand func(*T) (lab.Way, client.Visit)) (stop func()) {
 	return stop
 }
 
-// survive takes a part away under load and brings it back. It returns how an errand failed meanwhile.
-func (o outage) survive(t *T) error {
-	t.ok(t.try(o.errand(t)), "an errand to work at first")
-	defer t.underLoad(o.errand)()
+// runUnderLoad takes a part away under load and brings it back. It returns how a visit failed meanwhile.
+func (o outage) runUnderLoad(t *T) error {
+	t.ok(t.try(o.visit(t)), "a visit to work at first")
+	defer t.underLoad(o.visit)()
 	time.Sleep(100 * time.Millisecond)
 	t.ok(o.begin(t), "the outage to begin")
-	_, v := o.errand(t)
+	_, v := o.visit(t)
 	failure := t.fails(v.Protocol, v.Target)
 	t.ok(o.end(t), "the outage to end")
-	t.eventually(recovery, "new connections to work", func() error { return t.try(o.errand(t)) })
+	t.eventually(recovery, "new connections to work", func() error { return t.try(o.visit(t)) })
 	return failure
 }
 
 func outageCases() (cases []Case) {
 	for _, o := range outages() {
 		recovers := check("faults/"+o.id+"-returns", Contract, "Connections fail while the "+o.id+" is out, and work within 2 s of its return.", func(t *T) {
-			_ = o.survive(t)
+			_ = o.runUnderLoad(t)
 		}).alone(ownLab)
 		clean := check("faults/"+o.id+"-named", Choice, "That failure is named, and afterwards descriptors and goroutines are back at their baseline.", func(t *T) {
 			before := t.baseline()
-			t.refused(o.survive(t), o.status, o.phrase, 0)
+			t.refused(o.runUnderLoad(t), o.status, o.phrase, 0)
 			t.backTo(before)
 		}).alone(ownLab).flags("--admin-address={admin} --idle-timeout=1s")
 		switch o.id {
@@ -209,7 +209,7 @@ func fallbackCases() []Case {
 			conn, token := t.dial(), t.token()
 			t.send(conn, fmt.Sprintf("POST http://%s/ HTTP/1.1\r\nHost: x\r\n%s: %s\r\n%s\r\nContent-Length: 2\r\n\r\nok", target, lab.TokenField, token, do("checksum")))
 			got := t.body(t.response(conn, http.MethodPost))
-			t.want(strings.HasPrefix(got, "2 bytes"), "the body to survive the fallback", "%s", got)
+			t.want(strings.HasPrefix(got, "2 bytes"), "the body to runUnderLoad the fallback", "%s", got)
 			t.ok(t.cameBy(lab.ViaDirect, token), "it to arrive directly")
 			t.ok(t.tunnel.StartAgent(), "the agent to start")
 			t.goes(lab.ViaTunnel, client.HTTP, target)
@@ -227,7 +227,7 @@ func fallbackCases() []Case {
 			_ = t.fails(client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
 		}).by(client.SOCKS5).with(fallback),
 		check("faults/fallback-not-on-denial", Contract, "One name that the data plane denies does not take other streams off the tunnel.", func(t *T) {
-			_ = t.errand(client.Echo, t.anywhere(lab.MgmtZone, lab.Raw)).Through(t.front, t.proxy.Address)
+			_ = t.newVisit(client.Echo, t.anywhere(lab.MgmtZone, lab.Raw)).Through(t.front, t.proxy.Address)
 			t.goes(lab.ViaTunnel, client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
 		}).by(client.SOCKS5).with(fallback).alone(ownProcess),
 		check("faults/fallback-not-on-bad-certificate", Choice, "A rejected certificate is named, and is no reason to fall back.", func(t *T) {

@@ -82,7 +82,7 @@ func reloadCases() []Case {
 			target := t.host(lab.SharedZone) + ":443"
 			t.goes(lab.ViaTunnelProxy, client.HTTPS, target)
 			config(t, "rule: [.shared.test=tunnel]\nmax-connections: 77\n")
-			t.eventually(reloadTime, "the rule to apply", func() error { return t.try(lab.ViaTunnel, t.errand(client.HTTPS, target)) })
+			t.eventually(reloadTime, "the rule to apply", func() error { return t.try(lab.ViaTunnel, t.newVisit(client.HTTPS, target)) })
 			t.logged("restart", "max-connections")
 			config(t, "sniff: true\nrulez: []\n")
 			t.logged("reload failed", "line 2", "did you mean rule?")
@@ -103,7 +103,7 @@ func reloadCases() []Case {
 		check("lifecycle/credentials-reload", Choice, "The proxy's credentials follow their file.", func(t *T) {
 			t.refused(t.failsWeb(t.host(lab.PublicZone)), http.StatusBadGateway, "407", 0)
 			credentials(t, lab.ProxyPassword)
-			t.eventually(reloadTime, "the proxy to accept", func() error { return t.try(lab.ViaTunnelProxy, t.errand(client.HTTPS, t.public("443"))) })
+			t.eventually(reloadTime, "the proxy to accept", func() error { return t.try(lab.ViaTunnelProxy, t.newVisit(client.HTTPS, t.public("443"))) })
 		}).with(subject.Settings{Proxy: subject.ProxyNoAuth}).ofKegress().after(func(t *T) { credentials(t, "old") }),
 	}
 }

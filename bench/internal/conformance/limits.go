@@ -17,7 +17,7 @@ import (
 
 func limitCases() []Case {
 	recovers := func(t *T) {
-		t.eventually(patience, "new connections to work", func() error { return t.try(lab.ViaTunnel, t.errand(client.HTTP, t.corp("80"))) })
+		t.eventually(patience, "new connections to work", func() error { return t.try(lab.ViaTunnel, t.newVisit(client.HTTP, t.corp("80"))) })
 	}
 	return slices.Concat(
 		check("faults/connection-limit", Choice, "A client beyond the limit is told so.", func(t *T) {

@@ -10,7 +10,7 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-// goes is the commonest case: an errand to this case's name in a zone must take one way.
+// goes is the commonest case: a visit to this case's name in a zone must take one way.
 func goes(id string, level Level, reason string, way lab.Way, protocol client.Protocol, zone, port string) Case {
 	c := check(id, level, reason, func(t *T) { t.goes(way, protocol, t.host(zone)+":"+port) })
 	if way == lab.ViaTunnelProxy {
@@ -103,7 +103,7 @@ func ruleCases() []Case {
 func sniffCases() []Case {
 	sniffed := func(id, reason string, way lab.Way, protocol client.Protocol, port string, alpn ...string) Case {
 		return check("routing/sniff-"+id, Choice, reason, func(t *T) {
-			v := t.errand(protocol, t.host(lab.SharedZone)+":"+port)
+			v := t.newVisit(protocol, t.host(lab.SharedZone)+":"+port)
 			v.ALPN = alpn
 			t.ok(t.try(way, v), "it to arrive by "+string(way))
 		}).flags("--sniff")

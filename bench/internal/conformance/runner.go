@@ -102,7 +102,7 @@ func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 			}
 		}
 	}()
-	if slices.ContainsFunc(cases, func(c Case) bool { status, _ := r.obstacle(c); return status == "" }) {
+	if slices.ContainsFunc(cases, func(c Case) bool { status, _ := r.cannotRun(c); return status == "" }) {
 		if _, err := r.sharedProxy(subject.Settings{}); err != nil {
 			return run, err
 		}
@@ -144,8 +144,8 @@ func (r *Runner) sharedProxy(settings subject.Settings) (*subject.Running, error
 	return start()
 }
 
-// obstacle says why c cannot be run, if it cannot.
-func (r *Runner) obstacle(c Case) (Status, string) {
+// cannotRun says why c cannot be run, if it cannot.
+func (r *Runner) cannotRun(c Case) (Status, string) {
 	s, needs := r.Subject, slices.Concat(c.needs, c.settings.Needs())
 	if r.Mode != lab.HTTPConnect {
 		needs = append(needs, "{mode}")
@@ -165,7 +165,7 @@ func (r *Runner) obstacle(c Case) (Status, string) {
 
 func (r *Runner) runCase(c Case) (result Result) {
 	result = Result{ID: c.ID, Group: c.Group(), Level: c.Level, Reason: c.Reason}
-	if result.Status, result.Observed = r.obstacle(c); result.Status != "" {
+	if result.Status, result.Observed = r.cannotRun(c); result.Status != "" {
 		return result
 	}
 	t, start := newT(r, c), time.Now()

@@ -137,7 +137,7 @@ func (t *T) anywhere(zone string, service lab.Service) string {
 
 func (t *T) token() string { return fmt.Sprintf("%s-%d.", t.id, t.tokens.Add(1)) }
 
-func (t *T) errand(protocol client.Protocol, target string) client.Visit {
+func (t *T) newVisit(protocol client.Protocol, target string) client.Visit {
 	return client.Visit{Protocol: protocol, Target: target, Token: t.token(), Roots: t.lab.OriginCA.Pool}
 }
 
@@ -149,7 +149,7 @@ func (t *T) web() (client.Protocol, string) {
 	return client.HTTPS, "443"
 }
 
-// try runs an errand and checks its way. Any goroutine may call it.
+// try runs a visit and checks its way. Any goroutine may call it.
 func (t *T) try(way lab.Way, v client.Visit) error {
 	if err := v.Through(t.front, t.proxy.Address); err != nil {
 		return err
@@ -168,14 +168,14 @@ func (t *T) cameBy(way lab.Way, token string) error {
 	return nil
 }
 
-// goes requires that an errand succeeds, by way.
+// goes requires that a visit succeeds, by way.
 func (t *T) goes(way lab.Way, protocol client.Protocol, target string) {
-	t.ok(t.try(way, t.errand(protocol, target)), fmt.Sprintf("%s to %s to arrive by %s", protocol, target, way))
+	t.ok(t.try(way, t.newVisit(protocol, target)), fmt.Sprintf("%s to %s to arrive by %s", protocol, target, way))
 }
 
-// fails requires that an errand fails and reaches no origin.
+// fails requires that a visit fails and reaches no origin.
 func (t *T) fails(protocol client.Protocol, target string) error {
-	v := t.errand(protocol, target)
+	v := t.newVisit(protocol, target)
 	err := v.Through(t.front, t.proxy.Address)
 	t.want(err != nil, fmt.Sprintf("%s to %s to fail", protocol, target), "it succeeded")
 	t.never(lab.Arrival, v.Token)

@@ -14,8 +14,8 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-// errand is a visit, the way it must take ("" to fail), and what the agent must be asked to dial.
-type errand struct {
+// visit is a visit, the way it must take ("" to fail), and what the agent must be asked to dial.
+type visit struct {
 	front    client.Front
 	protocol client.Protocol
 	target   string
@@ -36,36 +36,36 @@ func TestHyperShiftPods(t *testing.T) {
 		l, server := labtest.Start(t, lab.TunnelOptions{Mode: mode})
 		l.API.Set("olm", "catalog", lab.ServiceSpec{ClusterIP: "127.77.5.5"})
 		web, raw := l.DirectPort(lab.HTTPS), l.DirectPort(lab.Raw)
-		connect := func(target string, way lab.Way) errand { return errand{client.Connect, client.HTTPS, target, way, ""} }
-		stream := func(target string, way lab.Way, dialled string) errand {
-			return errand{client.SOCKS5, client.Echo, target, way, dialled}
+		connect := func(target string, way lab.Way) visit { return visit{client.Connect, client.HTTPS, target, way, ""} }
+		stream := func(target string, way lab.Way, dialled string) visit {
+			return visit{client.SOCKS5, client.Echo, target, way, dialled}
 		}
 		for _, pod := range []struct {
 			name, args string
-			errands    []errand
+			visits     []visit
 		}{
-			{"oauth-openshift https", https + cloud + " --prefer-ipv4=true", []errand{
+			{"oauth-openshift https", https + cloud + " --prefer-ipv4=true", []visit{
 				connect("a.cluster.test:443", lab.ViaTunnel), connect("a.public.test:443", lab.ViaTunnelProxy),
 				{client.Forward, client.HTTP, "a.public.test:80", lab.ViaTunnelProxy, ""}, connect("lab.microsoftonline.com:"+web, lab.ViaMgmtProxy),
 			}},
-			{"oauth-openshift socks5", socks + " --resolve-from-guest-cluster-dns=true --resolve-from-management-cluster-dns=true", []errand{
+			{"oauth-openshift socks5", socks + " --resolve-from-guest-cluster-dns=true --resolve-from-management-cluster-dns=true", []visit{
 				{client.SOCKS5, client.LDAPS, "dc.cluster.test:636", lab.ViaTunnel, lab.AddressOf("dc.cluster.test")},
 				stream("only.mgmt.test:"+raw, lab.ViaDirect, ""), stream("next.shared.test:"+raw, lab.ViaTunnel, ""), stream("a.missing.test:7", "", ""),
 			}},
-			{"openshift-apiserver", `konnectivity-https-proxy run --http-proxy "" --https-proxy {https_proxy} --no-proxy {no_proxy}`, []errand{
+			{"openshift-apiserver", `konnectivity-https-proxy run --http-proxy "" --https-proxy {https_proxy} --no-proxy {no_proxy}`, []visit{
 				connect("lab.amazonaws.com:"+web, lab.ViaTunnelProxy), {client.Forward, client.HTTP, "a.shared.test:80", lab.ViaTunnel, ""},
 				{client.Connect, client.Echo, "catalog.olm.svc:7", lab.ViaTunnel, "127.77.5.5:7"},
 			}},
-			{"ingress-operator", "konnectivity-https-proxy run" + cloud, []errand{
+			{"ingress-operator", "konnectivity-https-proxy run" + cloud, []visit{
 				connect("lab.us-east-1.elb.amazonaws.com:"+web, lab.ViaMgmtProxy), connect("canary.shared.test:443", lab.ViaTunnel),
 			}},
-			{"openshift-oauth-apiserver", socks + " --resolve-from-guest-cluster-dns=true", []errand{
+			{"openshift-oauth-apiserver", socks + " --resolve-from-guest-cluster-dns=true", []visit{
 				{client.SOCKS5, client.HTTPS, "idp.cluster.test:443", lab.ViaTunnel, ""}, stream("other.mgmt.test:"+raw, "", ""),
 			}},
-			{"cluster-network-operator", socks + " --disable-resolver=true", []errand{
+			{"cluster-network-operator", socks + " --disable-resolver=true", []visit{
 				stream("proxy.corp.test:7", lab.ViaTunnel, "proxy.corp.test:7"), stream("catalog.olm.svc:7", "", "catalog.olm.svc:7"),
 			}},
-			{"OLM, catalog operator and packageserver", socks, []errand{
+			{"OLM, catalog operator and packageserver", socks, []visit{
 				stream("catalog.olm.svc:6443", lab.ViaTunnel, "127.77.5.5:6443"), stream("third.mgmt.test:6443", lab.ViaTunnel, "127.0.0.1:6443"),
 				stream("b.cluster.test:7", "", ""),
 			}},
@@ -73,7 +73,7 @@ func TestHyperShiftPods(t *testing.T) {
 			template := "KUBECONFIG={kubeconfig} HTTPS_PROXY={mgmt_proxy} " + labtest.Kegress(t) + " " + pod.args + labFlags
 			s := labtest.Must(subject.FromTemplate(pod.name, template, client.Fronts))(t)
 			running := labtest.Must(s.Start(subject.At(l, server), subject.Settings{MgmtProxy: true}))(t)
-			for _, e := range pod.errands {
+			for _, e := range pod.visits {
 				token := strings.ReplaceAll(pod.name, " ", "-") + "/" + e.target + "."
 				err := client.Visit{Protocol: e.protocol, Target: e.target, Token: token, Roots: l.OriginCA.Pool}.Through(e.front, running.Endpoints[e.front].Address)
 				arrival, _ := l.Journal.Await(lab.Arrival, token, 0)

@@ -175,7 +175,7 @@ func TestDroppedDialerLeavesNothing(t *testing.T) {
 		}
 		t.Error("the shared registry did not count three connections")
 	})
-	t.Cleanup(func() { labtest.Check(t, labtest.Settled(goleak.IgnoreAnyFunction("testing.tRunner"))) })
+	t.Cleanup(func() { labtest.Check(t, labtest.AwaitGoroutines(goleak.IgnoreAnyFunction("testing.tRunner"))) })
 }
 
 func TestLibraryReadsFilesLateAndAgain(t *testing.T) {

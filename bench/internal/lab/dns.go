@@ -92,8 +92,8 @@ func (d *DNS) record(name string) Record {
 }
 
 func (l *Lab) startDNS() (err error) {
-	known := func(name string, strangers ...string) bool {
-		return strings.Contains(name, ".") && !inZone(name, append(strangers, PublicZone, MissingZone, "svc", "local", ServiceNamespace)...)
+	known := func(name string, unknownZones ...string) bool {
+		return strings.Contains(name, ".") && !inZone(name, append(unknownZones, PublicZone, MissingZone, "svc", "local", ServiceNamespace)...)
 	}
 	l.DNS = &DNS{journal: l.Journal, kind: DNSQuery, overrides: map[string]Record{}, standard: func(name string) Record {
 		if known(name, MgmtZone) {

@@ -78,7 +78,7 @@ type Lab struct {
 	API              *API
 	Port53           bool
 
-	doors   map[Way]map[Service]string
+	origins map[Way]map[Service]string
 	byPort  map[string]Service
 	refused string // a port that is bound but not listening
 	certs   sync.Map
@@ -91,13 +91,13 @@ type Lab struct {
 func Start(o Options) (l *Lab, err error) {
 	l = &Lab{
 		Journal: &Journal{off: o.Quiet}, TunnelCA: pki.New("lab tunnel CA", o.RSA), OriginCA: pki.New("lab origin CA", false),
-		Port53: o.Port53, doors: map[Way]map[Service]string{}, byPort: map[string]Service{},
+		Port53: o.Port53, origins: map[Way]map[Service]string{}, byPort: map[string]Service{},
 	}
 	if l.Dir, err = os.MkdirTemp("", "lab"); err != nil {
 		return nil, err
 	}
 	l.onClose(func() { _ = os.RemoveAll(l.Dir) })
-	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.openDoors, l.startDNS, l.startProxies, l.startAPI} {
+	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startOrigins, l.startDNS, l.startProxies, l.startAPI} {
 		if err := step(); err != nil {
 			l.Close()
 			return nil, fmt.Errorf("starting the lab: %w", err)
@@ -158,15 +158,15 @@ func (l *Lab) originTLS() *tls.Config {
 	}}
 }
 
-func (l *Lab) openDoors() error {
+func (l *Lab) startOrigins() error {
 	for _, way := range []Way{ViaTunnel, ViaTunnelProxy, ViaMgmtProxy, ViaDirect, ViaDirectProxy} {
-		l.doors[way] = map[Service]string{}
+		l.origins[way] = map[Service]string{}
 		for service := range servicePorts {
 			s, err := l.listen("127.0.0.1:0", l.origin(service, way))
 			if err != nil {
 				return err
 			}
-			l.doors[way][service] = s.Address
+			l.origins[way][service] = s.Address
 		}
 	}
 	for service, ports := range servicePorts {
@@ -180,6 +180,6 @@ func (l *Lab) openDoors() error {
 // DirectPort returns a service's port in the management network, at
 // 127.0.0.1. It leads to that service by every other way too.
 func (l *Lab) DirectPort(service Service) string {
-	_, port, _ := net.SplitHostPort(l.doors[ViaDirect][service])
+	_, port, _ := net.SplitHostPort(l.origins[ViaDirect][service])
 	return port
 }

@@ -32,7 +32,7 @@ type Proxy struct {
 	// Direct is the same proxy as the management network reaches it.
 	Direct *Server
 
-	secure, guarded *Server
+	secure, withAuth *Server
 }
 
 // proxyScripts are CONNECT replies for a host whose first label is the key.
@@ -58,7 +58,7 @@ func (l *Lab) startProxies() (err error) {
 	open := eachRequest(l.proxyHandler(ViaTunnelProxy, nil))
 	start(&l.Proxy.Server, open)
 	start(&l.Proxy.secure, l.withTLS(open))
-	start(&l.Proxy.guarded, eachRequest(l.proxyHandler(ViaTunnelProxy, &l.Proxy.Password)))
+	start(&l.Proxy.withAuth, eachRequest(l.proxyHandler(ViaTunnelProxy, &l.Proxy.Password)))
 	start(&l.Proxy.Direct, eachRequest(l.proxyHandler(ViaDirectProxy, nil)))
 	start(&l.MgmtProxy.Server, eachRequest(l.proxyHandler(ViaMgmtProxy, nil)))
 	return err
@@ -70,11 +70,11 @@ func (l *Lab) proxyHandler(way Way, password *atomic.Pointer[string]) http.Handl
 		if inZone(host, MissingZone, ClusterZone, MgmtZone) {
 			return nil, &net.DNSError{Name: host, Err: "no such host", IsNotFound: true}
 		}
-		door, ok := l.doors[way][l.byPort[port]]
+		origin, ok := l.origins[way][l.byPort[port]]
 		if !ok {
-			door = l.refused
+			origin = l.refused
 		}
-		return new(net.Dialer).DialContext(ctx, "tcp", door)
+		return new(net.Dialer).DialContext(ctx, "tcp", origin)
 	}
 	transport := &http.Transport{DialContext: dial, DisableCompression: true, MaxIdleConnsPerHost: 64}
 	l.onClose(transport.CloseIdleConnections)

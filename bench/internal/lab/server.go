@@ -78,7 +78,7 @@ func (s *Server) Count() (open, total int) {
 	return len(s.conns), s.accepted
 }
 
-// DropPackets makes the server deaf, or lets it hear again, with no word to its clients.
+// DropPackets makes the server drop all that arrives, or stop doing so, unknown to its clients.
 func (s *Server) DropPackets(drop bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

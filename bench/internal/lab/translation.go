@@ -27,12 +27,12 @@ const (
 func (l *Lab) translation(extraPorts map[string]string) translation {
 	nat := translation{Ports: map[string]string{}, Refused: l.refused, NodeDNS: l.LocalDNS.Address, Report: !l.Journal.off}
 	for port, service := range l.byPort {
-		nat.Ports[port] = l.doors[ViaTunnel][service]
+		nat.Ports[port] = l.origins[ViaTunnel][service]
 	}
 	_, directProxy, _ := net.SplitHostPort(l.Proxy.Direct.Address)
 	maps.Copy(nat.Ports, map[string]string{
 		"53": l.DNS.Address, ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
-		ProxyTLSPort: l.Proxy.secure.Address, ProxyAuthPort: l.Proxy.guarded.Address,
+		ProxyTLSPort: l.Proxy.secure.Address, ProxyAuthPort: l.Proxy.withAuth.Address,
 	})
 	maps.Copy(nat.Ports, extraPorts)
 	return nat

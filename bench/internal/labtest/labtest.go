@@ -31,7 +31,7 @@ func Main(m *testing.M) {
 		fmt.Printf("kegress reported a race:\n%s\n", report)
 		code = 1
 	}
-	if err := Settled(); err != nil && code == 0 {
+	if err := AwaitGoroutines(); err != nil && code == 0 {
 		fmt.Println(err)
 		code = 1
 	}
@@ -39,8 +39,8 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
-// Settled waits for all goroutines to end, but for those that options allow.
-func Settled(options ...goleak.Option) (err error) {
+// AwaitGoroutines waits for all goroutines to end, but for those that options allow.
+func AwaitGoroutines(options ...goleak.Option) (err error) {
 	for deadline := time.Now().Add(15 * time.Second); ; {
 		if err = goleak.Find(options...); err == nil || time.Now().After(deadline) {
 			return err

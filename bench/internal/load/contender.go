@@ -26,25 +26,25 @@ type contender struct {
 	place   subject.Place
 }
 
-func enter(l *lab.Lab, o Options) (contenders []contender, err error) {
+func startContenders(l *lab.Lab, o Options) (contenders []contender, err error) {
 	for _, mode := range lab.Modes {
-		var entrants []contender
+		var inMode []contender
 		if o.Bare && mode == lab.HTTPConnect {
-			entrants = append(entrants, contender{name: Bare})
+			inMode = append(inMode, contender{name: Bare})
 		}
 		for _, s := range o.Subjects {
 			if slices.Contains(o.Modes, mode) && (mode == lab.HTTPConnect || s.Lacks(client.Connect, "{mode}") == "") {
-				entrants = append(entrants, contender{name: s.Name, subject: &s})
+				inMode = append(inMode, contender{name: s.Name, subject: &s})
 			}
 		}
-		if len(entrants) == 0 {
+		if len(inMode) == 0 {
 			continue
 		}
 		tunnel, err := l.StartTunnel(lab.TunnelOptions{Mode: mode, RTT: o.RTT, Konnectivity: o.Konnectivity})
 		if err != nil {
 			return nil, err
 		}
-		for _, c := range entrants {
+		for _, c := range inMode {
 			c.place = subject.At(l, tunnel)
 			contenders = append(contenders, c)
 		}

@@ -97,7 +97,7 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 		return nil, err
 	}
 	defer l.Close()
-	contenders, err := enter(l, o)
+	contenders, err := startContenders(l, o)
 	if err != nil {
 		return nil, err
 	}

@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// settle is long enough for a process that returns memory after a burst to have done so.
-const settle = 5 * time.Second
+// memoryReturnTime is long enough for a process that returns memory after a burst to have done so.
+const memoryReturnTime = 5 * time.Second
 
 var errTooSlow = errors.New("opening the connections took over five minutes")
 
@@ -55,7 +55,7 @@ func (t trial) idle() ([]figure, error) {
 		return nil, err
 	}
 	closeAll()
-	time.Sleep(settle)
+	time.Sleep(memoryReturnTime)
 	return []figure{
 		{"memory per connection", kilobytes, float64(held.Resident-before.Resident) / 1e3 / float64(t.Idle)},
 		latency[1], // the median to the first byte, with all those open

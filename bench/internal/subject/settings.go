@@ -64,7 +64,7 @@ func (s Settings) Needs() (needs []string) {
 
 func (s Settings) proxyURLs(l *lab.Lab) (plain, secure string) {
 	u := url.URL{Scheme: "http", Host: lab.ProxyHost + ":" + lab.ProxyPort}
-	guarded := lab.ProxyHost + ":" + lab.ProxyAuthPort
+	withAuth := lab.ProxyHost + ":" + lab.ProxyAuthPort
 	switch s.Proxy {
 	case ProxyUnset:
 		return "", ""
@@ -75,11 +75,11 @@ func (s Settings) proxyURLs(l *lab.Lab) (plain, secure string) {
 	case ProxyTLS:
 		u.Scheme, u.Host = "https", lab.ProxyHost+":"+lab.ProxyTLSPort
 	case ProxyAuth:
-		u.Host, u.User = guarded, url.UserPassword(lab.ProxyUser, lab.ProxyPassword)
+		u.Host, u.User = withAuth, url.UserPassword(lab.ProxyUser, lab.ProxyPassword)
 	case ProxyWrongAuth:
-		u.Host, u.User = guarded, url.UserPassword(lab.ProxyUser, WrongPassword)
+		u.Host, u.User = withAuth, url.UserPassword(lab.ProxyUser, WrongPassword)
 	case ProxyNoAuth:
-		u.Host = guarded
+		u.Host = withAuth
 	case ProxyDead:
 		u.Host = lab.RefusingAddress + ":" + lab.ProxyPort
 	case ProxyCloudName:
