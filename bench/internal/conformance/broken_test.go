@@ -3,7 +3,9 @@ package conformance
 import (
 	"bytes"
 	"io"
+	"log"
 	"net"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,7 +17,40 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-func TestMain(m *testing.M) { labtest.Main(m) }
+func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == closerRole {
+		acceptAndClose(os.Args[2])
+	}
+	labtest.Main(m)
+}
+
+// closerRole, with a port, makes the test binary a proxy that only accepts and closes.
+const closerRole = "accept-and-close"
+
+func acceptAndClose(port string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:"+port)
+	for err == nil {
+		var conn net.Conn
+		if conn, err = listener.Accept(); err == nil {
+			_ = conn.Close()
+		}
+	}
+	log.Fatal(err)
+}
+
+// It poses as kegress, with every placeholder, so that no case is unsupported.
+func TestProxyThatOnlyClosesPassesNothing(t *testing.T) {
+	closer := labtest.Must(subject.Kegress(labtest.Must(os.Executable())(t)))(t)
+	words := closer.Commands[0].Words
+	closer.Commands[0].Words = slices.Insert(words, slices.Index(words, "serve"), closerRole, "{port}")
+	run := labtest.Must((&Runner{Subject: closer, Mode: lab.HTTPConnect}).Run(t.Context(), Cases(nil, nil)))(t)
+	for _, r := range run.Results {
+		// Only a system without Linux's means skips a case.
+		if r.Status != Failed && r.Status != Skipped || strings.HasSuffix(r.Expected, " to start") {
+			t.Errorf("%s %s: expected %s, observed %s", r.ID, r.Status, r.Expected, r.Observed)
+		}
+	}
+}
 
 func TestCasesAreWellFormed(t *testing.T) {
 	id, seen := regexp.MustCompile(`^(routing|noproxy|dns|ldap|socks5|connect|forward|upstream|cloud|faults|lifecycle)/[a-z0-9.-]+$`), map[string]bool{}

@@ -70,6 +70,7 @@ func dnsCases() []Case {
 				t.never(lab.LocalQuery, t.id)
 			}).with(subject.Settings{Proxy: subject.ProxyUnset}),
 			check("dns/management-name", Contract, "A name that only the management network knows is not reached.", func(t *T) {
+				t.goes(lab.ViaTunnel, client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
 				_ = t.fails(client.Echo, t.anywhere(lab.MgmtZone, lab.Raw))
 			}).with(subject.Settings{Proxy: subject.ProxyUnset}),
 			check("dns/proxied-name-unresolved", Contract, "A name bound for the proxy need not exist in the data plane.", func(t *T) {
@@ -85,6 +86,7 @@ func dnsCases() []Case {
 				t.lab.DNS.Set(t.name(), lab.Record{CNAME: t.name(), TTL: 30})
 				_, answered := errors.AsType[*client.Refusal](t.fails(client.Echo, t.name()+":7"))
 				t.want(answered, "a refusal", "no answer")
+				t.reach("other." + t.name())
 			}),
 			check("dns/prefer-ipv4", Contract, "With IPv4 preferred, a name's IPv6 address is left alone.", func(t *T) {
 				t.lab.DNS.Set(t.name(), lab.Record{Addrs: []string{"::1", lab.RefusingAddress}, TTL: 30})
@@ -150,6 +152,7 @@ func cacheCases() []Case {
 			for range 3 {
 				_ = t.fails(client.Echo, t.name()+":7")
 			}
+			t.reach("other." + t.name())
 			t.want(t.queries(t.name()) == 1, "one A query", "%d", t.queries(t.name()))
 		}),
 		check("dns/denial-ends", Standard, "A denial ends with the SOA's MINIMUM (RFC 2308, 5).", func(t *T) {

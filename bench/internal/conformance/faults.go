@@ -16,8 +16,12 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-// recovery is how soon after a fault has ended new connections must work.
-const recovery = 2 * time.Second
+// How soon after a fault has ended new connections must work.
+const (
+	// contractRecovery leaves room for any proxy's back-off and negative caches.
+	contractRecovery = time.Minute
+	kegressRecovery  = 2 * time.Second
+)
 
 func stopAgent(t *T) { t.ok(t.tunnel.StopAgent(), "the agent to stop") }
 
@@ -88,7 +92,7 @@ func (t *T) underLoad(visit func(*T) (lab.Way, client.Visit)) (stop func()) {
 }
 
 // runUnderLoad takes a part away under load and brings it back. It returns how a visit failed meanwhile.
-func (o outage) runUnderLoad(t *T) error {
+func (o outage) runUnderLoad(t *T, recovery time.Duration) error {
 	t.ok(t.try(o.visit(t)), "a visit to work at first")
 	defer t.underLoad(o.visit)()
 	time.Sleep(100 * time.Millisecond)
@@ -102,12 +106,12 @@ func (o outage) runUnderLoad(t *T) error {
 
 func outageCases() (cases []Case) {
 	for _, o := range outages() {
-		recovers := check("faults/"+o.id+"-returns", Contract, "Connections fail while the "+o.id+" is out, and work within 2 s of its return.", func(t *T) {
-			_ = o.runUnderLoad(t)
+		recovers := check("faults/"+o.id+"-returns", Contract, "Connections fail while the "+o.id+" is out, and work within a minute of its return.", func(t *T) {
+			_ = o.runUnderLoad(t, contractRecovery)
 		}).alone(ownLab)
-		clean := check("faults/"+o.id+"-named", Choice, "That failure is named, and afterwards descriptors and goroutines are back at their baseline.", func(t *T) {
+		clean := check("faults/"+o.id+"-named", Choice, "That failure is named, connections work within 2 s of its end, and descriptors and goroutines are back at their baseline.", func(t *T) {
 			before := t.baseline()
-			t.refused(o.runUnderLoad(t), o.status, o.phrase, 0)
+			t.refused(o.runUnderLoad(t, kegressRecovery), o.status, o.phrase, 0)
 			t.backTo(before)
 		}).alone(ownLab).flags("--admin-address={admin} --idle-timeout=1s")
 		switch o.id {
@@ -124,6 +128,18 @@ func outageCases() (cases []Case) {
 	return cases
 }
 
+func lateStart(id string, level Level, reason string, recovery time.Duration) Case {
+	return check("faults/"+id, level, reason, func(t *T) {
+		_ = t.fails(client.Echo, t.name()+":7")
+		t.ok(errors.Join(t.lab.API.Start(), t.lab.DNS.Start(), t.tunnel.StartAgent()), "them to start")
+		t.eventually(recovery, "new connections to work", func() error { return t.tryReach(t.name()) })
+	}).alone(ownLab).after(func(t *T) {
+		stopAgent(t)
+		t.lab.API.Stop()
+		t.lab.DNS.Stop()
+	})
+}
+
 func faultCases() []Case {
 	named := func(id, reason, host string, status int, phrase string, code int) []Case {
 		return check("faults/"+id, Choice, reason, func(t *T) { t.refused(t.failsWeb(host), status, phrase, code) }).on(client.Fronts...)
@@ -135,6 +151,8 @@ func faultCases() []Case {
 		named("no-such-host", "An unknown name is named.", "a.svc", http.StatusBadGateway, "dns: no such host", 4),
 		check("faults/no-agent", Choice, "The lack of an agent is named, also when DNS meets it first.", func(t *T) {
 			t.refused(t.failsWeb(t.name()), http.StatusServiceUnavailable, "konnectivity: no agent", 3)
+			_, port := t.web()
+			t.worksWithAgent(t.name() + ":" + port)
 		}).alone(ownLab).after(stopAgent).on(client.SOCKS5, client.Forward),
 		[]Case{
 			check("faults/dead-spares", Choice, "Connections that died with the server are replaced unseen.", func(t *T) {
@@ -166,6 +184,9 @@ func faultCases() []Case {
 				err := t.fails(client.Echo, "127.77.1.1:7")
 				refusal, _ := errors.AsType[*client.Refusal](err)
 				t.want(refusal != nil && strings.HasPrefix(refusal.Reason, "konnectivity"), "konnectivity as the hop", "%v", err)
+				t.place.Mode = t.runner.Mode
+				t.useProxy(subject.Settings{}, ownProcess)
+				t.reach("127.77.1.1")
 			}).needing("{mode}").after(func(t *T) { t.place.Mode = lab.Modes[1-slices.Index(lab.Modes, t.place.Mode)] }),
 			check("faults/silent-api-server", Choice, "An API server that never answers does not use up every dial's time.", func(t *T) {
 				t.ok(t.lab.API.DropPackets(true), "a silent API server")
@@ -173,15 +194,8 @@ func faultCases() []Case {
 					t.reach(t.host(zone))
 				}
 			}).by(client.SOCKS5).flags("--dial-timeout=5s").alone(ownLab),
-			check("faults/late-start", Contract, "The proxy starts before the API server, DNS and the agent, and finds them later.", func(t *T) {
-				_ = t.fails(client.Echo, t.name()+":7")
-				t.ok(errors.Join(t.lab.API.Start(), t.lab.DNS.Start(), t.tunnel.StartAgent()), "them to start")
-				t.eventually(recovery, "new connections to work", func() error { return t.tryReach(t.name()) })
-			}).alone(ownLab).after(func(t *T) {
-				stopAgent(t)
-				t.lab.API.Stop()
-				t.lab.DNS.Stop()
-			}),
+			lateStart("late-start", Contract, "The proxy starts before the API server, DNS and the agent, and finds them within a minute of their start.", contractRecovery),
+			lateStart("late-start-prompt", Choice, "It finds them within 2 s.", kegressRecovery),
 		},
 		check("faults/client-leaves", Choice, "A client that leaves cancels its dial.", func(t *T) {
 			conn := t.dial()
@@ -223,6 +237,7 @@ func fallbackCases() []Case {
 			t.goes(lab.ViaDirectProxy, client.HTTPS, t.anywhere(lab.SharedZone, lab.HTTPS))
 		}).with(subject.Settings{Fallback: true, Proxy: subject.ProxyShared}).alone(ownLab),
 		check("faults/fallback-not-on-refusal", Contract, "A refused port does not mean that the tunnel is down.", func(t *T) {
+			t.goes(lab.ViaTunnel, client.Echo, "open."+t.anywhere(lab.SharedZone, lab.Raw))
 			t.lab.DNS.Set(t.host(lab.SharedZone), lab.Record{Addrs: []string{lab.RefusingAddress}, TTL: 30})
 			_ = t.fails(client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
 		}).by(client.SOCKS5).with(fallback),
@@ -232,6 +247,8 @@ func fallbackCases() []Case {
 		}).by(client.SOCKS5).with(fallback).alone(ownProcess),
 		check("faults/fallback-not-on-bad-certificate", Choice, "A rejected certificate is named, and is no reason to fall back.", func(t *T) {
 			t.refused(t.fails(client.Echo, t.anywhere(lab.SharedZone, lab.Raw)), http.StatusBadGateway, "konnectivity: tls failure", 0)
+			t.useProxy(fallback, ownProcess) // with the lab's certificate
+			t.goes(lab.ViaTunnel, client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
 		}).with(fallback).ofKegress().after(func(t *T) {
 			prefix := t.lab.Path(t.id)
 			t.ok(t.lab.OriginCA.Issue("stranger").Write(prefix), "a certificate")
@@ -239,6 +256,7 @@ func fallbackCases() []Case {
 		}),
 		check("faults/fallback-deny", Choice, "A fallback does not reach the pod's own loopback.", func(t *T) {
 			t.refused(t.fails(client.Echo, t.anywhere(lab.SharedZone, lab.Raw)), http.StatusForbidden, "denied", 0)
+			t.worksWithAgent(t.anywhere(lab.SharedZone, lab.HTTPS))
 		}).with(fallback).flags("--direct-deny=default").alone(ownLab).after(stopAgent),
 	}
 }

@@ -166,6 +166,7 @@ func reportingCases() []Case {
 			t.want(status == http.StatusOK, "200", "%d", status)
 			t.metricIs("kegress_tunnel_up", 0)
 			t.metricIs(`kegress_connections_total{class="https",result="no-agent",route="tunnel"}`, 1)
+			t.worksWithAgent(t.corp("443"))
 		}).flags(admin).alone(ownLab).after(stopAgent),
 		check("lifecycle/record", Choice, "Each connection is listed while open, and leaves one record and its metrics.", func(t *T) {
 			conn, token := t.echoing()

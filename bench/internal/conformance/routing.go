@@ -55,6 +55,7 @@ func routingCases() []Case {
 			}).by(client.SOCKS5).needing("{https_proxy}"),
 			goes("routing/https-ports", Choice, "--https-ports names further ports.", proxied, client.HTTPS, shared, "9443").by(client.SOCKS5).flags("--https-ports=default,9443"),
 			check("routing/no-other-way", Contract, "Nothing meant for the tunnel leaves another way while there is no agent.", func(t *T) {
+				t.goes(tunnel, client.HTTPS, t.anywhere(shared, lab.HTTPS))
 				t.ok(t.tunnel.StopAgent(), "the agent to stop")
 				_ = t.fails(client.HTTPS, t.anywhere(shared, lab.HTTPS))
 			}).with(subject.Settings{Proxy: subject.ProxyUnset}).alone(ownLab),

@@ -185,5 +185,6 @@ func (r *Runner) runCase(c Case) (result Result) {
 	}()
 	t.setUp(c)
 	c.run(t)
+	t.positiveControl()
 	return result
 }

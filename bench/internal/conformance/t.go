@@ -36,6 +36,8 @@ type T struct {
 	tokens   atomic.Int64
 	flags    string
 	cleanups []func()
+	// succeeded says that a visit has worked, so the case needs no further positive control.
+	succeeded atomic.Bool
 }
 
 // verdict ends a case early, by panic.
@@ -60,15 +62,21 @@ func (t *T) setUp(c Case) {
 	if c.prepare != nil {
 		c.prepare(t)
 	}
+	c.settings.Flags = t.flags
+	t.useProxy(c.settings, c.sharing)
+}
+
+// useProxy points the case at a proxy with those settings, which it starts if need be.
+func (t *T) useProxy(settings subject.Settings, s sharing) {
 	var running *subject.Running
 	var err error
-	if c.settings.Flags = t.flags; c.sharing == shared {
-		running, err = t.runner.sharedProxy(c.settings)
-	} else if running, err = t.runner.Subject.Start(t.place, c.settings); err == nil {
+	if s == shared {
+		running, err = t.runner.sharedProxy(settings)
+	} else if running, err = t.runner.Subject.Start(t.place, settings); err == nil {
 		t.cleanups = append(t.cleanups, running.Stop)
 	}
 	t.ok(err, "the proxy to start")
-	t.proxy = running.Endpoints[c.front]
+	t.proxy = running.Endpoints[t.front]
 }
 
 // startTunnel adds a tunnel to the lab, in the run's mode and with its binaries.
@@ -154,6 +162,7 @@ func (t *T) try(way lab.Way, v client.Visit) error {
 	if err := v.Through(t.front, t.proxy.Address); err != nil {
 		return err
 	}
+	t.succeeded.Store(true)
 	return t.cameBy(way, v.Token)
 }
 
@@ -235,6 +244,7 @@ func (t *T) exchange(conn net.Conn, text, want string) {
 func (t *T) echoing() (conn *net.TCPConn, token string) {
 	conn, token = t.open(t.corp("7")), t.token()
 	t.exchange(conn, "echo "+token+"\n", "echo "+token+"\n")
+	t.succeeded.Store(true)
 	return conn, token
 }
 

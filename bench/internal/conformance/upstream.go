@@ -26,6 +26,9 @@ func upstreamCases() []Case {
 	named := func(id, reason string, setting subject.ProxySetting, label string, status int, phrase string, code int) Case {
 		return check("upstream/"+id, Choice, reason, func(t *T) {
 			t.refused(t.failsWeb(label+t.host(lab.PublicZone)), status, phrase, code)
+			if label != "" { // the fault is this host's alone
+				t.goes(proxied, client.HTTPS, t.public("443"))
+			}
 		}).with(subject.Settings{Proxy: setting}).needing("{https_proxy}")
 	}
 	opens := func(id string, level Level, reason string) Case {
@@ -55,7 +58,9 @@ func upstreamCases() []Case {
 				t.exchange(conn, "way "+t.token()+"\n", "tunnel-proxy\n")
 			}).needing("{https_proxy}"),
 			check("upstream/refusal-is-final", Contract, "What the proxy refuses does not go round it.", func(t *T) {
+				t.goes(proxied, client.HTTPS, t.anywhere(lab.SharedZone, lab.HTTPS))
 				_ = t.fails(client.HTTPS, "forbidden."+t.anywhere(lab.SharedZone, lab.HTTPS))
+				t.saw(lab.Proxied, "forbidden."+t.id)
 			}).needing("{https_proxy}"),
 			check("upstream/credentials-stay", Contract, "The proxy's credentials do not reach an origin.", func(t *T) {
 				_, seen := t.fetch("/")
@@ -68,7 +73,9 @@ func upstreamCases() []Case {
 				said := resp.Status + t.body(resp) + t.proxy.Process.Log()
 				basic := base64.StdEncoding.EncodeToString([]byte(lab.ProxyUser + ":" + subject.WrongPassword))
 				t.want(resp.StatusCode != http.StatusOK && !strings.Contains(said, subject.WrongPassword) && !strings.Contains(said, basic), "a refusal without the password", "%.300q", said)
-			}).with(subject.Settings{Proxy: subject.ProxyWrongAuth}),
+				t.lab.Proxy.Password.Store(new(subject.WrongPassword))
+				t.goes(proxied, client.HTTPS, t.public("443"))
+			}).with(subject.Settings{Proxy: subject.ProxyWrongAuth}).alone(ownLab),
 			check("upstream/plain-url", Standard, "The proxy gets a plain request's URL unchanged (RFC 9110, 7.7).", func(t *T) {
 				u := url.URL{Scheme: "http", Host: t.host(lab.PublicZone), Opaque: "//" + t.host(lab.PublicZone) + "/a%2Fb//c", RawQuery: "x=1;y"}
 				t.send(t.dial(), "GET "+u.String()+" HTTP/1.1\r\nHost: "+u.Host+"\r\n\r\n")
