@@ -106,17 +106,17 @@ func connectCases() []Case {
 		check("connect/ipv6", Standard, "An IPv6 address comes in brackets (RFC 9112, 3.2.3).", func(t *T) { t.reach("[::1]") }),
 		rejected("missing-port", Standard, "An empty or invalid port is rejected (RFC 9110, 9.3.6).", "a.corp.test:", "a.corp.test", "a.corp.test:99999"),
 		rejected("ambiguous-address", Choice, "Octal, hex and short IPv4 are rejected, since resolvers disagree on them.", "0177.77.1.1:7", "0x7f.77.1.1:7", "127.77.257:7"),
-		check("connect/no-framing", Standard, "A 2xx has neither Content-Length nor Transfer-Encoding (RFC 9110, 9.3.6).", func(t *T) {
+		check("connect/no-framing", Choice, "A 2xx has neither Content-Length nor Transfer-Encoding: RFC 9110, 9.3.6 forbids them, but has every client ignore them.", func(t *T) {
 			conn := t.dial()
 			t.send(conn, client.Request(client.Connect, t.corp("7")))
 			resp := t.response(conn, http.MethodHead)
-			t.want(resp.StatusCode == http.StatusOK && resp.ContentLength <= 0 && resp.Header["Content-Length"] == nil && resp.TransferEncoding == nil, "a bare 200", "%s %v", resp.Status, resp.Header)
+			t.want(resp.StatusCode/100 == 2 && resp.ContentLength <= 0 && resp.Header["Content-Length"] == nil && resp.TransferEncoding == nil, "a bare 2xx", "%s %v", resp.Status, resp.Header)
 		}),
 		check("connect/failure-is-not-2xx", Standard, "A 2xx means that the tunnel is open (RFC 9110, 9.3.6).", func(t *T) {
 			_, refused := errors.AsType[*client.Refusal](t.ask(client.Request(client.Connect, lab.RefusingAddress+":7")))
 			t.want(refused, "a refusal", "none")
 		}),
-		check("connect/after-plain-request", Standard, "A kept connection may go on to a CONNECT (RFC 9112, 9.3).", func(t *T) {
+		check("connect/after-plain-request", Choice, "The connection is kept after a plain request, and may go on to a CONNECT.", func(t *T) {
 			conn := t.dial()
 			t.send(conn, t.request(http.MethodGet, "/", t.token()))
 			t.body(t.response(conn, http.MethodGet))

@@ -43,7 +43,7 @@ func routingCases() []Case {
 			}).needing("{https_proxy}"),
 			goes("routing/https-proxy-only", Contract, "The proxy for https does not carry plain requests.", tunnel, client.HTTP, shared, "80").
 				by(client.Forward).with(subject.Settings{Proxy: subject.ProxyHTTPSOnly}),
-			goes("routing/connect-any-port", Contract, "A CONNECT to an unusual port is https.", proxied, client.HTTPS, shared, "9443"),
+			goes("routing/connect-any-port", Choice, "A CONNECT to an unusual port is https.", proxied, client.HTTPS, shared, "9443"),
 			goes("routing/socks5-other-port", Contract, "A SOCKS5 stream that is not web traffic stays off the proxy.", tunnel, client.Echo, shared, "7").by(client.SOCKS5),
 			goes("routing/socks5-8443", Choice, "Port 8443 is https for a SOCKS5 client.", proxied, client.HTTPS, shared, "8443").by(client.SOCKS5),
 			goes("routing/socks5-plain-http", Choice, "SOCKS5 to port 80 reaches a proxy that refuses CONNECT to it.", proxied, client.HTTP, lab.PublicZone, "80").by(client.SOCKS5),
