@@ -106,7 +106,7 @@ func describeLab(w io.Writer, place subject.Place, versions lab.Versions) error 
   curl --noproxy '' -x %[1]s --cacert %[2]s https://idp.%[3]s/
   curl --noproxy '' -x %[1]s --cacert %[2]s https://idp.%[4]s/
   curl --noproxy '' -x socks5h://%[1]s http://idp.%[5]s/
-  curl --noproxy '' -x socks5h://%[1]s -u cn=me:secret --max-time 2 ldap://dc1.%[6]s/
+  curl --noproxy '' -x socks5h://%[1]s -u cn=me:secret ldap://dc1.%[6]s/
 
 To check any proxy that runs against this lab:
 

@@ -75,7 +75,7 @@ func TestAnotherProxyIsJudgedFairly(t *testing.T) {
 	bench(t, 2, []string{"conformance", "--run=^nothing$"}, "no case matches")
 }
 
-func TestRunningProxyAgainstTheLab(t *testing.T) {
+func TestEveryCommandThatTheLabPrints(t *testing.T) {
 	dir := t.TempDir()
 	labtest.Kegress(t) // beside kegress-bench, where that looks for it
 	lab := labtest.Must(process.Start([]string{labtest.Bench(t), "lab"}, nil, dir+"/lab.log", nil))(t)
@@ -87,13 +87,43 @@ func TestRunningProxyAgainstTheLab(t *testing.T) {
 		}
 		return nil
 	}))
-	// Follow the instructions as they are printed.
-	start := regexp.MustCompile(`(?m)^  env .*`).FindString(lab.Log())
-	check := regexp.MustCompile(`conformance --lab \S+ --proxy (\S+)`).FindStringSubmatch(lab.Log())
-	proxy := labtest.Must(process.Start([]string{"sh", "-c", "exec " + start}, nil, dir+"/proxy.log", nil))(t)
+	// Follow the instructions as they are printed. Placeholders' values are all else that is indented.
+	commands := regexp.MustCompile(`(?m)^  [^{].*`).FindAllString(lab.Log(), -1)
+	wants := []string{"reached by tunnel$", "reached by tunnel-proxy$", "reached by tunnel$", "description: reached by tunnel$", `: [1-9]\d+ passed, 0 failed, \d+ skipped`}
+	if len(commands) != 1+len(wants) {
+		t.Fatalf("it printed the commands %q", commands)
+	}
+	proxy := labtest.Must(process.Start([]string{"sh", "-c", "exec " + commands[0]}, nil, dir+"/proxy.log", nil))(t)
 	defer proxy.Kill()
-	labtest.Check(t, proxy.Await(process.Listening("tcp", check[1])))
-	bench(t, 0, append(strings.Fields(check[0]), "--run=^(ldap/tls|cloud/direct-http)"), "2 passed, 0 failed, 1 skipped")
+	labtest.Check(t, proxy.Await(process.Listening("tcp", regexp.MustCompile(`--proxy (\S+)`).FindStringSubmatch(lab.Log())[1])))
+	for i, command := range commands[1:] {
+		if out := run(t, 0, []string{"sh", "-c", "exec " + command}, nil); !regexp.MustCompile("(?m)" + wants[i]).MatchString(out) {
+			t.Errorf("%s: no %q in:\n%s", command, wants[i], out)
+		}
+	}
+}
+
+func TestReportsNameTheirKonnectivity(t *testing.T) {
+	dir := t.TempDir()
+	server := "--konnectivity-server=" + labtest.Konnectivity(t, labtest.EarlyOK).Server
+	const versions = "Konnectivity server " + labtest.EarlyOK + ", agent " + labtest.BuiltIn
+	bench(t, 0, []string{"conformance", server, "--kegress", labtest.Kegress(t), "--run=^routing/unix-socket$", "--junit", dir + "/r.xml", "--html", dir + "/r.html"}, versions)
+	for file, want := range map[string]string{"/r.xml": `name="konnectivity-server" value="` + labtest.EarlyOK, "/r.html": "server " + labtest.EarlyOK} {
+		if text := string(labtest.Must(os.ReadFile(dir + file))(t)); !strings.Contains(text, want) {
+			t.Errorf("no %q in:\n%s", want, text)
+		}
+	}
+	bench(t, 0, []string{"demo", server, "--kegress", labtest.Kegress(t)}, versions)
+	bench(t, 2, []string{"demo", "--konnectivity-agent", dir + "/missing", "--kegress", labtest.Kegress(t)}, "the Konnectivity agent", "no such file")
+	bench(t, 2, []string{"conformance", server, "--lab", dir}, "has its Konnectivity already")
+}
+
+func TestLoadTakesTwoKegresses(t *testing.T) {
+	kegress := labtest.Kegress(t)
+	args := []string{"load", "--rounds=1", "--duration=50ms", "--scenario=sparse", "--route=tunnel", "--mode=http-connect", "--reference=none", "--kegress", kegress}
+	bench(t, 0, slices.Concat(args, konnectivityFlags(t, labtest.EarlyOK), []string{"--kegress", "before=" + kegress}),
+		"first byte p50 kegress", " before ", "on Konnectivity "+labtest.EarlyOK+" (relayed)")
+	bench(t, 2, append(args, "--kegress", kegress), `two proxies are called "kegress"`)
 }
 
 // It checks that each figure is measured, never how large it is.

@@ -3,10 +3,12 @@
 package integration
 
 import (
+	"context"
 	"errors"
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kegress/kegress/bench/internal/labtest"
 )
@@ -16,7 +18,9 @@ func TestMain(m *testing.M) { labtest.Main(m) }
 // run requires an exit code and some texts in the output, which it returns.
 func run(t *testing.T, code int, argv, env []string, wants ...string) string {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = env
 	out, err := cmd.CombinedOutput()
 	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited {

@@ -2,16 +2,11 @@ package lab
 
 import (
 	"bufio"
-	"crypto/tls"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"net"
-	"strings"
 	"time"
-
-	ber "github.com/go-asn1-ber/asn1-ber"
-	"github.com/go-ldap/ldap/v3"
 )
 
 // Greeting is what the Greeter says first.
@@ -109,37 +104,4 @@ func Checksum(r io.Reader) string {
 	sum := crc32.NewIEEE()
 	n, _ := io.Copy(sum, r)
 	return fmt.Sprintf("%d bytes, CRC %08x", n, sum.Sum32())
-}
-
-// serveLDAP accepts any bind, whose DN is the token, and StartTLS.
-func (l *Lab) serveLDAP(conn net.Conn, way Way) {
-	for in := bufio.NewReader(conn); ; {
-		message, err := ber.ReadPacket(in)
-		if err != nil || len(message.Children) < 2 {
-			return
-		}
-		op, answer := message.Children[1], ber.Tag(ldap.ApplicationExtendedResponse)
-		switch {
-		case op.Tag == ldap.ApplicationBindRequest && len(op.Children) > 1:
-			answer = ldap.ApplicationBindResponse
-			l.Journal.add(Event{Kind: Arrival, Subject: strings.TrimPrefix(op.Children[1].Data.String(), "cn="), Way: way, Detail: "bind"})
-		case op.Tag != ldap.ApplicationExtendedRequest:
-			return
-		}
-		result := ber.Encode(ber.ClassApplication, ber.TypeConstructed, answer, nil, "")
-		result.AppendChild(ber.NewInteger(ber.ClassUniversal, ber.TypePrimitive, ber.TagEnumerated, ldap.LDAPResultSuccess, ""))
-		for range 2 { // the matched DN and the diagnostic message
-			result.AppendChild(ber.NewString(ber.ClassUniversal, ber.TypePrimitive, ber.TagOctetString, "", ""))
-		}
-		reply := ber.NewSequence("")
-		reply.AppendChild(message.Children[0])
-		reply.AppendChild(result)
-		if _, err := conn.Write(reply.Bytes()); err != nil {
-			return
-		}
-		if answer == ldap.ApplicationExtendedResponse {
-			conn = tls.Server(conn, l.originTLS())
-			in.Reset(conn)
-		}
-	}
 }
