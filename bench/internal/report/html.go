@@ -23,7 +23,7 @@ const (
 )
 
 var page = template.Must(template.New("page").Funcs(template.FuncMap{
-	"number": number, "summary": summary, "method": loadMethod, "figures": figures, "matrix": matrix,
+	"number": number, "method": loadMethod, "figures": figures, "matrix": matrix,
 	"height": func(f figure) int { return chartTop + rowHeight*len(f.Rows) + 6 },
 	"top":    func(i int) int { return chartTop + rowHeight*i },
 	"left":   func() int { return barLeft },
@@ -44,9 +44,11 @@ func WriteHTML(w io.Writer, reports ...*Report) error {
 		runs = append(runs, r.Conformance...)
 	}
 	return page.Execute(w, struct {
-		Reports []*Report
-		Runs    []conformance.Run
-	}{reports, runs})
+		Reports  []*Report
+		Runs     []conformance.Run
+		Overview overview
+		Failures []repeatedFailure
+	}{reports, runs, newOverview(reports), foldFailures(reports)})
 }
 
 // WriteChart prints the figure with that title as an SVG file.

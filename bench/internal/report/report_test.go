@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"encoding/json"
 	"encoding/xml"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/kegress/kegress/bench/internal/lab"
 )
 
 func saved(t *testing.T) *Report {
@@ -59,6 +63,44 @@ func TestFiguresAndAProxysWordsStayText(t *testing.T) {
 	contains(t, &junit, saved(t).WriteJUnit(&junit), `failures="1"`)
 	if strings.Contains(text.String(), "\x1b") || strings.Contains(page.String(), "<script") || xml.Unmarshal(junit.Bytes(), new(struct{})) != nil {
 		t.Error("an observation escaped into a terminal, a page or XML")
+	}
+}
+
+func pageText(t *testing.T, reports ...*Report) string {
+	var page bytes.Buffer
+	if err := WriteHTML(&page, reports...); err != nil {
+		t.Fatal(err)
+	}
+	_, body, _ := strings.Cut(page.String(), "</h1>")
+	return strings.Join(strings.Fields(regexp.MustCompile(`<[^>]*>`).ReplaceAllString(body, " ")), " ")
+}
+
+func TestPageLeadsWithTheContenders(t *testing.T) {
+	old := saved(t)
+	old.Load, old.Conformance[0].Konnectivity = nil, lab.Versions{Server: "v0.30.3", Agent: "v0.30.3"}
+	both := saved(t)
+	both.Conformance[0].Subject = "kegress"
+	const want = "Contender Passed Failed Differs Not run First byte, p50 ms " +
+		"kegress http-connect 1 1 0 0 2 bare http-connect – – – – 4 mine http-connect, Konnectivity v0.30.3 1 1 0 0 – 2026"
+	if got := pageText(t, both, old); !strings.HasPrefix(got, want) {
+		t.Errorf("it starts %.300s", got)
+	}
+}
+
+func TestRepeatedFailuresTakeOneLine(t *testing.T) {
+	r := saved(t)
+	r.Conformance = append(r.Conformance, r.Conformance[0])
+	r.Conformance[1].Mode = "grpc"
+	r.Load.Failures = append(r.Load.Failures,
+		"rate, tunnel, round 1 of 3: mine (http-connect): read tcp 127.0.0.1:40001: reset",
+		"idle, direct, round 2 of 3: mine (grpc): read tcp 127.0.0.1:40002: reset", "in no known form")
+	var lines []string
+	for _, f := range foldFailures([]*Report{r}) {
+		lines = append(lines, fmt.Sprint(f.Contender, " ", f.What, " ", len(f.Times)))
+	}
+	want := []string{"mine fails “B.” 2", "bare under load: EOF 1", "mine under load: read tcp 127.0.0.1: reset 2", " in no known form 1"}
+	if !reflect.DeepEqual(lines, want) || !strings.Contains(pageText(t, r), "reset (2 times)") {
+		t.Errorf("got %q", lines)
 	}
 }
 
