@@ -74,7 +74,7 @@ func upstreamCases() []Case {
 				basic := base64.StdEncoding.EncodeToString([]byte(lab.ProxyUser + ":" + subject.WrongPassword))
 				t.want(resp.StatusCode != http.StatusOK && !strings.Contains(said, subject.WrongPassword) && !strings.Contains(said, basic), "a refusal without the password", "%.300q", said)
 				t.lab.Proxy.Password.Store(new(subject.WrongPassword))
-				t.goes(proxied, client.HTTPS, t.public("443"))
+				t.ok(t.try(proxied, t.newVisit(client.HTTPS, t.public("443"))), "the same request to work once the password is right, as the positive control")
 			}).with(subject.Settings{Proxy: subject.ProxyWrongAuth}).alone(ownLab),
 			check("upstream/plain-url", Standard, "The proxy gets a plain request's URL unchanged (RFC 9110, 7.7).", func(t *T) {
 				u := url.URL{Scheme: "http", Host: t.host(lab.PublicZone), Opaque: "//" + t.host(lab.PublicZone) + "/a%2Fb//c", RawQuery: "x=1;y"}

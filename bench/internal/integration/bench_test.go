@@ -89,7 +89,7 @@ func TestEveryCommandThatTheLabPrints(t *testing.T) {
 	}))
 	// Follow the instructions as they are printed. Placeholders' values are all else that is indented.
 	commands := regexp.MustCompile(`(?m)^  [^{].*`).FindAllString(lab.Log(), -1)
-	wants := []string{"reached by tunnel$", "reached by tunnel-proxy$", "reached by tunnel$", "description: reached by tunnel$", `: [1-9]\d+ passed, 0 failed, \d+ skipped`}
+	wants := []string{"reached by tunnel$", "reached by tunnel-proxy$", "reached by tunnel$", "description: reached by tunnel$", `: +[1-9]\d+ passed, 0 failed`}
 	if len(commands) != 1+len(wants) {
 		t.Fatalf("it printed the commands %q", commands)
 	}

@@ -81,7 +81,7 @@ func TestPageLeadsWithTheContenders(t *testing.T) {
 	both := saved(t)
 	both.Conformance[0].Subject = "kegress"
 	const want = "Contender Passed Failed Differs Not run First byte, p50 ms " +
-		"kegress http-connect 1 1 0 0 2 bare http-connect – – – – 4 mine http-connect, Konnectivity v0.30.3 1 1 0 0 – 2026"
+		"kegress http-connect 1 1 0 0 2 bare http-connect – – – – 4 mine http-connect Konnectivity v0.30.3 1 1 0 0 – 2026"
 	if got := pageText(t, both, old); !strings.HasPrefix(got, want) {
 		t.Errorf("it starts %.300s", got)
 	}
