@@ -30,6 +30,9 @@ type Config struct {
 	DialTimeout time.Duration
 	// MaxPendingDials bounds the dials under way. Zero is 8192.
 	MaxPendingDials int
+	// ManualReload leaves it to the caller to watch the files and call
+	// [Dialer.Reload]. Otherwise a dial reads them again when they have changed.
+	ManualReload bool
 	// Logger gets one record for each connection or request. Nil logs nothing.
 	Logger *slog.Logger
 	// Registerer gets the kegress_ metrics. Dialers may share one. Nil registers nothing.
@@ -70,6 +73,10 @@ type Upstream struct {
 	CA PEM
 	// CredentialsFile holds "user:password", unescaped. It overrides the URLs' credentials.
 	CredentialsFile string
+	// Lenient is for URLs that nothing has validated. A path in one is ignored.
+	// One that cannot be used fails the streams that need it, instead of [New].
+	// Either is a warning.
+	Lenient bool
 }
 
 // Routing holds the choices that a [Decision] rests on.
@@ -78,6 +85,8 @@ type Routing struct {
 	Rules []Rule
 	// CloudAPIsDirect keeps cloud APIs out of the tunnel.
 	CloudAPIsDirect bool
+	// LDAPCloudAPIs counts LDAP to a cloud API's name too, as HyperShift does.
+	LDAPCloudAPIs bool
 	// CloudAPIHosts and CloudAPIExclude are NO_PROXY patterns, in which an
 	// inner "*" stands for one label.
 	CloudAPIHosts, CloudAPIExclude []string
@@ -127,6 +136,7 @@ type DNS struct {
 // rather than replace it.
 func Defaults() Config {
 	return Config{
+		Konnectivity:    Konnectivity{IdleTimeout: 30 * time.Second},
 		DialTimeout:     15 * time.Second,
 		MaxPendingDials: 8192,
 		DNS:             DNS{DNSServices: []string{"openshift-dns/dns-default", "kube-system/kube-dns"}},
@@ -136,16 +146,18 @@ func Defaults() Config {
 			HTTPSPorts: []uint16{443, 6443, 8443},
 			CloudAPIHosts: []string{
 				".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu", ".api.aws", ".api.amazonwebservices.com.cn", ".api.amazonwebservices.eu",
-				".c2s.ic.gov", ".hci.ic.gov", ".sc2s.sgov.gov", ".cloud.adc-e.uk",
-				".azure.com", ".microsoftonline.com", ".microsoftonline.us", ".usgovcloudapi.net", ".chinacloudapi.cn", ".microsoftonline.cn",
-				".googleapis.com", ".cloud.ibm.com",
+				".c2s.ic.gov", ".hci.ic.gov", ".sc2s.sgov.gov", ".cloud.adc-e.uk", ".api.aws.ic.gov", ".api.aws.scloud", ".api.cloud-aws.adc-e.uk",
+				".azure.com", ".microsoftonline.com", ".core.windows.net", ".vault.azure.net", ".managedhsm.azure.net",
+				".microsoftonline.us", ".usgovcloudapi.net", ".chinacloudapi.cn", ".microsoftonline.cn", ".vault.azure.cn",
+				".googleapis.com", ".cloud.ibm.com", ".cloud-object-storage.appdomain.cloud",
 			},
-			// Customers' own load balancers and machines, which live in the data plane.
+			// Customers' own load balancers, machines and web sites.
 			CloudAPIExclude: []string{
 				".elb.amazonaws.com", ".elb.*.amazonaws.com", ".compute.amazonaws.com", ".compute-1.amazonaws.com",
 				".elb.amazonaws.com.cn", ".elb.*.amazonaws.com.cn", ".compute.amazonaws.com.cn",
 				".elb.amazonaws.eu", ".elb.*.amazonaws.eu", ".compute.amazonaws.eu",
 				".cloudapp.azure.com", ".cloudapp.usgovcloudapi.net", ".cloudapp.chinacloudapi.cn",
+				".web.core.windows.net", ".s3-web.*.cloud-object-storage.appdomain.cloud",
 			},
 			DirectDeny: []netip.Prefix{
 				netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"),
@@ -153,20 +165,5 @@ func Defaults() Config {
 				netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("::/128"),
 			},
 		},
-	}
-}
-
-func orDefault[T any](list, fallback []T) []T {
-	if list == nil {
-		return fallback
-	}
-	return list
-}
-
-// files lists what a reload reads.
-func (c Config) files() []string {
-	return []string{
-		c.Konnectivity.CA.File, c.Konnectivity.Cert.File, c.Konnectivity.Key.File,
-		c.CustomerProxy.CA.File, c.CustomerProxy.CredentialsFile, c.ManagementProxy.CA.File, c.ManagementProxy.CredentialsFile,
 	}
 }

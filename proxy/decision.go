@@ -1,12 +1,8 @@
 package proxy
 
 import (
-	"errors"
-	"net/netip"
-	"net/url"
-	"strings"
-
 	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/route"
 )
 
 // Route is the way a stream takes.
@@ -96,67 +92,38 @@ type Decision struct {
 	// Provisional is set if NO_PROXY may yet match the name's addresses.
 	Provisional bool
 
-	addr     netip.Addr
-	upstream *upstream
-	// pinned, if set, are the only addresses to dial.
-	pinned   []netip.Addr
-	fallback bool
+	_ [0]func() // not comparable, so that fields can be added
 }
 
-func (d Decision) target() target.Target {
-	return target.Target{Host: d.Host, Addr: d.addr, Port: d.Port}
-}
-
-// forwardsPlain reports that requests go to a proxy one by one, because
-// proxies refuse CONNECT to port 80.
-func (d Decision) forwardsPlain() bool { return d.Class == HTTP && d.upstream != nil }
-
-// withoutProxy returns d on a route that has none.
-func (d Decision) withoutProxy(route Route, by Resolver) Decision {
-	d.Route, d.upstream, d.Proxy, d.Provisional, d.Resolver = route, nil, "", false, by
-	if d.addr.IsValid() {
-		d.Resolver = ByNobody
-	}
-	return d
-}
-
-// withoutTunnel returns d as it leaves from this network.
-func (d Decision) withoutTunnel() Decision {
-	switch d.Route {
-	case Tunnel:
-		d = d.withoutProxy(Direct, ByLocalDNS)
-		d.Service = false
-	case TunnelProxy:
-		d.Route = DirectProxy
-	}
-	return d
-}
-
-// parseURL reads a target, and its class if a scheme tells it, from a URL or "host:port".
-func parseURL(raw string) (target.Target, Class, error) {
-	if !strings.Contains(raw, "://") {
-		t, err := target.Parse(raw)
-		return t, "", err
-	}
-	u, err := url.Parse(raw)
+// Decide returns the decision for a URL, or for a "host:port" as a SOCKS5 client
+// or DialContext would ask for it. It does no I/O.
+func (d *Dialer) Decide(rawURL string) (Decision, error) {
+	to, class, err := route.ParseURL(rawURL)
 	if err != nil {
-		return target.Target{}, "", errors.New("the URL is malformed") // err would quote its password
+		return Decision{}, &Error{HopClient, BadRequest, err}
 	}
-	return targetOf(u)
+	return d.export(d.policy.Load().Decide(to, class)), nil
 }
 
-func targetOf(u *url.URL) (target.Target, Class, error) {
-	class, port := Other, uint16(0)
-	switch strings.ToLower(u.Scheme) {
-	case "http", "ws":
-		class, port = HTTP, 80
-	case "https", "wss":
-		class, port = HTTPS, 443
-	case "ldap":
-		class, port = LDAP, 389
-	case "ldaps":
-		class, port = LDAP, 636
+// DecideConnect is Decide for the "host:port" of a CONNECT to a [Server].
+func (d *Dialer) DecideConnect(address string) (Decision, error) {
+	to, err := target.Parse(address)
+	if err != nil {
+		return Decision{}, &Error{HopClient, BadRequest, err}
 	}
-	t, err := target.ParseDefault(u.Host, port)
-	return t, class, err
+	p := d.policy.Load()
+	return d.export(p.Decide(to, p.Classify(to.Port, true))), nil
+}
+
+func (d *Dialer) export(from route.Decision) Decision {
+	by, service := d.names.Plan(from.Target.Host)
+	by = from.Resolver(by)
+	decision := Decision{
+		Host: from.Target.Host, Port: from.Target.Port, Class: Class(from.Class), Route: Route(from.Route), Reason: Reason(from.Reason),
+		Match: from.Match, Resolver: Resolver(by), Service: service && from.Route == route.Tunnel && by != route.ByNobody, Provisional: from.Provisional,
+	}
+	if from.Proxy != nil {
+		decision.Proxy = from.Proxy.Shown
+	}
+	return decision
 }

@@ -4,17 +4,21 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"sync"
+	"net/http"
 	"sync/atomic"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/kegress/kegress/internal/base/target"
-	"github.com/kegress/kegress/internal/core/metrics"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/front/library"
+	"github.com/kegress/kegress/internal/core/front/session"
+	"github.com/kegress/kegress/internal/core/names"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/core/policy"
+	"github.com/kegress/kegress/internal/core/record"
+	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/resolver"
 	"github.com/kegress/kegress/tunnel"
 )
@@ -24,75 +28,79 @@ import (
 // for concurrent use. Close is optional: a Dialer that is dropped has nothing
 // running or open once it has been idle for [Konnectivity.IdleTimeout].
 type Dialer struct {
-	tunnel      *tunnel.Konnectivity // nil if disabled
-	names       *names
-	log         *slog.Logger
-	metrics     *metrics.Metrics
-	dialTimeout time.Duration
-	idleTimeout time.Duration
-	maxPending  int64
-	// via marks what is sent to proxies, to notice it coming back.
-	via string
+	tunnel   *tunnel.Konnectivity // nil if disabled
+	names    *names.Names
+	recorder *record.Recorder
+	network  policy.Network
+	library  library.Front
 
-	policy      atomic.Pointer[policy]
-	reloader    reloader
-	pending     atomic.Int64
-	closed      atomic.Bool
-	ldapWarning rate.Sometimes
-	// plainServer turns a library caller's plain HTTP stream into requests to a proxy.
-	plainServer func() *Server
+	policy   atomic.Pointer[policy.Policy]
+	reloader reloader
+	closed   atomic.Bool
 }
 
 // New checks config. It does no I/O and starts nothing.
 func New(config Config) (*Dialer, error) {
-	defaults := Defaults()
-	d := &Dialer{
-		log:         cmp.Or(config.Logger, slog.New(slog.DiscardHandler)),
-		dialTimeout: cmp.Or(config.DialTimeout, defaults.DialTimeout),
-		idleTimeout: cmp.Or(config.Konnectivity.IdleTimeout, 30*time.Second),
-		maxPending:  int64(cmp.Or(config.MaxPendingDials, defaults.MaxPendingDials)),
-		via:         "kegress-" + rand.Text()[:10],
-		ldapWarning: rate.Sometimes{Interval: time.Minute},
-	}
-	// A pipe has no buffer, so any pause in reading would look like a stall.
-	d.plainServer = sync.OnceValue(func() *Server { return &Server{Dialer: d, StallTimeout: time.Hour} })
+	d, defaults := new(Dialer), Defaults()
 	var err error
-	if d.metrics, err = metrics.New(config.Registerer); err != nil {
+	if d.recorder, err = record.NewRecorder(config.Logger, config.Registerer); err != nil {
 		return nil, err
 	}
-	if k := config.Konnectivity; !k.Disabled {
-		d.tunnel, err = tunnel.NewKonnectivity(tunnel.Config{
-			Mode: k.Mode, Address: k.Address, UDS: k.UDS, MaxSpares: k.MaxSpares, IdleTimeout: d.idleTimeout,
-			Forward:  dialFunc(d.dialServer),
-			OnSpares: func(delta int) { d.metrics.Spares.Add(float64(delta)) },
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
-	if err := config.Konnectivity.checkIdentity(); err != nil {
+	n, metrics := &d.network, d.recorder.Metrics
+	n.Limits.Timeout, n.Limits.MaxPending = cmp.Or(config.DialTimeout, defaults.DialTimeout), cmp.Or(config.MaxPendingDials, defaults.MaxPendingDials)
+	n.IdleTimeout = cmp.Or(config.Konnectivity.IdleTimeout, defaults.Konnectivity.IdleTimeout)
+	n.Via, n.FellBack, n.Direct = "1.1 kegress-"+rand.Text()[:10], metrics.Fallbacks.Inc, path.TCP{}
+	if err := d.setUpTunnel(config.Konnectivity); err != nil {
 		return nil, err
 	}
-	countLookup := func(r resolver.Result) { d.metrics.Cache.WithLabelValues(string(r)).Inc() }
-	if d.names, err = newNames(config.DNS, dialFunc(d.dialAgent), countLookup); err != nil {
+	countLookup := func(r resolver.Result) { metrics.Cache.WithLabelValues(string(r)).Inc() }
+	if d.names, err = names.New(config.DNS.names(), path.AsDialer(n.Tunnel, fault.DNS), countLookup); err != nil {
 		return nil, err
 	}
+	n.Remote, n.Local = d.names.Remote, d.names.Local
 	p, err := d.newPolicy(config)
 	if err != nil {
 		return nil, err
 	}
 	d.policy.Store(p)
 	d.reloader.config = config
+	d.library = library.Front{Export: export, Config: session.Config{
+		Policy: d.current, Recorder: d.recorder, Draining: context.Background(), MaxHeaderBytes: defaultMaxHeaderBytes, HandshakeTimeout: defaultTimeout,
+	}}
 	return d, nil
 }
 
-// Decide returns the decision for a URL or a "host:port" without dialling. It does no I/O.
-func (d *Dialer) Decide(rawURL string) (Decision, error) {
-	t, class, err := parseURL(rawURL)
-	if err != nil {
-		return Decision{}, &Error{HopClient, BadRequest, err}
+func (d *Dialer) setUpTunnel(k Konnectivity) (err error) {
+	if k.Disabled {
+		return nil
 	}
-	return d.policy.Load().decideAs(t, class), nil
+	metrics := d.recorder.Metrics
+	d.tunnel, err = tunnel.NewKonnectivity(tunnel.Config{
+		Mode: k.Mode, Address: k.Address, UDS: k.UDS, MaxSpares: k.MaxSpares, IdleTimeout: d.network.IdleTimeout,
+		Forward:  path.DialFunc(d.dialServer),
+		OnSpares: func(delta int) { metrics.Spares.Add(float64(delta)) },
+	})
+	if err == nil && k.needsIdentity() && !(k.CA.secret().IsSet() && k.Cert.secret().IsSet() && k.Key.secret().IsSet()) {
+		err = errors.New("a Konnectivity server's address needs a CA, a certificate and a key")
+	}
+	d.network.Tunnel = path.Konnectivity{Tunnel: d.tunnel, Reached: metrics.ReachedAgent}
+	return err
+}
+
+func (k Konnectivity) needsIdentity() bool { return !k.Disabled && k.UDS == "" }
+
+// dialServer reaches the Konnectivity server, without asking DNS for each connection.
+func (d *Dialer) dialServer(ctx context.Context, address string) (net.Conn, error) {
+	to, err := target.Parse(address)
+	if err != nil {
+		return nil, err
+	}
+	conn, err := path.Resolving{Resolve: d.names.Local, Carrier: path.TCP{}, Hop: fault.Konnectivity}.Dial(ctx, path.Request{Target: to})
+	if failure := fault.Blame(err, fault.Konnectivity, fault.Unreachable); failure != nil {
+		// Without its Cause: the server's missing name is not the target's.
+		return nil, errors.Join(errors.New(address), failure.Err)
+	}
+	return conn.Conn, nil
 }
 
 // Dial is DialContext without a context.
@@ -104,60 +112,41 @@ func (d *Dialer) Dial(network, address string) (net.Conn, error) {
 // port as for a SOCKS5 client. Prefer DialURL or RoundTrip where the scheme is
 // known. The caller closes the connection. A failure is an [*Error].
 //
+// A Konnectivity server that answers before it dials tells of a failure only
+// afterwards, so the Error may come from the first Read or Write instead.
+//
 // A stream of class http that is bound for a proxy is sent there request by
-// request, so its dial succeeds at once and a failure comes as an HTTP status.
+// request. Its dial reaches that proxy, and later failures come as HTTP statuses.
 func (d *Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	t, err := target.Parse(address)
-	if network != "tcp" && network != "tcp4" && network != "tcp6" {
-		err = fmt.Errorf("only TCP is carried: %w", net.UnknownNetworkError(network))
+	to, err := target.Parse(address)
+	if networkErr := target.CheckNetwork(network); networkErr != nil {
+		err = fmt.Errorf("only TCP is carried: %w", networkErr)
 	}
-	return d.dialForCaller(ctx, t, "", err)
+	return d.library.Dial(ctx, to, "", err)
 }
 
 // DialURL connects to a URL's host, and takes the class and the default port
 // from its scheme. The connection is plain TCP: for https:// and ldaps:// the
 // caller starts TLS on it.
 func (d *Dialer) DialURL(ctx context.Context, rawURL string) (net.Conn, error) {
-	t, class, err := parseURL(rawURL)
-	return d.dialForCaller(ctx, t, class, err)
+	to, class, err := route.ParseURL(rawURL)
+	return d.library.Dial(ctx, to, class, err)
 }
 
-func (d *Dialer) dialForCaller(ctx context.Context, t target.Target, class Class, invalid error) (net.Conn, error) {
-	rec := d.newRecord(frontLibrary, "")
-	if invalid != nil {
-		return nil, rec.fail(&Error{HopClient, BadRequest, invalid})
-	}
-	p, failure := d.current()
-	if failure != nil {
-		return nil, rec.fail(failure)
-	}
-	decision := p.decideAs(t, class)
-	if decision.forwardsPlain() && ctx.Err() == nil {
-		near, far := net.Pipe()
-		go d.plainServer().servePinned(far, decision)
-		return near, nil
-	}
-	conn, failure := d.open(ctx, p, decision, rec)
-	if failure != nil {
-		return nil, rec.fail(failure)
-	}
-	return newRecordedConn(conn, rec), nil
+// RoundTrip sends an http:// or https:// request by its route, over kept
+// connections. It adds no Accept-Encoding and unpacks nothing. The request is
+// logged when the response's body is closed. A failure is an [*Error].
+func (d *Dialer) RoundTrip(req *http.Request) (*http.Response, error) {
+	return d.library.RoundTrip(req)
 }
 
 // Close drops kept connections and fails later dials. Open streams live on.
 func (d *Dialer) Close() error {
 	d.closed.Store(true)
-	d.policy.Load().closeIdle()
-	d.names.close()
+	d.policy.Load().CloseIdleConnections()
+	d.names.Close()
 	if d.tunnel != nil {
 		return d.tunnel.Close()
 	}
 	return nil
-}
-
-// dialFunc is a ContextDialer for TCP.
-type dialFunc func(ctx context.Context, address string) (net.Conn, error)
-
-func (f dialFunc) DialContext(ctx context.Context, _, address string) (net.Conn, error) {
-	return f(ctx, address)
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/httphead"
@@ -22,12 +23,12 @@ const (
 	maxReplyBody = 512
 )
 
-var past = time.Unix(1, 0)
+var errNotHTTP = fmt.Errorf("%w: it is not HTTP", ErrBadReply)
 
 // checkAddress keeps anything but a host and port out of a request line.
 func checkAddress(network, address string) (string, error) {
-	if network != "tcp" && network != "tcp4" && network != "tcp6" {
-		return "", net.UnknownNetworkError(network)
+	if err := target.CheckNetwork(network); err != nil {
+		return "", err
 	}
 	t, err := target.Parse(address)
 	if err != nil {
@@ -50,13 +51,13 @@ func (r *reply) ok() bool { return r.status/100 == 2 }
 // read reads up to the end of the final head. After a timeout it can be called again.
 func (r *reply) read(conn io.Reader) error {
 	for {
+		if n := min(len(r.rest), len("HTTP/")); string(r.rest[:n]) != "HTTP/"[:n] {
+			return errNotHTTP
+		}
 		head, whole := httphead.Cut(r.rest)
 		if !whole {
 			if r.seen >= maxReplyHead {
 				return fmt.Errorf("%w: its head is longer than %d bytes", ErrBadReply, maxReplyHead)
-			}
-			if n := min(len(r.rest), len("HTTP/")); string(r.rest[:n]) != "HTTP/"[:n] {
-				return fmt.Errorf("%w: it is not HTTP", ErrBadReply)
 			}
 			if err := r.fill(conn); err != nil {
 				return err
@@ -64,6 +65,9 @@ func (r *reply) read(conn io.Reader) error {
 			continue
 		}
 		status, err := head.Status()
+		if rest, ok := strings.CutPrefix(string(head), "HTTP/0.1 5"); ok { // a failed dial, in Konnectivity v0.34
+			status, err = httphead.Head("HTTP/1.1 5" + rest).Status()
+		}
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrBadReply, err)
 		}
@@ -110,7 +114,7 @@ func (r *reply) stream(conn net.Conn) net.Conn {
 }
 
 // connect sends a CONNECT on conn and reads the reply. While that is overdue
-// it asks waiting, once a second, whether to go on. On failure it closes conn.
+// it asks waiting, once a second, whether to go on. The caller closes conn.
 func connect(ctx context.Context, conn net.Conn, address, fields string, waiting func(time.Duration) error) (*reply, error) {
 	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 	r := new(reply)
@@ -127,10 +131,6 @@ func connect(ctx context.Context, conn net.Conn, address, fields string, waiting
 	if !stop() {
 		err = ctx.Err()
 	}
-	if err != nil {
-		_ = conn.Close()
-		return r, err
-	}
 	_ = conn.SetReadDeadline(time.Time{})
-	return r, nil
+	return r, err
 }

@@ -69,7 +69,7 @@ func dialFailure(text string) error {
 	}
 	cause := ErrNoRoute
 	switch {
-	case has("no agent available", "no tunnels available", "no backend available", "backend connection closed"):
+	case has("no agent available", "no tunnels available", "no backend available", "backend connection closed", "backend context error", "failed to tunnel dial request"):
 		return ErrNoAgent
 	case has("waiting for backend"):
 		cause = ErrAgentSilent
@@ -83,4 +83,9 @@ func dialFailure(text string) error {
 		cause = ErrRefused
 	}
 	return fmt.Errorf("%w: %.200q", cause, strings.TrimSpace(text))
+}
+
+// fromAgent reports whether err is an agent's account of its own dial.
+func fromAgent(err error) bool {
+	return errors.Is(err, ErrRefused) || errors.Is(err, ErrNoSuchHost) || errors.Is(err, ErrTimeout) || errors.Is(err, ErrNoRoute)
 }

@@ -23,6 +23,7 @@ import (
 type grpcCarrier struct {
 	server      *server
 	idleTimeout time.Duration
+	closing     *closing
 
 	mu      sync.Mutex
 	current *link // takes new streams; nil if there is none
@@ -64,7 +65,10 @@ func (c *grpcCarrier) open(ctx context.Context, address string) (net.Conn, error
 	if errors.Is(err, errStale) || errors.Is(err, ErrNoAgent) || errors.Is(err, ErrAgentSilent) {
 		c.retire(l)
 	}
-	return conn, err
+	if err != nil {
+		return nil, err
+	}
+	return &stream{Conn: conn, closing: c.closing}, nil
 }
 
 func (c *grpcCarrier) acquire(ctx context.Context) *link {

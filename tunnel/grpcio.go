@@ -5,31 +5,22 @@ import (
 	"io"
 	"net"
 	"os"
-	"sync"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/sock"
 )
 
-// maxPacket is what the server itself sends to an agent in http-connect mode.
-const maxPacket = 32 << 10
-
-func isDone(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
+// maxPacket leaves room for a packet's header in grpc's 32 KiB buffers. Its next size is 1 MB.
+const maxPacket = 32<<10 - 64
 
 // await waits until unread has data. It runs with readMu held.
 func (s *grpcStream) await() error {
-	expired := s.readDeadline.expired()
+	expired := s.readDeadline.Expired()
 	switch {
-	case isDone(s.closed):
+	case deadline.IsClosed(s.closed):
 		return net.ErrClosed
-	case isDone(expired):
+	case deadline.IsClosed(expired):
 		return os.ErrDeadlineExceeded
 	case len(s.unread) > 0:
 		return nil
@@ -109,8 +100,8 @@ func (s *grpcStream) Write(p []byte) (n int, err error) {
 
 // awaitTurn takes the sending slot, unless it fails.
 func (s *grpcStream) awaitTurn() error {
-	expired := s.writeDeadline.expired()
-	if !isDone(s.closed) && !isDone(expired) && !isDone(s.ended) {
+	expired := s.writeDeadline.Expired()
+	if !deadline.IsClosed(s.closed) && !deadline.IsClosed(expired) && !deadline.IsClosed(s.ended) {
 		select {
 		case s.sending <- struct{}{}:
 			err := s.writeErr
@@ -123,9 +114,9 @@ func (s *grpcStream) awaitTurn() error {
 		}
 	}
 	switch {
-	case isDone(s.closed):
+	case deadline.IsClosed(s.closed):
 		return net.ErrClosed
-	case isDone(expired):
+	case deadline.IsClosed(expired):
 		return os.ErrDeadlineExceeded
 	}
 	return io.ErrClosedPipe
@@ -141,61 +132,17 @@ func (s *grpcStream) send(data []byte) {
 }
 
 func (s *grpcStream) SetDeadline(t time.Time) error {
-	s.readDeadline.set(t)
-	s.writeDeadline.set(t)
+	s.readDeadline.Set(t)
+	s.writeDeadline.Set(t)
 	return nil
 }
 
 func (s *grpcStream) SetReadDeadline(t time.Time) error {
-	s.readDeadline.set(t)
+	s.readDeadline.Set(t)
 	return nil
 }
 
 func (s *grpcStream) SetWriteDeadline(t time.Time) error {
-	s.writeDeadline.set(t)
+	s.writeDeadline.Set(t)
 	return nil
-}
-
-// deadline is a channel that is closed while a time is in the past. Waiters
-// keep the same channel when the time moves, so a change reaches them.
-type deadline struct {
-	mu     sync.Mutex
-	signal chan struct{}
-	timer  *time.Timer
-}
-
-func (d *deadline) expired() <-chan struct{} {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.signal == nil {
-		d.signal = make(chan struct{})
-	}
-	return d.signal
-}
-
-func (d *deadline) set(t time.Time) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.timer != nil {
-		d.timer.Stop()
-		d.timer = nil
-	}
-	if d.signal == nil || isDone(d.signal) {
-		d.signal = make(chan struct{})
-	}
-	switch wait := time.Until(t); {
-	case t.IsZero():
-	case wait <= 0:
-		close(d.signal)
-	default:
-		var timer *time.Timer
-		timer = time.AfterFunc(wait, func() {
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			if d.timer == timer {
-				close(d.signal)
-			}
-		})
-		d.timer = timer
-	}
 }

@@ -7,16 +7,23 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
+
+	"github.com/kegress/kegress/internal/base/deadline"
 )
 
 const (
 	// queuedPackets lets several of the agent's packets leave in one write.
 	queuedPackets = 16
-	// closeTimeout bounds the wait for the server to confirm a close.
-	closeTimeout = 5 * time.Second
+	// closeTimeout bounds the wait for the agent to confirm a close, or to answer
+	// a dial that was given up. The server deadlocks with an agent that speaks of
+	// a stream it has forgotten, so this far outlasts a stall.
+	closeTimeout = 2 * time.Minute
+	// eofTimeout bounds the wait to learn whether an EOF was the agent's death.
+	eofTimeout = 5 * time.Second
 )
 
 // grpcStream is one gRPC stream as a net.Conn. One goroutine receives from
@@ -25,25 +32,26 @@ type grpcStream struct {
 	link   *link
 	cancel context.CancelFunc
 	// Set by receive before it reports the dial.
-	rpc   client.ProxyService_ProxyClient
-	order packetOrder
+	rpc      client.ProxyService_ProxyClient
+	order    packetOrder
+	dialEnds atomic.Int32
 
 	packets chan []byte   // closed at the end of the data, after readErr is set
 	readErr error         // io.EOF for an orderly close
 	ended   chan struct{} // closed together with packets
 
 	// Holding sending's one slot gives the right to use rpc's sending side and writeErr.
-	sending  chan struct{}
-	writeErr error
-	goodbye  sync.Once
-	farewell chan struct{} // closed once CLOSE_REQ, the last packet, is sent
+	sending        chan struct{}
+	writeErr       error
+	closeRequested sync.Once
+	closeSent      chan struct{} // closed once CLOSE_REQ, the last packet, is sent
 
 	closed    chan struct{}
 	closeOnce sync.Once
 
 	readMu, writeMu             sync.Mutex
 	unread                      []byte // under readMu
-	readDeadline, writeDeadline deadline
+	readDeadline, writeDeadline deadline.Deadline
 }
 
 // dialStream opens a stream on l. It calls release when the stream is over,
@@ -52,12 +60,12 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 	life, cancel := context.WithCancel(context.Background())
 	s := &grpcStream{
 		link: l, cancel: cancel,
-		order:    packetOrder{random: rand.Int64()},
-		packets:  make(chan []byte, queuedPackets),
-		ended:    make(chan struct{}),
-		farewell: make(chan struct{}),
-		sending:  make(chan struct{}, 1),
-		closed:   make(chan struct{}),
+		order:     packetOrder{random: rand.Int64()},
+		packets:   make(chan []byte, queuedPackets),
+		ended:     make(chan struct{}),
+		closeSent: make(chan struct{}),
+		sending:   make(chan struct{}, 1),
+		closed:    make(chan struct{}),
 	}
 	dialled := make(chan error, 1)
 	go func() {
@@ -66,6 +74,7 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 		err := s.dial(life, address)
 		dialled <- err
 		if err == nil {
+			s.closeIfAbandoned()
 			s.readErr = s.receive()
 			close(s.ended)
 			close(s.packets)
@@ -87,8 +96,25 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 		}
 	}
 	s.abandon()
-	cancel()
+	if errors.Is(err, errStale) {
+		cancel()
+	} else {
+		s.cancelAfter(life, closeTimeout)
+		s.closeIfAbandoned()
+	}
 	return nil, err
+}
+
+// closeIfAbandoned is called when the dial has succeeded, and when it is given up. The later of the two closes.
+func (s *grpcStream) closeIfAbandoned() {
+	if s.dialEnds.Add(1) == 2 {
+		s.requestClose()
+	}
+}
+
+func (s *grpcStream) cancelAfter(life context.Context, d time.Duration) {
+	timeout := time.AfterFunc(d, s.cancel)
+	context.AfterFunc(life, func() { timeout.Stop() })
 }
 
 func (s *grpcStream) dial(ctx context.Context, address string) error {
@@ -131,11 +157,12 @@ func (s *grpcStream) receive() error {
 // confirmEOF tells a target that closed from an agent that died. The server
 // reports both alike, but fails a CLOSE_REQ only if the agent is gone.
 func (s *grpcStream) confirmEOF() error {
-	s.sayGoodbye()
+	s.cancelAfter(s.rpc.Context(), eofTimeout)
+	s.requestClose()
 	go func() {
 		// Only now: the server forgets the stream with this, and deadlocks with
 		// an agent that is still sending on it.
-		<-s.farewell
+		<-s.closeSent
 		_ = s.rpc.CloseSend()
 	}()
 	for {
@@ -149,24 +176,23 @@ func (s *grpcStream) confirmEOF() error {
 	}
 }
 
-// sayGoodbye sends CLOSE_REQ after the last data, without making the caller wait.
-func (s *grpcStream) sayGoodbye() {
-	s.goodbye.Do(func() {
-		timeout := time.AfterFunc(closeTimeout, s.cancel)
-		context.AfterFunc(s.rpc.Context(), func() { timeout.Stop() })
+// requestClose sends CLOSE_REQ after the last data, without making the caller wait.
+func (s *grpcStream) requestClose() {
+	s.closeRequested.Do(func() {
+		s.cancelAfter(s.rpc.Context(), closeTimeout)
 		go func() {
 			s.sending <- struct{}{}
 			defer func() { <-s.sending }()
 			s.writeErr = io.ErrClosedPipe
 			_ = s.rpc.Send(closePacket(s.order.id))
-			close(s.farewell)
+			close(s.closeSent)
 		}()
 	})
 }
 
 func (s *grpcStream) Close() error {
 	s.abandon()
-	s.sayGoodbye()
+	s.requestClose()
 	return nil
 }
 

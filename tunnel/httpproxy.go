@@ -25,7 +25,7 @@ type HTTPProxy struct {
 	Forward proxy.ContextDialer
 	// TLS is for an https:// proxy. Nil trusts the system's roots.
 	TLS *tls.Config
-	// Header is sent with each CONNECT.
+	// Header is sent with each CONNECT. Its User-Agent is "kegress" if unset.
 	Header http.Header
 }
 
@@ -43,16 +43,20 @@ func (p *HTTPProxy) DialContext(ctx context.Context, network, address string) (_
 	defer func(start time.Time) { trace.Note(ctx, trace.Proxy, "CONNECT "+address, start, err) }(time.Now())
 	var fields strings.Builder
 	_ = p.Header.Write(&fields)
+	if p.Header.Get("User-Agent") == "" {
+		fields.WriteString("User-Agent: kegress\r\n") // some proxies refuse a request without one
+	}
 	if auth := p.URL.Authorization(); auth != "" {
 		fields.WriteString("Proxy-Authorization: " + auth + "\r\n")
 	}
 	r, err := connect(ctx, conn, address, fields.String(), func(time.Duration) error { return nil })
-	switch {
-	case err == nil && r.ok():
+	if err == nil && r.ok() {
 		return r.stream(conn), nil
+	}
+	// The body is not awaited: Squid keeps the connection open after a refusal.
+	_ = conn.Close()
+	switch {
 	case err == nil:
-		// The body is not awaited: Squid keeps the connection open after a refusal.
-		_ = conn.Close()
 		return nil, &StatusError{Code: r.status, Err: proxyCause(r)}
 	case ctx.Err() != nil, errors.Is(err, ErrBadReply):
 		return nil, err

@@ -8,10 +8,11 @@ import (
 	"fmt"
 	"net"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/proxy"
+
+	"github.com/kegress/kegress/internal/base/early"
 )
 
 // Mode is the protocol that the Konnectivity server speaks to its clients.
@@ -48,12 +49,8 @@ type Config struct {
 
 const (
 	// The agent gives up a dial after 5 s, so a longer silence is not the target's.
-	agentTimeout = 7 * time.Second
-	// Replicas behind one address are hit at random, and any may lack an agent.
-	noAgentAttempts = 12
-	// Once all those failed, fewer show that nothing has changed.
-	noAgentAttemptsWhileDown = 4
-	staleAttempts            = 3
+	agentTimeout  = 7 * time.Second
+	staleAttempts = 3
 )
 
 // A carrier opens streams in one mode with one identity.
@@ -66,8 +63,9 @@ type carrier interface {
 // Konnectivity dials through a Konnectivity server. It starts nothing until
 // it is used, and holds nothing once it has been idle for IdleTimeout.
 type Konnectivity struct {
-	config  Config
-	noAgent atomic.Bool
+	config   Config
+	replicas replicas
+	closing  closing
 
 	mu      sync.Mutex
 	carrier carrier // nil once closed
@@ -90,15 +88,17 @@ func NewKonnectivity(config Config) (*Konnectivity, error) {
 	if config.OnSpares == nil {
 		config.OnSpares = func(int) {}
 	}
-	return &Konnectivity{config: config, carrier: newCarrier(config)}, nil
+	k := &Konnectivity{config: config}
+	k.carrier = k.newCarrier(config)
+	return k, nil
 }
 
-func newCarrier(config Config) carrier {
+func (k *Konnectivity) newCarrier(config Config) carrier {
 	server := newServer(config)
 	if config.Mode == GRPC {
-		return &grpcCarrier{server: server, idleTimeout: config.IdleTimeout}
+		return &grpcCarrier{server: server, idleTimeout: config.IdleTimeout, closing: &k.closing}
 	}
-	return &connectCarrier{server: server, spares: newSpares(config, server.dial)}
+	return &connectCarrier{server: server, spares: newSpares(config, server.dial), agents: &agents{server: server}, closing: &k.closing}
 }
 
 // SetTLS changes the identity. Open streams live on; the old identity's
@@ -110,59 +110,63 @@ func (k *Konnectivity) SetTLS(config *tls.Config) {
 	defer k.mu.Unlock()
 	if k.carrier != nil {
 		k.carrier.close()
-		k.carrier = newCarrier(next)
+		k.carrier = k.newCarrier(next)
 	}
 }
 
 // Close drops kept connections and fails later dials. Open streams live on.
+// Those that were closed with data in motion are given up to 4 s to settle.
 func (k *Konnectivity) Close() error {
 	k.mu.Lock()
-	defer k.mu.Unlock()
 	if k.carrier != nil {
 		k.carrier.close()
 		k.carrier = nil
 	}
+	k.mu.Unlock()
+	k.closing.wait(2 * lingerLimit)
 	return nil
 }
 
 // DialContext has an agent connect to address. A name in it is resolved by
 // the agent's node. A dead spare or a replica without an agent is retried.
+//
+// A server that answers before it dials tells of a failure only afterwards. The
+// same errors then come from the connection's first Read or Write.
 func (k *Konnectivity) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	address, err := checkAddress(network, address)
 	if err != nil {
 		return nil, err
 	}
-	attempts := noAgentAttempts
-	if k.noAgent.Load() {
-		attempts = noAgentAttemptsWhileDown
+	return k.dial(ctx, address, 0, 0)
+}
+
+// dial has met so many dead connections, and replicas without an agent.
+func (k *Konnectivity) dial(ctx context.Context, address string, stale, missed int) (net.Conn, error) {
+	k.mu.Lock()
+	c := k.carrier
+	k.mu.Unlock()
+	switch {
+	case c == nil:
+		return nil, net.ErrClosed
+	case !k.replicas.allow(missed):
+		return nil, ErrNoAgent
 	}
-	for stale := 0; ; {
-		k.mu.Lock()
-		c := k.carrier
-		k.mu.Unlock()
-		if c == nil {
-			return nil, net.ErrClosed
+	conn, err := c.open(ctx, address)
+	conn, err = early.Observe(conn, err, func(err error) error {
+		if err == nil || fromAgent(err) {
+			k.replicas.found(missed)
 		}
-		conn, err := c.open(ctx, address)
+		return err
+	})
+	return early.Retry(ctx, conn, err, func(ctx context.Context, err error) (net.Conn, error) {
 		switch {
-		case err == nil:
-			k.noAgent.Store(false)
-			return &stream{Conn: conn}, nil
-		case ctx.Err() != nil:
-			if errors.Is(err, ctx.Err()) {
-				return nil, err
-			}
+		case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
 			return nil, fmt.Errorf("%w: %w", ctx.Err(), err)
-		case errors.Is(err, errStale):
-			if stale++; stale < staleAttempts {
-				continue
-			}
+		case errors.Is(err, errStale) && stale+1 < staleAttempts:
+			return k.dial(ctx, address, stale+1, missed)
 		case errors.Is(err, ErrNoAgent):
-			if attempts--; attempts > 0 {
-				continue
-			}
-			k.noAgent.Store(true)
+			return k.dial(ctx, address, stale, missed+1)
 		}
 		return nil, err
-	}
+	})
 }

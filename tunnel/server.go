@@ -108,7 +108,7 @@ func (s *server) connect(ctx context.Context) (net.Conn, error) {
 // overdue decides whether a dial on conn that has had no answer for so long
 // should go on waiting.
 func overdue(conn net.Conn, waited time.Duration) error {
-	if secured, ok := conn.(*tlsConn); ok && sock.Retransmitting(secured.wire.Conn) {
+	if sock.Retransmitting(conn) {
 		return errStale
 	}
 	if waited >= agentTimeout {

@@ -1,13 +1,16 @@
 package tunnel
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/sock"
 )
 
@@ -21,18 +24,30 @@ const (
 
 // stream closes at once for its caller, but lets data in motion settle before
 // the agent hears of it. Told to close, the agent drops what it has not yet
-// written. And if it is still sending while another stream uploads, it and the
-// server (v0.37.2) wait for each other until one of them is restarted.
+// written; and if it is still sending, see closing.go.
 type stream struct {
 	net.Conn
+	closing *closing
+	// probe is nil in gRPC mode, where the agent confirms each close.
+	probe func(context.Context) error
+
 	unanswered atomic.Bool  // the caller spoke last
 	reply      atomic.Int64 // bytes received since it last did
+	uploading  atomic.Bool
 	readMu     sync.Mutex
+
+	writeMu       sync.Mutex
+	hold          *hold // the last one met, and the bytes sent since it began or the last reply
+	sent          int
+	writeDeadline deadline.Deadline
 
 	// mu keeps a late SetDeadline from undoing Close.
 	mu     sync.Mutex
 	closed atomic.Bool
 }
+
+// NetConn lets package sock ask the kernel about the connection.
+func (s *stream) NetConn() net.Conn { return s.Conn }
 
 func (s *stream) received(n int, ended bool) {
 	s.reply.Add(int64(n))
@@ -56,10 +71,40 @@ func (s *stream) Read(p []byte) (int, error) {
 }
 
 func (s *stream) Write(p []byte) (int, error) {
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
+	if err := s.awaitHold(len(p)); err != nil {
+		return 0, s.explain(err)
+	}
 	s.unanswered.Store(true)
 	s.reply.Store(0)
 	n, err := s.Conn.Write(p)
 	return n, s.explain(err)
+}
+
+// awaitHold keeps an upload waiting while another stream is being closed. It runs with writeMu held.
+func (s *stream) awaitHold(size int) error {
+	if s.probe == nil {
+		return nil
+	}
+	h := s.closing.hold.Load()
+	if h != s.hold || h == nil && !s.unanswered.Load() {
+		s.hold, s.sent = h, 0
+	}
+	if s.sent += size; s.sent <= holdAllowance {
+		return nil
+	}
+	if !s.uploading.Swap(true) {
+		s.closing.setUploading(s, true)
+	}
+	if h != nil {
+		select {
+		case <-h.released:
+		case <-s.writeDeadline.Expired():
+			return os.ErrDeadlineExceeded
+		}
+	}
+	return nil
 }
 
 type replyWriter struct {
@@ -69,6 +114,8 @@ type replyWriter struct {
 
 func (r replyWriter) Write(p []byte) (int, error) {
 	r.s.received(len(p), false)
+	r.s.closing.delivering.Add(1)
+	defer r.s.closing.delivering.Add(-1)
 	return r.w.Write(p)
 }
 
@@ -87,17 +134,26 @@ func (s *stream) explain(err error) error {
 	return err
 }
 
-func (s *stream) SetDeadline(t time.Time) error      { return s.set(s.Conn.SetDeadline, t) }
-func (s *stream) SetReadDeadline(t time.Time) error  { return s.set(s.Conn.SetReadDeadline, t) }
-func (s *stream) SetWriteDeadline(t time.Time) error { return s.set(s.Conn.SetWriteDeadline, t) }
+func (s *stream) SetDeadline(t time.Time) error {
+	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
+}
 
-func (s *stream) set(deadline func(time.Time) error, t time.Time) error {
+func (s *stream) SetReadDeadline(t time.Time) error { return s.set(s.Conn.SetReadDeadline, t) }
+
+func (s *stream) SetWriteDeadline(t time.Time) error {
+	return s.set(func(t time.Time) error {
+		s.writeDeadline.Set(t)
+		return s.Conn.SetWriteDeadline(t)
+	}, t)
+}
+
+func (s *stream) set(setter func(time.Time) error, t time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed.Load() {
 		return net.ErrClosed
 	}
-	return deadline(t)
+	return setter(t)
 }
 
 func (s *stream) Close() error {
@@ -106,27 +162,48 @@ func (s *stream) Close() error {
 	if s.closed.Swap(true) {
 		return net.ErrClosed
 	}
-	if !s.unanswered.Load() && s.reply.Load() < longReply {
+	s.writeDeadline.Set(deadline.Past)
+	if !s.unanswered.Load() && s.reply.Load() < longReply && !s.uploading.Load() {
 		return s.Conn.Close()
 	}
-	err := s.Conn.SetDeadline(past) // ends the caller's reads and writes
-	go s.linger()
+	err := s.Conn.SetDeadline(deadline.Past) // ends the caller's reads and writes
+	s.closing.linger(s.linger)
 	return err
 }
 
 func (s *stream) linger() {
-	defer s.Conn.Close()
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
 	s.readMu.Lock()
 	defer s.readMu.Unlock()
-	limit := time.AfterFunc(lingerLimit, func() { _ = s.Conn.Close() })
-	defer limit.Stop()
-	_, _ = quietTimer{s.Conn}.Write(nil)
-	_, _ = sock.Copy(quietTimer{s.Conn}, s.Conn)
-}
-
-// quietTimer discards what it is given, and moves the read deadline on.
-type quietTimer struct{ conn net.Conn }
-
-func (q quietTimer) Write(p []byte) (int, error) {
-	return len(p), q.conn.SetReadDeadline(time.Now().Add(lingerQuiet))
+	defer s.closing.setUploading(s, false)
+	closeNow := func() { _ = s.Conn.Close() }
+	var ended bool
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		ended = sock.Drain(s.Conn, lingerQuiet)
+	}()
+	var inMotion bool
+	select {
+	case <-drained:
+		// A stream also falls quiet while another's reader holds up the agent.
+		inMotion = !ended && s.closing.delivering.Load() > 0
+	case <-time.After(lingerLimit):
+		inMotion = true
+	}
+	switch confirmed, ok := s.Conn.(*grpcStream); {
+	case ok:
+		closeNow()
+		<-confirmed.ended
+	case inMotion:
+		// It is read all the while, or it would hold up the agent itself.
+		go func() {
+			<-drained
+			sock.Drain(s.Conn, holdLimit)
+		}()
+		s.closing.withUploadsHeld(s.probe, closeNow)
+	default:
+		closeNow()
+	}
 }

@@ -54,6 +54,8 @@ func isRejection(err error) bool {
 		!errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
 }
 
+func (w *wire) NetConn() net.Conn { return w.Conn }
+
 func (w *wire) Read(p []byte) (n int, err error) {
 	if len(w.rest) == 0 {
 		switch {

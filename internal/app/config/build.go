@@ -35,6 +35,8 @@ func (o *Options) Proxy() (proxy.Config, error) {
 	if o.CloudDirect || slices.ContainsFunc(o.Rules, func(r proxy.Rule) bool { return r.Route == proxy.ManagementProxy }) {
 		config.ManagementProxy = o.Management
 	}
+	// HyperShift's sidecars start with any URL, and a tenant chooses the customer's.
+	config.CustomerProxy.Lenient, config.ManagementProxy.Lenient = o.dropIn, o.dropIn
 	return config, errors.Join(errs[:]...)
 }
 
@@ -64,7 +66,7 @@ func (o *Options) konnectivity() (proxy.Konnectivity, error) {
 
 func (o *Options) routing() (proxy.Routing, error) {
 	r := proxy.Routing{
-		Rules: o.Rules, CloudAPIsDirect: o.CloudDirect, CloudAPIHosts: o.CloudHosts.values(), CloudAPIExclude: o.CloudExclude.values(),
+		Rules: o.Rules, CloudAPIsDirect: o.CloudDirect, LDAPCloudAPIs: o.dropIn, CloudAPIHosts: o.CloudHosts.values(), CloudAPIExclude: o.CloudExclude.values(),
 		Sniff: o.Sniff, NoProxyMatchResolved: o.MatchResolved,
 		FallbackDirect: o.FallbackDirect || o.ManagementDNS, FallbackLocalNames: o.ManagementDNS,
 	}
@@ -180,7 +182,8 @@ func (o *Options) Logger(w io.Writer) (*slog.Logger, error) {
 	return nil, fmt.Errorf("--log-format must be json or text, not %q", o.LogFormat)
 }
 
-var userinfo = regexp.MustCompile(`[^\s,;/]*@`)
+// userinfo takes all from a URL's "://" on, since a password may hold separators.
+var userinfo = regexp.MustCompile(`[^\s,;/]*://\S*?:\S*@|[^\s,;/]*@`)
 
 // Redacted returns each setting as text, without credentials.
 func (o *Options) Redacted() map[string]string {
@@ -213,7 +216,7 @@ func (o *Options) Adopt(inForce map[string]string) (now map[string]string, waiti
 	return now, waiting
 }
 
-// Files lists the files whose change calls for a reload.
+// Files lists the certificates and credentials whose change calls for a reload.
 func (o *Options) Files() []string {
-	return []string{o.ConfigFile, o.CAPath, o.CertPath, o.KeyPath, o.Customer.CA.File, o.Customer.CredentialsFile}
+	return []string{o.CAPath, o.CertPath, o.KeyPath, o.Customer.CA.File, o.Customer.CredentialsFile}
 }

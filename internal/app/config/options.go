@@ -11,7 +11,7 @@ import (
 	"github.com/kegress/kegress/proxy"
 )
 
-// Preset is a command that runs the server. Presets differ in defaults only.
+// Preset is a command that runs the server.
 type Preset string
 
 // The presets.
@@ -63,6 +63,8 @@ type Options struct {
 	// Warnings are about the settings' sources.
 	Warnings []string
 
+	// dropIn is set for the two commands that stand in for HyperShift's.
+	dropIn bool
 	groups []Group
 	flags  *pflag.FlagSet
 }
@@ -95,10 +97,12 @@ func reloads(flags *pflag.FlagSet, names ...string) {
 
 // New returns a preset's defaults, bound to flags.
 func New(preset Preset) *Options {
-	o := &Options{flags: newFlagSet()}
+	o := &Options{flags: newFlagSet(), dropIn: preset != Serve}
 	defaults := proxy.Defaults()
-	if preset != Serve {
-		defaults.Routing.CloudAPIExclude = nil // HyperShift makes no exception
+	if o.dropIn {
+		// HyperShift's own. Any further suffix would take an identity provider off the customer's proxy.
+		defaults.Routing.CloudAPIHosts = []string{".amazonaws.com", ".c2s.ic.gov", ".hci.ic.gov", ".sc2s.sgov.gov", ".microsoftonline.com", ".azure.com", ".cloud.ibm.com"}
+		defaults.Routing.CloudAPIExclude = nil
 	}
 	o.group("Listening", o.listeningFlags)
 	o.group("Konnectivity", o.konnectivityFlags)
@@ -137,7 +141,7 @@ func (o *Options) konnectivityFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.CertPath, "tls-cert-path", "/etc/konnectivity/proxy-client/tls.crt", "`file` with the client certificate")
 	f.StringVar(&o.KeyPath, "tls-key-path", "/etc/konnectivity/proxy-client/tls.key", "`file` with the client key")
 	f.IntVar(&o.Spares, "konnectivity-spares", 4, "most connections handshaken ahead of need in http-connect mode")
-	f.DurationVar(&o.IdleTimeout, "idle-timeout", 30*time.Second, "how long an unused connection to the server, a proxy or an HTTP origin is kept")
+	f.DurationVar(&o.IdleTimeout, "idle-timeout", proxy.Defaults().Konnectivity.IdleTimeout, "how long an unused connection to the server is kept")
 	reloads(f, "ca-cert-path", "tls-cert-path", "tls-key-path")
 }
 
@@ -184,7 +188,7 @@ func (o *Options) limitFlags(f *pflag.FlagSet, defaults proxy.Config) {
 	f.IntVar(&o.MaxHeaderBytes, "max-header-bytes", 64<<10, "most bytes in a request's head")
 	f.DurationVar(&o.HandshakeTimeout, "handshake-timeout", 10*time.Second, "how long a client has to send its request")
 	f.DurationVar(&o.DialTimeout, "dial-timeout", defaults.DialTimeout, "how long a dial may take, over all hops and addresses")
-	f.DurationVar(&o.StallTimeout, "stall-timeout", 10*time.Second, "reset a client that takes no byte for this long while data waits")
+	f.DurationVar(&o.StallTimeout, "stall-timeout", 10*time.Second, "reset a client that takes no byte for this long while data waits for it in Konnectivity")
 }
 
 func (o *Options) operationFlags(f *pflag.FlagSet) {

@@ -55,10 +55,7 @@ func Decide(d *proxy.Dialer, routing proxy.Routing, rawURL string) Report {
 	}
 	// The sidecar's stream clients tell it no scheme, so they may fare otherwise.
 	socks, _ := d.Decide(r.Target)
-	connect := socks
-	if socks.Class != proxy.LDAP {
-		connect, _ = d.Decide("https://" + r.Target)
-	}
+	connect, _ := d.DecideConnect(r.Target)
 	advice := fmt.Sprintf("unless --%s-ports lists %d", decision.Class, decision.Port)
 	if decision.Class == proxy.Other {
 		advice = "since CONNECT means https on all but --ldap-ports"

@@ -72,11 +72,18 @@ func probeStream(ctx context.Context, d *proxy.Dialer, target, rawURL string, se
 	}
 	defer conn.Close()
 	if !secure {
+		// An old Konnectivity server tells of a failed dial only afterwards.
+		if early, ok := conn.(interface{ Confirm(context.Context) error }); ok {
+			return early.Confirm(ctx)
+		}
 		return nil
 	}
 	host, _, _ := net.SplitHostPort(target)
 	start := time.Now()
 	err = tls.Client(conn, &tls.Config{ServerName: host, RootCAs: roots}).HandshakeContext(ctx)
+	if _, lateDial := errors.AsType[*proxy.Error](err); lateDial {
+		return err
+	}
 	trace.Note(ctx, stageTargetTLS, host, start, err)
 	if err != nil {
 		return &proxy.Error{Hop: proxy.HopTarget, Cause: proxy.TLSFailure, Err: err}
@@ -99,6 +106,7 @@ var checks = []struct {
 	text  string
 }{
 	{"", proxy.BadRequest, "write a URL such as https://idp.example, or host:port"},
+	{proxy.HopCustomerProxy, proxy.BadConfig, "the URL in --http-proxy or --https-proxy"},
 	{"", proxy.BadConfig, `run "kegress check" with the same flags`},
 	{"", proxy.Denied, "--rule and --direct-deny"},
 	{"", proxy.Loop, "HTTP_PROXY and HTTPS_PROXY in the sidecar's own environment: they must not point at the sidecar"},

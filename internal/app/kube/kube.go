@@ -35,7 +35,7 @@ type Client struct {
 	Kubeconfig string
 
 	mu    sync.Mutex
-	files watch.Snapshot
+	files watch.Files
 	api   *api
 }
 
@@ -54,7 +54,7 @@ func (c *Client) Check() error {
 func (c *Client) current() (*api, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.api != nil && !c.files.Changed() {
+	if c.api != nil && !c.files.Due() {
 		return c.api, nil
 	}
 	loaded, files, err := load(filepath.SplitList(c.Kubeconfig))
@@ -66,26 +66,27 @@ func (c *Client) current() (*api, error) {
 	return c.api, nil
 }
 
-func load(paths []string) (*api, watch.Snapshot, error) {
-	files := watch.Take(paths...)
+func load(paths []string) (*api, watch.Files, error) {
+	var files watch.Files
+	files.Add(paths...)
 	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
 	if len(paths) == 1 {
 		rules.ExplicitPath = paths[0]
 	}
 	raw, err := rules.Load()
 	if err != nil {
-		return nil, nil, withoutContents(err, paths)
+		return nil, files, withoutContents(err, paths)
 	}
 	// Not the deferred loader: that would fall back to the management cluster's API.
 	config, err := clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
 	if err != nil {
-		return nil, nil, err
+		return nil, files, err
 	}
-	files = files.With(config.CAFile, config.CertFile, config.KeyFile, config.BearerTokenFile)
+	files.Add(config.CAFile, config.CertFile, config.KeyFile, config.BearerTokenFile)
 	config.UserAgent = "kegress"
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
-		return nil, nil, err
+		return nil, files, err
 	}
 	// client-go's own transport would keep a connection open and ping it for ever.
 	transport := &http.Transport{Proxy: config.Proxy, IdleConnTimeout: 5 * time.Second, MaxConnsPerHost: 16, TLSHandshakeTimeout: 5 * time.Second}
@@ -93,7 +94,7 @@ func load(paths []string) (*api, watch.Snapshot, error) {
 		transport.Proxy = http.ProxyFromEnvironment
 	}
 	if transport.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {
-		return nil, nil, err
+		return nil, files, err
 	}
 	if transport.TLSClientConfig != nil {
 		transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(1)

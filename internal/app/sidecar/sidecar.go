@@ -21,7 +21,7 @@ import (
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/base/version"
 	"github.com/kegress/kegress/internal/base/watch"
-	"github.com/kegress/kegress/internal/core/metrics"
+	"github.com/kegress/kegress/internal/core/record"
 	"github.com/kegress/kegress/proxy"
 )
 
@@ -30,11 +30,16 @@ type sidecar struct {
 	options  *config.Options // as at the start
 	log      *slog.Logger
 	registry *prometheus.Registry
-	metrics  *metrics.Metrics
+	metrics  *record.Metrics
 	dialer   *proxy.Dialer
 	server   *proxy.Server
 
-	files    watch.Snapshot
+	// applied and settings are the last good ones. files is all that they came
+	// from, and secrets the same without the config file.
+	applied        *config.Options
+	settings       proxy.Config
+	files, secrets watch.Files
+
 	inForce  atomic.Pointer[map[string]string]
 	reloadOK prometheus.Gauge
 	stopping atomic.Bool
@@ -43,7 +48,9 @@ type sidecar struct {
 // Run serves until a signal has arrived and the connections are drained.
 // SIGHUP reloads at once.
 func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error {
-	s, err := start(sources, logs)
+	queue := &logQueue{out: logs}
+	defer queue.wait(time.Second)
+	s, err := start(sources, queue)
 	if err != nil {
 		return err
 	}
@@ -76,7 +83,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	for {
 		select {
 		case <-ticker.C:
-			if s.files.Changed() {
+			if s.files.Due() {
 				s.reload()
 			}
 			memory.observe(s.server.Len())
@@ -101,7 +108,7 @@ func listen(address string) (net.Listener, error) {
 	return config.Listen(context.Background(), "tcp", address)
 }
 
-func start(sources config.Sources, logs io.Writer) (*sidecar, error) {
+func start(sources config.Sources, logs *logQueue) (*sidecar, error) {
 	o, err := sources.Load()
 	if err != nil {
 		return nil, err
@@ -110,17 +117,25 @@ func start(sources config.Sources, logs io.Writer) (*sidecar, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &sidecar{sources: sources, options: o, registry: prometheus.NewRegistry(), files: watch.Take(o.Files()...)}
+	s := &sidecar{sources: sources, options: o, applied: o, registry: prometheus.NewRegistry()}
+	s.secrets.Add(o.Files()...)
+	s.files.Add(append(o.Files(), o.ConfigFile)...)
 	if s.log, err = o.Logger(logs); err != nil {
 		return nil, err
 	}
+	dropped := prometheus.NewCounter(prometheus.CounterOpts{Name: "kegress_log_records_dropped_total", Help: "Log records lost because standard error did not take them."})
+	s.registry.MustRegister(dropped)
+	logs.dropped = dropped.Inc
+	logs.resumed = func(lost int) { s.log.Error("standard error was not read; records were dropped", "dropped", lost) }
 	for _, warning := range o.Warnings {
 		s.log.Warn(warning)
 	}
-	if s.metrics, err = metrics.New(s.registry); err != nil {
+	if s.metrics, err = record.NewMetrics(s.registry); err != nil {
 		return nil, err
 	}
-	settings.Logger, settings.Registerer = s.log, s.registry
+	s.metrics.StartAtZero()
+	settings.Logger, settings.Registerer, settings.ManualReload = s.log, s.registry, true
+	s.settings = settings
 	if s.dialer, err = proxy.New(settings); err != nil {
 		return nil, err
 	}
@@ -150,34 +165,6 @@ func (s *sidecar) adminServer() *http.Server {
 		Handler: state.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
 		MaxHeaderBytes: 16 << 10, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
 	}
-}
-
-// reload parses everything before it changes anything.
-func (s *sidecar) reload() {
-	s.files = s.files.Again()
-	o, err := s.sources.Load()
-	var settings proxy.Config
-	if err == nil {
-		s.files = s.files.With(o.Files()...)
-		settings, err = o.Proxy()
-	}
-	if err == nil {
-		err = s.dialer.Reload(settings)
-	} else {
-		s.metrics.Reloaded(err) // the Dialer counts those that get as far as it
-	}
-	if err != nil {
-		s.reloadOK.Set(0)
-		s.log.Error("reload failed; keeping the last good configuration", "error", err)
-		return
-	}
-	s.reloadOK.Set(1)
-	inForce, waiting := o.Adopt(*s.inForce.Load())
-	s.inForce.Store(&inForce)
-	if len(waiting) > 0 {
-		s.log.Warn("these settings change only with a restart", "settings", waiting)
-	}
-	s.log.Info("reloaded")
 }
 
 // shutDown goes in this order: turn unready; keep accepting for the delay,

@@ -1,6 +1,6 @@
-// Package httphead parses the head of a CONNECT request or reply out of a
-// byte slice. net/http would read past it, and would take a 2xx reply's
-// framing headers at their word.
+// Package httphead parses the head of a request or reply out of a byte slice.
+// net/http would read past it, would take the framing fields of a CONNECT's 2xx
+// at their word, and drops a Connection field that says "close".
 package httphead
 
 import (
@@ -9,6 +9,8 @@ import (
 	"iter"
 	"strconv"
 	"strings"
+
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // Head is a start line and header fields, with the empty line that ends them.
@@ -46,13 +48,21 @@ func (h Head) Status() (int, error) {
 	return code, nil
 }
 
+// Reason returns a reply's reason phrase, unchecked.
+func (h Head) Reason() string {
+	start, _ := h.split()
+	_, rest, _ := strings.Cut(start, " ")
+	_, reason, _ := strings.Cut(strings.TrimLeft(rest, " "), " ")
+	return reason
+}
+
 // Target returns a request's target, unchecked.
 func (h Head) Target() (string, error) {
 	start, _ := h.split()
 	_, rest, _ := strings.Cut(start, " ")
 	target, version, _ := strings.Cut(rest, " ")
 	if !isHTTP1(version) {
-		return "", errors.New(`the request line is not "CONNECT host:port HTTP/1.1"`)
+		return "", errors.New(`the request line is not "METHOD target HTTP/1.1"`)
 	}
 	return target, nil
 }
@@ -76,4 +86,25 @@ func (h Head) Get(name string) string {
 		return value
 	}
 	return ""
+}
+
+// ErrTooLong is a head beyond the limit that [Await] was given.
+var ErrTooLong = errors.New("the head is too long")
+
+// Await reads until a whole head is pending on c, and leaves it there.
+func Await(c *sock.Prefixed, limit int) (Head, error) {
+	for searched := 0; ; {
+		// Only the new bytes, or a head sent bytewise would cost its length squared.
+		if tail := c.Pending[max(0, searched-2):]; bytes.Contains(tail, []byte("\n\r\n")) || bytes.Contains(tail, []byte("\n\n")) {
+			if head, _ := Cut(c.Pending); len(head) <= limit {
+				return head, nil
+			}
+		}
+		if searched = len(c.Pending); searched >= limit {
+			return "", ErrTooLong
+		}
+		if err := c.Fill(); err != nil {
+			return "", err
+		}
+	}
 }

@@ -6,7 +6,10 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
+	"slices"
 	"sync"
+	"time"
 )
 
 // Buffer is borrowed while data moves.
@@ -98,6 +101,23 @@ func (c *Prefixed) Read(p []byte) (int, error) {
 	return n, nil
 }
 
+// Fill waits for more bytes and appends them to Pending. The caller bounds it.
+func (c *Prefixed) Fill() error {
+	have := len(c.Pending)
+	if have == cap(c.Pending) {
+		c.Pending = slices.Grow(c.Pending, max(512, have))
+	}
+	n, err := c.Conn.Read(c.Pending[have:cap(c.Pending)])
+	c.Pending = c.Pending[:have+n]
+	if n > 0 {
+		return nil
+	}
+	return err
+}
+
+// NetConn returns the connection below.
+func (c *Prefixed) NetConn() net.Conn { return c.Conn }
+
 // Discard drops n pending bytes, and their buffer with the last of them.
 func (c *Prefixed) Discard(n int) {
 	if c.Pending = c.Pending[n:]; len(c.Pending) == 0 {
@@ -124,4 +144,23 @@ func (c *Prefixed) WriteTo(w io.Writer) (int64, error) {
 func CloseWrite(c io.Closer) bool {
 	half, ok := c.(interface{ CloseWrite() error })
 	return ok && half.CloseWrite() == nil
+}
+
+// Drain discards what c sends until it ends, or has been quiet for so long. It
+// reports whether the stream came to its end.
+func Drain(c net.Conn, quiet time.Duration) (ended bool) {
+	extend := extender{c, quiet}
+	_, _ = extend.Write(nil)
+	_, err := Copy(extend, c)
+	return !errors.Is(err, os.ErrDeadlineExceeded)
+}
+
+// extender discards what it is given, and moves a read deadline on.
+type extender struct {
+	conn net.Conn
+	by   time.Duration
+}
+
+func (e extender) Write(p []byte) (int, error) {
+	return len(p), e.conn.SetReadDeadline(time.Now().Add(e.by))
 }

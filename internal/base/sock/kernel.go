@@ -5,9 +5,11 @@ import (
 	"syscall"
 )
 
-// Peer is the state of the other end of a connection within one network
-// namespace, as between a pod's containers. It is zero if that is unknown.
+// Peer is the state of the other end of a connection.
 type Peer struct {
+	// Known is set within one network namespace, as between a pod's containers,
+	// and for a connection that was reset.
+	Known bool
 	// Unread counts bytes that have arrived but that the peer has not read.
 	Unread uint32
 	// Gone is set if the peer closed its socket rather than half-closing it,
@@ -15,9 +17,43 @@ type Peer struct {
 	Gone bool
 }
 
+// PeerOf asks about the other end of c.
+func PeerOf(c net.Conn) Peer {
+	c = Unwrap(c)
+	if own, ok := c.(interface{ Peer() Peer }); ok {
+		return own.Peer()
+	}
+	return socketPeer(c)
+}
+
+// Unwrap returns the connection below TLS and its like.
+func Unwrap(c net.Conn) net.Conn {
+	for {
+		wrapper, ok := c.(interface{ NetConn() net.Conn })
+		if !ok {
+			return c
+		}
+		c = wrapper.NetConn()
+	}
+}
+
+// Reset closes c so that its peer sees an error rather than an end, where c can show one.
+func Reset(c net.Conn) {
+	switch below := Unwrap(c).(type) {
+	case interface{ Reset() }:
+		below.Reset()
+	case *net.TCPConn:
+		_ = below.SetLinger(0)
+		_ = below.Close()
+	default:
+		_ = below.Close() // before TLS can send its close_notify
+	}
+	_ = c.Close()
+}
+
 // Control runs f on c's descriptor, if it has one.
 func Control(c net.Conn, f func(fd int)) {
-	if sc, ok := c.(syscall.Conn); ok {
+	if sc, ok := Unwrap(c).(syscall.Conn); ok {
 		if raw, err := sc.SyscallConn(); err == nil {
 			_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 		}

@@ -32,14 +32,17 @@ func SetUserTimeout(c net.Conn, d time.Duration) {
 	})
 }
 
-// PeerOf looks the other end of c up with sock_diag(7), which needs no privilege.
+// socketPeer looks the other end of c up with sock_diag(7), which needs no privilege.
 //
 //	request: nlmsghdr(16) family protocol ext pad states(4) id(48)
 //	id:      sport(2) dport(2) src(16) dst(16) if(4) cookie(8)
 //	reply:   nlmsghdr(16) family state timer retrans id(48) expires rqueue wqueue uid inode
-func PeerOf(c net.Conn) Peer {
-	if wasReset(c) {
-		return Peer{Gone: true}
+func socketPeer(c net.Conn) Peer {
+	if _, isUnix := c.(*net.UnixConn); isUnix {
+		return Peer{Known: true, Gone: poll(c)&unix.POLLHUP != 0}
+	}
+	if WasReset(c) {
+		return Peer{Known: true, Gone: true}
 	}
 	local, ok := c.LocalAddr().(*net.TCPAddr)
 	remote, ok2 := c.RemoteAddr().(*net.TCPAddr)
@@ -77,17 +80,26 @@ func PeerOf(c net.Conn) Peer {
 	if err != nil || n < 88 || native.Uint16(reply[4:]) != unix.SOCK_DIAG_BY_FAMILY || reply[17] == unix.BPF_TCP_LISTEN {
 		return Peer{}
 	}
-	return Peer{Unread: native.Uint32(reply[72:]), Gone: native.Uint32(reply[84:]) == 0}
+	return Peer{Known: true, Unread: native.Uint32(reply[72:]), Gone: native.Uint32(reply[84:]) == 0}
 }
 
-func wasReset(c net.Conn) bool {
-	if _, isTCP := c.(*net.TCPConn); !isTCP {
-		return false
+// WasReset reports whether c, which this side has not half-closed, was reset.
+// That is what a peer's close does if it leaves bytes unread.
+func WasReset(c net.Conn) bool {
+	events := poll(c)
+	if _, isUnix := Unwrap(c).(*net.UnixConn); isUnix {
+		return events&unix.POLLERR != 0
 	}
-	reset := true // stays so if c is closed
+	return events&(unix.POLLERR|unix.POLLHUP) != 0
+}
+
+// poll returns the conditions that poll(2) reports unasked.
+func poll(c net.Conn) (events int16) {
 	Control(c, func(fd int) {
-		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		reset = err == nil && info.State == unix.BPF_TCP_CLOSE
+		fds := []unix.PollFd{{Fd: int32(fd)}}
+		if _, err := unix.Poll(fds, 0); err == nil {
+			events = fds[0].Revents
+		}
 	})
-	return reset
+	return events
 }

@@ -16,5 +16,7 @@ func Undelivered(net.Conn) int { return 0 }
 // SetUserTimeout works on Linux only.
 func SetUserTimeout(net.Conn, time.Duration) {}
 
-// PeerOf is known on Linux only.
-func PeerOf(net.Conn) Peer { return Peer{} }
+// WasReset is known on Linux only.
+func WasReset(net.Conn) bool { return false }
+
+func socketPeer(net.Conn) Peer { return Peer{} }

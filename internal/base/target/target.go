@@ -168,3 +168,11 @@ func endsInNumber(name string) bool {
 	}
 	return strings.Trim(last, "0123456789") == ""
 }
+
+// CheckNetwork refuses a dialer's network unless it is TCP.
+func CheckNetwork(network string) error {
+	if network != "tcp" && network != "tcp4" && network != "tcp6" {
+		return net.UnknownNetworkError(network)
+	}
+	return nil
+}

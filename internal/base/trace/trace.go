@@ -40,9 +40,15 @@ type key struct{}
 // With returns a context whose steps go to t. A nil t drops them.
 func With(ctx context.Context, t *Trace) context.Context { return context.WithValue(ctx, key{}, t) }
 
+// From returns the context's trace, or nil.
+func From(ctx context.Context) *Trace {
+	t, _ := ctx.Value(key{}).(*Trace)
+	return t
+}
+
 // Ensure returns the context's trace, adding one if there is none.
 func Ensure(ctx context.Context) (context.Context, *Trace) {
-	if t, _ := ctx.Value(key{}).(*Trace); t != nil {
+	if t := From(ctx); t != nil {
 		return ctx, t
 	}
 	t := new(Trace)
@@ -51,15 +57,18 @@ func Ensure(ctx context.Context) (context.Context, *Trace) {
 
 // Note adds a step that began at start and ends now.
 func Note(ctx context.Context, stage Stage, subject string, start time.Time, err error) {
-	if t, _ := ctx.Value(key{}).(*Trace); t != nil {
+	if t := From(ctx); t != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.steps = append(t.steps, Step{stage, subject, time.Since(start), err})
 	}
 }
 
-// Steps returns the steps in the order they ended.
+// Steps returns the steps in the order they ended. A nil Trace has none.
 func (t *Trace) Steps() []Step {
+	if t == nil {
+		return nil
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Clone(t.steps)

@@ -4,43 +4,56 @@
 package watch
 
 import (
-	"maps"
+	"errors"
+	"io/fs"
 	"os"
-	"slices"
+	"syscall"
 	"time"
 )
 
 // Interval is how often files are worth looking at.
 const Interval = 2 * time.Second
 
-// Snapshot is the state of some files. Take it before reading them, so that a
-// change in between is seen next time.
-type Snapshot map[string]os.FileInfo
-
-// Take notes the files' state. It skips empty paths.
-func Take(paths ...string) Snapshot { return Snapshot{}.With(paths...) }
-
-// With adds to s the files that it does not have yet, and returns it.
-func (s Snapshot) With(paths ...string) Snapshot {
-	for _, path := range paths {
-		if _, have := s[path]; !have && path != "" {
-			s[path], _ = os.Stat(path)
-		}
-	}
-	return s
+// Files knows whether some files need to be read again. Its owner locks it.
+type Files struct {
+	seen  map[string]os.FileInfo
+	retry bool
 }
 
-// Again takes a new snapshot of the same files.
-func (s Snapshot) Again() Snapshot { return Take(slices.Collect(maps.Keys(s))...) }
+// Begin forgets all files and adds paths.
+func (f *Files) Begin(paths ...string) {
+	*f = Files{}
+	f.Add(paths...)
+}
 
-// Changed reports whether a file has been written, replaced, added or removed.
-func (s Snapshot) Changed() bool {
-	for path, then := range s {
+// Add notes the state of the files that are new to f, and skips empty paths.
+// Call it before reading them, so that a change in between is seen next time.
+func (f *Files) Add(paths ...string) {
+	if f.seen == nil {
+		f.seen = map[string]os.FileInfo{}
+	}
+	for _, path := range paths {
+		if _, have := f.seen[path]; !have && path != "" {
+			f.seen[path], _ = os.Stat(path)
+		}
+	}
+}
+
+// Failed notes an error from reading the files. Bad content is reported once,
+// but what the system refused, as for want of descriptors, is tried again.
+func (f *Files) Failed(err error) {
+	_, system := errors.AsType[syscall.Errno](err)
+	f.retry = f.retry || system && !errors.Is(err, fs.ErrNotExist)
+}
+
+// Due reports whether a file has been written, replaced, added or removed, or could not be read.
+func (f *Files) Due() bool {
+	for path, then := range f.seen {
 		now, _ := os.Stat(path)
 		if (now == nil) != (then == nil) ||
 			now != nil && (!os.SameFile(now, then) || now.Size() != then.Size() || !now.ModTime().Equal(then.ModTime())) {
 			return true
 		}
 	}
-	return false
+	return f.retry
 }

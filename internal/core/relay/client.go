@@ -1,114 +1,80 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
 	"os"
-	"slices"
-	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/fault"
 )
 
-// ErrStalled means that a client took no byte for too long while data waited.
-var ErrStalled = errors.New("the client stopped reading")
+// ErrClientGone is a client that left before its stream or reply had ended.
+var ErrClientGone = fault.Newf(fault.Client, fault.Canceled, "the client reset the connection")
 
 // Client is an accepted connection. Bytes read ahead during the handshake stay
-// in Pending until they are used or relayed. Its write deadline belongs to the
-// stall check and cannot be set.
+// in Pending until they are used or relayed.
 type Client struct {
 	sock.Prefixed
-	stall   time.Duration
-	stalled atomic.Bool
+	ctx   context.Context
+	abort context.CancelCauseFunc
+	stall stallWatch
 }
 
-// NewClient wraps c, to be reset if it takes no byte for stall.
-func NewClient(c net.Conn, stall time.Duration) *Client {
-	// Expired, so that the first write arms it.
-	_ = c.SetWriteDeadline(past)
-	return &Client{Prefixed: sock.Prefixed{Conn: c}, stall: stall}
+// NewClient wraps conn. While [Client.HoldsUp] says so, it is reset if it takes
+// no byte for stall. Zero is never.
+func NewClient(conn net.Conn, stall time.Duration) *Client {
+	c := &Client{Prefixed: sock.Prefixed{Conn: conn}}
+	c.stall.limit = stall
+	c.ctx, c.abort = context.WithCancelCause(context.Background())
+	return c
 }
 
-var past = time.Unix(1, 0)
+// Context ends with Abort.
+func (c *Client) Context() context.Context { return c.ctx }
 
-// Fill waits for more bytes and appends them to Pending. The caller bounds it.
-func (c *Client) Fill() error {
-	have := len(c.Pending)
-	if have == cap(c.Pending) {
-		c.Pending = slices.Grow(c.Pending, max(512, have))
-	}
-	n, err := c.Conn.Read(c.Pending[have:cap(c.Pending)])
-	c.Pending = c.Pending[:have+n]
-	if n > 0 {
-		return nil
-	}
-	return err
+// Abort resets the client from any goroutine, and gives the reason for its record.
+func (c *Client) Abort(reason *fault.Error) {
+	c.abort(reason)
+	c.Reset()
 }
 
-// SetDeadline sets the read deadline only.
-func (c *Client) SetDeadline(t time.Time) error { return c.SetReadDeadline(t) }
-
-// SetWriteDeadline does nothing.
-func (c *Client) SetWriteDeadline(time.Time) error { return nil }
-
-// Write resets a client that has stopped reading, because Konnectivity has no
-// flow control per stream: it would freeze every stream on its agent. The
-// deadline is renewed only when it has passed, so most writes touch no timer.
-func (c *Client) Write(p []byte) (written int, err error) {
-	var since time.Time
-	var unread uint32
-	for {
-		n, err := c.Conn.Write(p[written:])
-		written += n
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return written, err
-		}
-		now := time.Now()
-		if since.IsZero() || n > 0 {
-			since = now
-		} else if peer := c.Peer(); peer.Unread != unread {
-			// TCP shows a slow reader's progress only in steps of 64 KB or more.
-			if unread != 0 {
-				since = now
-			}
-			unread = peer.Unread
-		}
-		if now.Sub(since) >= c.stall {
-			c.stalled.Store(true)
-			c.Reset()
-			return written, ErrStalled
-		}
-		_ = c.Conn.SetWriteDeadline(now.Add(c.stall / 10))
+// Blame returns the reason of an Abort in place of a failure that may be only its effect.
+func (c *Client) Blame(failure *fault.Error) *fault.Error {
+	if reason, ok := errors.AsType[*fault.Error](context.Cause(c.ctx)); ok && failure != nil {
+		return reason
 	}
+	return failure
 }
 
 // Peer asks the kernel about the client's own socket.
 func (c *Client) Peer() sock.Peer { return sock.PeerOf(c.Conn) }
 
-// CloseWrite sends FIN where the connection can.
-func (c *Client) CloseWrite() error {
-	if !sock.CloseWrite(c.Conn) {
-		return errors.ErrUnsupported
-	}
-	return nil
+// Close ends the connection in good order.
+func (c *Client) Close() error {
+	c.stall.stop()
+	return c.Conn.Close()
 }
 
 // Reset closes the connection so that the client sees an error, not an end.
 func (c *Client) Reset() {
-	if tcp, ok := c.Conn.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0)
-	}
-	_ = c.Close()
+	c.stall.stop()
+	sock.Reset(c.Conn)
 }
 
-// Refuse sends a last message and closes. Closing with unread input would
-// reset the connection and could destroy the message, so it drains first.
+// Refuse sends a last message, which may be empty, and closes. Closing with
+// unread input would reset the connection and could destroy the message, so it
+// reads on while the client sends, for a few seconds.
 func (c *Client) Refuse(message []byte) {
-	if _, err := c.Write(message); err == nil && c.CloseWrite() == nil {
-		_ = c.SetReadDeadline(time.Now().Add(tick))
-		_, _ = sock.Copy(io.Discard, c.Conn)
+	const limit = 5 * time.Second
+	giveUp := time.AfterFunc(limit, func() { _ = c.Close() })
+	defer giveUp.Stop()
+	if _, err := c.Conn.Write(message); err == nil && sock.CloseWrite(c.Conn) {
+		sock.Drain(c.Conn, tick)
 	}
 	_ = c.Close()
 }
@@ -120,7 +86,7 @@ func (c *Client) Watch(left func()) (stop func()) {
 	stopped, done := make(chan struct{}), make(chan struct{})
 	timer := time.AfterFunc(50*time.Millisecond, func() {
 		defer close(done)
-		if c.readUntilLeaving(stopped) {
+		if c.awaitLeaving(stopped) {
 			left()
 		}
 	})
@@ -129,37 +95,30 @@ func (c *Client) Watch(left func()) (stop func()) {
 			return
 		}
 		close(stopped)
-		_ = c.SetReadDeadline(past)
+		_ = c.SetReadDeadline(deadline.Past)
 		<-done
 		_ = c.SetReadDeadline(time.Time{})
 	}
 }
 
-func (c *Client) readUntilLeaving(stopped <-chan struct{}) bool {
+func (c *Client) awaitLeaving(stopped <-chan struct{}) bool {
 	const maxEarly = 64 << 10
 	var err error
 	for err == nil && len(c.Pending) < maxEarly {
 		err = c.Fill()
 	}
-	if err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return false
 	}
-	return !errors.Is(err, io.EOF) || c.AwaitLeaving(stopped, func() int64 { return 0 })
-}
-
-// AwaitLeaving follows a FIN, which may be a half-close by a client that still
-// wants its reply. It returns true once the client is known to be gone, or
-// progress has stood still for too long; and false if stopped first.
-func (c *Client) AwaitLeaving(stopped <-chan struct{}, progress func() int64) bool {
-	seen, since := progress(), time.Now()
-	for !c.Peer().Gone && time.Since(since) < awaitReply {
+	if err != nil && !errors.Is(err, io.EOF) {
+		return true
+	}
+	// A FIN may be a half-close by a client that still wants its reply.
+	for !c.Peer().Gone {
 		select {
 		case <-stopped:
 			return false
 		case <-time.After(tick):
-		}
-		if now := progress(); now != seen {
-			seen, since = now, time.Now()
 		}
 	}
 	return true

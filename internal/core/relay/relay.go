@@ -1,38 +1,28 @@
 // Package relay carries a client's stream to the far end and back.
 //
-// Konnectivity and HTTP proxies have no half-close: an EOF ends both
-// directions. So a client's FIN is held back while a reply may still come.
+// Where the path has a half-close, a stream is ordinary TCP. Konnectivity and
+// HTTP proxies have none: an EOF ends both directions. There a client's FIN is
+// held back while a reply may still come; see timer.go.
 package relay
 
 import (
+	"context"
 	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
 )
 
-// How long a half-closed stream may be silent.
-const (
-	tick = 500 * time.Millisecond
-	// awaitReply applies while the client's last bytes are unanswered.
-	awaitReply = 30 * time.Second
-	// awaitMore applies to a reply that came after the FIN and may have more
-	// parts. It is short because the far end may be waiting for that FIN.
-	awaitMore = 3 * time.Second
-)
+// LastWords is how much a client may send to a far end that has closed, with
+// nothing lost: a TLS close_notify, an LDAP unbind, an HTTP/2 GOAWAY.
+const LastWords = 128
 
-// safeTail is how many unanswered bytes surely fit a target's socket buffer.
-// The agent drops what it has not yet written when a stream is closed.
-const safeTail = 64 << 10
-
-// The ways a stream ends badly, besides ErrStalled.
-var (
-	ErrClientGone = errors.New("the client reset the connection")
-	ErrBroken     = errors.New("the stream broke")
-)
+var errWriteClosed = errors.New("the far end closed while the client was sending")
 
 // Observer follows one stream.
 type Observer interface {
@@ -41,58 +31,69 @@ type Observer interface {
 	// Received counts bytes that went to the client.
 	Received(n int)
 	// Ended is called once, last, when both connections are closed.
-	Ended(err error)
+	Ended(failure *fault.Error)
 }
 
 type relay struct {
-	client *Client
-	far    io.ReadWriteCloser
-	watch  Observer
+	client   *Client
+	far      path.Conn
+	observer Observer
 
-	moved      atomic.Int64 // bytes in both directions
-	unanswered atomic.Int64 // bytes sent since the far end last spoke
-	answered   atomic.Bool  // the far end has spoken
-	delivering atomic.Bool  // a write to the client is under way
-	farDeaf    atomic.Bool  // the far end takes no more
-	isTLS      atomic.Bool  // the client began with a TLS handshake
-	running    atomic.Int32
+	moved       atomic.Int64 // bytes in both directions
+	unanswered  atomic.Int64 // bytes sent since the far end last spoke
+	dropped     atomic.Int64 // bytes that the far end no longer took
+	answered    atomic.Bool  // the far end has spoken
+	delivering  atomic.Bool  // a write to the client is under way
+	writeClosed atomic.Bool  // the far end takes no more
+	isTLS       atomic.Bool  // the client began with a TLS handshake
 
-	mu                 sync.Mutex
-	clientDone, halved bool // the client sent FIN; it was passed on
-	farDone, closed    bool
-	err                error
-	timer              *time.Timer
-	movedAtFIN, seen   int64
-	quiet              time.Duration
+	mu                    sync.Mutex
+	clientDone, finPassed bool // nothing more is read from the client; its FIN went to the far end
+	farDone, closed       bool
+	running               int // of the two directions and the close
+	failure               *fault.Error
+	stopAbort             func() bool
+	timer                 *time.Timer
+	movedAtFIN, seen      int64
+	quiet                 time.Duration
 }
 
 // Start relays between client and far, and closes both. It returns at once:
 // the caller's stack, grown by handshakes, need not live as long as the stream.
-func Start(client *Client, far io.ReadWriteCloser, watch Observer) {
-	r := &relay{client: client, far: far, watch: watch}
-	r.running.Store(2)
+func Start(client *Client, far path.Conn, observer Observer) {
+	client.HoldsUp(far)
+	r := &relay{client: client, far: far, observer: observer, running: 3}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopAbort = context.AfterFunc(client.Context(), func() {
+		r.mu.Lock()
+		defer r.unlock()
+		r.close(ErrClientGone)
+	})
 	go r.down()
 	go r.up()
 }
 
 type toFar struct{ *relay }
 
-// Write drops what the far end no longer takes. Failing here would reset the
-// client and destroy a reply that is still on its way.
 func (r toFar) Write(p []byte) (int, error) {
-	if r.farDeaf.Load() {
-		return len(p), nil
+	var n int
+	if !r.writeClosed.Load() {
+		const recordHandshake = 22
+		if r.moved.Load() == 0 && len(p) > 0 && p[0] == recordHandshake {
+			r.isTLS.Store(true)
+		}
+		r.unanswered.Add(int64(len(p)))
+		var err error
+		n, err = r.far.Write(p)
+		r.moved.Add(int64(n))
+		r.observer.Sent(p[:n])
+		if err != nil {
+			r.writeClosed.Store(true)
+		}
 	}
-	const recordHandshake = 22
-	if r.moved.Load() == 0 && len(p) > 0 && p[0] == recordHandshake {
-		r.isTLS.Store(true)
-	}
-	r.unanswered.Add(int64(len(p)))
-	n, err := r.far.Write(p)
-	r.moved.Add(int64(n))
-	r.watch.Sent(p[:n])
-	if err != nil {
-		r.farDeaf.Store(true)
+	if n < len(p) && r.dropped.Add(int64(len(p)-n)) > LastWords {
+		return n, errWriteClosed
 	}
 	return len(p), nil
 }
@@ -106,7 +107,7 @@ func (r toClient) Write(p []byte) (int, error) {
 	n, err := r.client.Write(p)
 	r.moved.Add(int64(n))
 	r.delivering.Store(false)
-	r.watch.Received(n)
+	r.observer.Received(n)
 	if err != nil {
 		err = ErrClientGone
 	}
@@ -114,117 +115,77 @@ func (r toClient) Write(p []byte) (int, error) {
 }
 
 func (r *relay) up() {
-	defer r.leave()
 	_, err := r.client.WriteTo(toFar{r})
-	halved := err == nil && sock.CloseWrite(r.far)
+	passed := err == nil && r.passFIN()
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.clientDone, r.halved, r.movedAtFIN = true, halved, r.moved.Load()
+	defer r.unlock()
+	r.running--
+	r.clientDone, r.finPassed, r.movedAtFIN = true, passed, r.moved.Load()
 	switch {
+	case errors.Is(err, errWriteClosed):
+		r.startTimer() // a reset now could destroy a reply that is on its way
 	case err != nil:
 		r.close(ErrClientGone)
-	case r.farDone, r.unanswered.Load() == 0 && r.client.Peer().Gone:
+	case r.farDone, !passed && r.unanswered.Load() == 0 && r.client.Peer().Gone:
 		r.close(nil)
 	default:
-		r.startClock()
+		r.startTimer()
 	}
+}
+
+func (r *relay) passFIN() bool {
+	return !early.Pending(r.far.Conn) && r.far.Info().HalfClose && sock.CloseWrite(r.far.Conn)
 }
 
 func (r *relay) down() {
-	defer r.leave()
-	_, err := sock.Copy(toClient{r}, r.far)
+	_, err := sock.Copy(toClient{r}, r.far.Conn)
 	r.mu.Lock()
-	defer r.mu.Unlock()
+	defer r.unlock()
+	r.running--
 	r.farDone = true
-	switch {
-	case errors.Is(err, ErrClientGone):
-		r.close(err)
+	switch info := r.far.Info(); {
 	case err != nil:
-		r.close(errors.Join(ErrBroken, err))
-	case r.clientDone || r.client.CloseWrite() != nil:
+		r.close(fault.Blame(err, info.Hop, fault.Broken))
+	case r.dropped.Load() > LastWords:
+		r.startTimer()
+	case info.HalfClose && r.writeClosed.Load():
+		// The write has met the reset, and left this read an EOF.
+		r.close(fault.New(info.Hop, fault.Broken, errWriteClosed))
+	case r.clientDone || !sock.CloseWrite(r.client.Conn):
 		r.close(nil)
-	default:
-		if _, canHalve := r.far.(interface{ CloseWrite() error }); !canHalve {
-			r.farDeaf.Store(true)
-			_ = r.far.Close()
-		}
-		r.startClock()
+	case !info.HalfClose:
+		r.writeClosed.Store(true)
+		_ = r.far.Close()
+		r.startTimer()
 	}
 }
 
-// startClock, check, patience and close run with mu held.
-func (r *relay) startClock() {
+// close runs with mu held. A failure resets both sides.
+func (r *relay) close(failure *fault.Error) {
 	if r.closed {
 		return
 	}
-	r.seen = r.moved.Load()
-	r.timer = time.AfterFunc(tick, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.check()
-	})
-}
-
-func (r *relay) check() {
-	if r.closed {
-		return
-	}
-	r.quiet += tick
-	if moved := r.moved.Load(); moved != r.seen || r.delivering.Load() {
-		r.seen, r.quiet = moved, 0
-	}
-	if r.quiet >= r.patience() {
-		r.close(nil)
-		return
-	}
-	r.timer.Reset(tick)
-}
-
-func (r *relay) patience() time.Duration {
-	unanswered := r.unanswered.Load()
-	switch {
-	case r.farDone && r.farDeaf.Load() && sock.Undelivered(r.client.Conn) == 0:
-		return awaitMore
-	case r.farDone, unanswered > safeTail:
-		return awaitReply
-	case r.client.Peer().Gone:
-		return tick
-	case r.halved, unanswered > 0:
-		return awaitReply
-	case r.isTLS.Load():
-		// Session tickets look like a reply, and a TLS server never waits for a FIN.
-		return awaitReply
-	case r.moved.Load() != r.movedAtFIN, !r.answered.Load():
-		return awaitMore
-	}
-	return tick
-}
-
-func (r *relay) close(err error) {
-	if r.closed {
-		return
-	}
-	r.closed, r.err = true, err
-	if r.timer != nil {
+	r.running--
+	r.closed, r.failure = true, failure
+	if r.stopAbort(); r.timer != nil {
 		r.timer.Stop()
 	}
-	if err != nil {
-		r.client.Reset()
-	} else {
+	if failure == nil {
 		_ = r.client.Close()
+	} else if r.client.Reset(); r.far.Info().HalfClose {
+		sock.Reset(r.far.Conn)
 	}
 	_ = r.far.Close()
 }
 
-func (r *relay) leave() {
-	if r.running.Add(-1) > 0 {
-		return
+// unlock releases mu, and reports the end if this was the last thing to happen.
+func (r *relay) unlock() {
+	ended := r.running == 0
+	if ended {
+		r.running--
 	}
-	r.mu.Lock()
-	err := r.err
 	r.mu.Unlock()
-	if r.client.stalled.Load() {
-		err = ErrStalled // whichever direction met the reset first
+	if ended {
+		r.observer.Ended(r.client.Blame(r.failure))
 	}
-	r.watch.Ended(err)
 }

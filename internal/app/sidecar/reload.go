@@ -1,0 +1,72 @@
+package sidecar
+
+import (
+	"slices"
+
+	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/proxy"
+)
+
+// reload parses everything before it changes anything. The sidecar is the one
+// owner of its files: its Dialer reads them only when told to.
+func (s *sidecar) reload() {
+	s.files.Begin(s.options.ConfigFile)
+	s.files.Add(s.applied.Files()...)
+	o, settings, err := s.load()
+	if err == nil {
+		err = s.dialer.Reload(settings)
+	} else {
+		s.metrics.Reloaded(err) // the Dialer counts those that get as far as it
+	}
+	if err != nil {
+		s.files.Failed(err)
+		s.reloadOK.Set(0)
+		s.log.Error("reload failed; keeping the last good configuration", "error", err)
+		s.rotate(o)
+		return
+	}
+	s.reloadOK.Set(1)
+	s.applied, s.settings = o, settings
+	s.secrets.Begin(o.Files()...)
+	inForce, waiting := o.Adopt(*s.inForce.Load())
+	s.inForce.Store(&inForce)
+	if len(waiting) > 0 {
+		s.log.Warn("these settings change only with a restart", "settings", waiting)
+	}
+	s.log.Info("reloaded")
+}
+
+// load returns the settings in force, with those that reload as the sources now have them.
+func (s *sidecar) load() (*config.Options, proxy.Config, error) {
+	settings := s.settings
+	o, err := s.sources.Load()
+	if err != nil {
+		return nil, settings, err
+	}
+	s.files.Add(o.Files()...)
+	next, err := o.Proxy()
+	if err == nil {
+		_, err = proxy.New(next)
+	}
+	if err != nil {
+		return nil, settings, err
+	}
+	k := &settings.Konnectivity
+	k.CA, k.Cert, k.Key = next.Konnectivity.CA, next.Konnectivity.Cert, next.Konnectivity.Key
+	settings.CustomerProxy, settings.ManagementProxy, settings.Routing = next.CustomerProxy, next.ManagementProxy, next.Routing
+	return o, settings, nil
+}
+
+// rotate lets certificates and credentials change under the last good settings,
+// after the new ones, tried, have failed for a reason of their own.
+func (s *sidecar) rotate(tried *config.Options) {
+	files := s.applied.Files()
+	if tried != nil && slices.Equal(tried.Files(), files) || !s.secrets.Due() {
+		return
+	}
+	s.secrets.Begin(files...)
+	if err := s.dialer.Reload(s.settings); err != nil {
+		s.secrets.Failed(err)
+		s.log.Error("reload failed; keeping the last good certificates and credentials", "error", err)
+	}
+}

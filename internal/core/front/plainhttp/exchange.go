@@ -1,0 +1,245 @@
+package plainhttp
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/elazarl/goproxy"
+
+	"github.com/kegress/kegress/internal/base/deadline"
+	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/core/policy"
+	"github.com/kegress/kegress/internal/core/record"
+	"github.com/kegress/kegress/internal/core/relay"
+)
+
+// exchange is one request and its reply. It is goproxy's RoundTripper, and its
+// ResponseWriter (see reply.go).
+type exchange struct {
+	conn *conn
+	rec  *record.Record
+	// ctx ends, with a *fault.Error as its cause, if the client has failed or left.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	request  *request
+	upload   *message
+	uploaded chan struct{} // closed once the upload has ended, and the next two are set
+	whole    bool          // the far end was sent all of it
+	unwatch  func()        // ends the watch on the client
+
+	plan     policy.Plan
+	upstream *upstream // nil if kegress itself answers
+	reply
+	// failure came before any reply.
+	failure *fault.Error
+}
+
+// serve reports whether the connection can take another request. If not, it has ended the session.
+func (x *exchange) serve(head httphead.Head) bool {
+	c := x.conn
+	x.rec = c.Begin()
+	x.upload = newMessage(&c.Client.Prefixed, nil)
+	defer x.upload.release()
+	var err error
+	if x.request, err = parseRequest(head, x.upload.in, c.stream); err != nil {
+		failure := fault.New(fault.Client, fault.BadRequest, err)
+		method, _, _ := strings.Cut(string(head), " ")
+		c.Fail(failure, failure.HTTPReply(method))
+		return false
+	}
+	x.upload.unread()
+	x.ctx, x.cancel = context.WithCancelCause(c.Client.Context())
+	defer x.cancel(nil)
+	x.download = newMessage(nil, c.Client)
+	defer x.download.release()
+	x.watchClient()
+	c.goproxy.ServeHTTP(x, x.request.Request)
+	return x.conclude()
+}
+
+func (x *exchange) watchClient() {
+	x.unwatch = x.conn.Client.Watch(func() { x.cancel(relay.ErrClientGone) })
+}
+
+// RoundTrip implements goproxy.RoundTripper. A failure is kept from goproxy, which would answer 500.
+func (x *exchange) RoundTrip(*http.Request, *goproxy.ProxyCtx) (*http.Response, error) {
+	if x.request.forKegress {
+		x.resp, x.reason = x.request.ownReply(), "OK"
+	} else if x.failure = x.connect(); x.failure == nil {
+		x.send()
+		x.failure = x.awaitReply()
+	}
+	if x.failure != nil {
+		return nil, x.failure
+	}
+	if x.rec.Answered(x.resp.StatusCode); x.resp.StatusCode == http.StatusSwitchingProtocols {
+		return nil, http.ErrHijacked
+	}
+	return x.resp, nil
+}
+
+// connect finds or dials the upstream.
+func (x *exchange) connect() (failure *fault.Error) {
+	c, r := x.conn, x.request
+	var p *policy.Policy
+	if c.stream != nil {
+		p = c.stream.Policy
+	} else if p, failure = c.Policy(); failure != nil {
+		return failure
+	}
+	if failure = p.CheckLoop(r.Header["Via"]); failure != nil {
+		return failure
+	}
+	if x.plan, failure = p.Plan(x.ctx, r.target, r.class, x.rec); failure != nil {
+		return failure
+	}
+	if x.upstream = c.take(x.plan.Key()); x.upstream != nil {
+		x.plan.Reuse(x.upstream.conn)
+		return nil
+	}
+	conn, failure := x.plan.DialHTTP(x.ctx, path.Request{Via: r.Header["Via"], UserAgent: r.UserAgent()})
+	if failure == nil {
+		x.upstream = newUpstream(x.plan.Key(), conn)
+	}
+	return failure
+}
+
+// send writes the request. A body goes on beside the wait for the reply, which may come first.
+func (x *exchange) send() {
+	r, u, proxy := x.request, x.upstream, x.plan.Proxy()
+	x.keepUpstream = context.AfterFunc(x.ctx, func() { _ = u.Close() })
+	x.conn.Client.HoldsUp(u.conn)
+	start := r.outbound(proxy != nil)
+	if proxy != nil {
+		proxy.Address(r.Header)
+	}
+	x.upload.out.Reset(u)
+	x.upload.writeHead(start, r.Header)
+	if r.Body == http.NoBody {
+		x.whole = x.upload.out.Flush() == nil
+		return
+	}
+	x.unwatch()
+	x.unwatch, x.uploaded, x.upload.chunked = func() {}, make(chan struct{}), r.ContentLength < 0
+	go x.sendBody()
+}
+
+func (x *exchange) sendBody() {
+	defer close(x.uploaded)
+	body := &requestBody{body: x.request.Body, rec: x.rec}
+	_, err := sock.Copy(x.upload, body)
+	switch {
+	case errors.Is(body.err, os.ErrDeadlineExceeded): // stopUpload
+		return
+	case body.err != nil:
+		x.cancel(fault.Newf(fault.Client, fault.Canceled, "the request's body was cut or malformed"))
+		return
+	case err == nil:
+		x.whole = x.upload.finish(x.request.Trailer) == nil
+	}
+	x.upload.unread()
+	x.watchClient()
+}
+
+// requestBody counts an upload, and tells its failure from the far end's.
+type requestBody struct {
+	body io.Reader
+	rec  *record.Record
+	err  error
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	n, err := b.body.Read(p)
+	b.rec.Sent(p[:n])
+	b.err = sock.IgnoreEOF(err)
+	return n, err
+}
+
+func (x *exchange) uploading() bool { return x.uploaded != nil && !deadline.IsClosed(x.uploaded) }
+
+// stopUpload leaves the client to the caller alone. It closes the upstream if the upload is not over.
+func (x *exchange) stopUpload() {
+	if x.uploading() {
+		_ = x.upstream.Close()
+		_ = x.conn.Client.SetReadDeadline(deadline.Past)
+		<-x.uploaded
+	}
+	x.unwatch()
+}
+
+// blame names a failure of the upstream, unless the client's has caused it.
+func (x *exchange) blame(err error, otherwise fault.Cause) *fault.Error {
+	if cause, ok := errors.AsType[*fault.Error](context.Cause(x.ctx)); ok {
+		return cause
+	}
+	return fault.Blame(err, x.plan.Peer(), otherwise)
+}
+
+// conclude does what is left once goproxy has returned.
+func (x *exchange) conclude() (again bool) {
+	c, u := x.conn, x.upstream
+	if x.failure == nil && x.resp.StatusCode == http.StatusSwitchingProtocols {
+		x.switchProtocols()
+		return false
+	}
+	failure := x.failure
+	if failure == nil {
+		failure = x.endReply()
+	}
+	if again = failure == nil && !x.lastReply; u != nil && again && len(u.Pending) == 0 && x.keepUpstream() {
+		u.used = true
+		c.keep(u)
+		c.setLast(u)
+		x.awaitUpload()
+	} else if u != nil {
+		again = false
+		_ = u.Close()
+	}
+	x.stopUpload()
+	c.EndRecord(failure)
+	switch {
+	case again && (u == nil || x.whole):
+		return true
+	case x.failure != nil && !x.unanswered:
+		c.Refuse(failure.HTTPReply(x.request.Method))
+	case failure == nil || x.unanswered && errors.Is(failure, io.EOF) || x.framed():
+		c.Refuse(nil)
+	default:
+		c.Reset()
+	}
+	return false
+}
+
+// awaitUpload lets an upload go on behind an early reply, for as long as both ends care to.
+func (x *exchange) awaitUpload() {
+	if x.uploading() {
+		select {
+		case <-x.uploaded:
+		case <-x.upstream.closed:
+		case <-x.conn.Draining.Done():
+		case <-time.After(idleTimeout):
+		}
+	}
+}
+
+func (x *exchange) switchProtocols() {
+	c, u := x.conn, x.upstream
+	x.awaitUpload()
+	x.stopUpload()
+	x.keepUpstream()
+	x.resp.Header.Set("Connection", "Upgrade")
+	x.download.writeHead(x.statusLine(), x.resp.Header)
+	n, _ := x.download.out.Write(u.Pending)
+	x.rec.Received(n)
+	_ = x.download.out.Flush() // the relay reports a failure
+	c.Relay(u.conn)
+}

@@ -1,0 +1,182 @@
+package plainhttp
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/core/relay"
+)
+
+// reply is the part of an exchange that goes back to the client.
+type reply struct {
+	download *message
+	resp     *http.Response
+	reason   string
+	header   http.Header // as goproxy has copied it
+	// keepUpstream keeps the end of the exchange from closing the upstream, if it is not too late.
+	keepUpstream func() bool
+	// unanswered is set if a kept upstream ended without a byte of a reply. The
+	// client is given the same, and decides for itself whether to ask again.
+	unanswered bool
+	// lastReply is set if the client is told that the connection will close.
+	lastReply bool
+	bodyErr   error
+}
+
+// awaitReply reads up to the final reply's head, and passes interim replies on.
+func (x *exchange) awaitReply() *fault.Error {
+	u := x.upstream
+	x.download.src = &u.Prefixed
+	defer func() { _ = u.SetReadDeadline(time.Time{}) }()
+	_ = u.SetReadDeadline(time.Now().Add(path.ReplyTimeout))
+	for first := true; ; first = false {
+		if failure := x.readHead(first); failure != nil {
+			return failure
+		}
+		switch status := x.resp.StatusCode; {
+		case status == http.StatusSwitchingProtocols && (len(x.request.upgrade) == 0 || x.resp.Header["Upgrade"] == nil):
+			return fault.Newf(x.plan.Peer(), fault.BadReply, "it switched protocols unasked")
+		case status == http.StatusSwitchingProtocols:
+			return nil
+		case status >= http.StatusOK:
+			if proxy := x.plan.Proxy(); proxy != nil {
+				return proxy.Refusal(x.resp)
+			}
+			return nil
+		case x.request.ProtoAtLeast(1, 1):
+			x.download.writeHead(x.statusLine(), x.resp.Header)
+			_ = x.download.out.Flush() // the final reply reports a failure
+		}
+	}
+}
+
+func (x *exchange) readHead(first bool) *fault.Error {
+	u := x.upstream
+	head, err := u.awaitHead()
+	for errors.Is(err, os.ErrDeadlineExceeded) && x.uploading() {
+		_ = u.SetReadDeadline(time.Now().Add(path.ReplyTimeout))
+		head, err = u.awaitHead()
+	}
+	if err == nil {
+		_, err = head.Status()
+	}
+	if err != nil {
+		if x.unanswered = first && u.used && len(u.Pending) == 0 && !errors.Is(err, os.ErrDeadlineExceeded); x.unanswered {
+			return x.blame(err, fault.Broken)
+		}
+		return x.blame(err, fault.BadReply)
+	}
+	if x.resp, err = http.ReadResponse(x.download.in, x.request.Request); err != nil {
+		// err quotes the reply, which may repeat the request's credentials.
+		return x.blame(errors.New("a field or the body's framing is malformed"), fault.BadReply)
+	}
+	x.download.unread()
+	if x.reason = head.Reason(); !httpguts.ValidHeaderFieldValue(x.reason) {
+		x.reason = ""
+	}
+	h := x.resp.Header
+	if head.Get("Cache-Control") == "" {
+		delete(h, "Cache-Control") // net/http makes one of Pragma
+	}
+	upgrade := h["Upgrade"]
+	if dropHopByHop(h, slices.Collect(head.Values("Connection"))); x.resp.StatusCode == http.StatusSwitchingProtocols {
+		h["Upgrade"] = upgrade
+	}
+	if x.resp.Body != http.NoBody {
+		x.resp.Body = replyBody{x, x.resp.Body}
+	}
+	return nil
+}
+
+func (x *exchange) statusLine() string {
+	return "HTTP/1.1 " + strconv.Itoa(x.resp.StatusCode) + " " + x.reason
+}
+
+// replyBody counts a reply and remembers whether it was cut, which goproxy does not tell.
+type replyBody struct {
+	x    *exchange
+	body io.Reader
+}
+
+func (b replyBody) Read(p []byte) (int, error) {
+	n, err := b.body.Read(p)
+	b.x.rec.Received(n)
+	b.x.bodyErr = sock.IgnoreEOF(err)
+	return n, err
+}
+
+// WriteTo spares each reply the buffer of io.Copy.
+func (b replyBody) WriteTo(w io.Writer) (int64, error) { return sock.Copy(w, struct{ io.Reader }{b}) }
+
+// Close does not read what is left, as net/http's would.
+func (replyBody) Close() error { return nil }
+
+// muted drops goproxy's own answer to an error.
+func (x *exchange) muted() bool {
+	return x.failure != nil || x.resp.StatusCode == http.StatusSwitchingProtocols
+}
+
+// Header implements http.ResponseWriter.
+func (x *exchange) Header() http.Header {
+	if x.header == nil {
+		x.header = http.Header{}
+	}
+	return x.header
+}
+
+// WriteHeader implements http.ResponseWriter.
+func (x *exchange) WriteHeader(int) {
+	if x.muted() {
+		return
+	}
+	h, modern := x.Header(), x.request.ProtoAtLeast(1, 1)
+	// A connection made in the tunnel's place is not kept, so that the next request tries the tunnel.
+	x.lastReply = x.resp.Close || x.request.Close || !modern || x.conn.Draining.Err() != nil || x.upstream != nil && x.upstream.conn.Info().Fallback
+	if x.lastReply {
+		h.Set("Connection", "close")
+	}
+	if x.download.chunked = x.resp.Body != http.NoBody && x.resp.ContentLength < 0 && modern; x.download.chunked {
+		h.Set("Transfer-Encoding", "chunked")
+	} else {
+		delete(h, "Trailer")
+	}
+	if h["Date"] == nil { // RFC 9110, 6.6.1
+		h.Set("Date", time.Now().UTC().Format(http.TimeFormat))
+	}
+	x.download.writeHead(x.statusLine(), h)
+}
+
+// Write implements http.ResponseWriter.
+func (x *exchange) Write(p []byte) (int, error) {
+	if x.muted() {
+		return len(p), nil
+	}
+	return x.download.Write(p)
+}
+
+// endReply sends the rest of a reply, and says why it did not reach the client whole, if it did not.
+func (x *exchange) endReply() *fault.Error {
+	if x.download.unread(); x.bodyErr != nil {
+		_ = x.download.out.Flush()
+		return x.blame(x.bodyErr, fault.Broken)
+	}
+	if x.download.finish(x.resp.Trailer) != nil {
+		return relay.ErrClientGone
+	}
+	return nil
+}
+
+// framed reports whether a client can tell that the reply was cut, without a reset.
+func (x *exchange) framed() bool {
+	return x.failure == nil && (x.download.chunked || x.resp.ContentLength >= 0)
+}

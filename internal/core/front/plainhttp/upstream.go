@@ -1,0 +1,86 @@
+package plainhttp
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+
+	"github.com/kegress/kegress/internal/base/deadline"
+	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/core/policy"
+)
+
+// upstream is a connection to an origin or a proxy.
+type upstream struct {
+	sock.Prefixed
+	key  policy.Key
+	conn path.Conn
+	// used is set once it has carried a reply.
+	used bool
+
+	// Between requests a goroutine waits on it. Whoever comes first unsets resting.
+	resting atomic.Bool
+	read    chan error    // that goroutine's result, if a request came first; nil if it is not waiting
+	closed  chan struct{} // closed if the far end came first, after err is set
+	err     error
+}
+
+func newUpstream(key policy.Key, conn path.Conn) *upstream {
+	return &upstream{Prefixed: sock.Prefixed{Conn: conn.Conn}, key: key, conn: conn, closed: make(chan struct{})}
+}
+
+// rest closes u, and calls closed, if the far end closes or speaks unasked.
+func (u *upstream) rest(closed func()) {
+	read := make(chan error, 1)
+	u.read = read
+	u.resting.Store(true)
+	go func() {
+		err := u.Fill()
+		if !u.resting.CompareAndSwap(true, false) {
+			read <- err
+			return
+		}
+		u.err = err
+		_ = u.Close()
+		close(u.closed)
+		closed()
+	}()
+}
+
+// claim takes a resting upstream for a request, unless it has closed.
+func (u *upstream) claim() bool { return u.resting.CompareAndSwap(true, false) }
+
+// broke reports whether it ended between requests, and not by an orderly close.
+func (u *upstream) broke() bool {
+	return deadline.IsClosed(u.closed) && u.err != nil && !errors.Is(u.err, io.EOF)
+}
+
+var errNotHTTP = errors.New("it is not HTTP/1")
+
+// awaitHead reads until a reply's whole head is pending.
+func (u *upstream) awaitHead() (httphead.Head, error) {
+	if read := u.read; read != nil {
+		u.read = nil
+		if err := <-read; err != nil {
+			return "", err
+		}
+	}
+	const start = "HTTP/1."
+	for !bytes.HasPrefix(u.Pending, []byte(start)) {
+		if !bytes.HasPrefix([]byte(start), u.Pending) {
+			return "", errNotHTTP
+		}
+		if err := u.Fill(); err != nil {
+			return "", err
+		}
+	}
+	head, err := httphead.Await(&u.Prefixed, path.MaxReplyHead)
+	if errors.Is(err, httphead.ErrTooLong) {
+		err = fmt.Errorf("its head is longer than %d bytes", path.MaxReplyHead)
+	}
+	return head, err
+}

@@ -1,0 +1,153 @@
+// Package server accepts clients and reads their handshakes: SOCKS5, HTTP
+// CONNECT and plain HTTP proxy requests, all on one port.
+package server
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/front/session"
+	"github.com/kegress/kegress/internal/core/record"
+)
+
+// maxRefusals bounds the clients beyond the limit that are being told so.
+const maxRefusals = 256
+
+var errDrained = fault.Newf(fault.Kegress, fault.Canceled, "the time to drain ran out")
+
+// Server serves any number of listeners.
+type Server struct {
+	config         session.Config
+	maxConnections int
+	drain          context.CancelFunc
+
+	mu        sync.Mutex
+	listeners []net.Listener
+	sessions  map[*session.Session]bool // true for one beyond the limit, admitted only to be told so
+	refusals  int
+	drained   chan struct{} // non-nil from Shutdown on; closed with the last session
+}
+
+// New returns a server. It sets config's Draining.
+func New(config session.Config, maxConnections int) *Server {
+	s := &Server{config: config, maxConnections: maxConnections, sessions: map[*session.Session]bool{}}
+	s.config.Draining, s.drain = context.WithCancel(context.Background())
+	return s
+}
+
+// Serve accepts clients until l is closed, and closes l. It outlasts other
+// errors, such as running out of descriptors. After Shutdown it returns nil.
+func (s *Server) Serve(l net.Listener) error {
+	defer l.Close()
+	s.mu.Lock()
+	s.listeners = append(s.listeners, l)
+	s.mu.Unlock()
+	complain := rate.Sometimes{Interval: 10 * time.Second}
+	for s.config.Draining.Err() == nil {
+		conn, err := l.Accept()
+		switch {
+		case err == nil:
+			if h, ok := s.admit(conn); ok {
+				go h.serve()
+			}
+		case !errors.Is(err, net.ErrClosed):
+			complain.Do(func() { s.config.Recorder.Log.Error("cannot accept connections; retrying", "error", err) })
+			time.Sleep(20 * time.Millisecond)
+		case s.config.Draining.Err() == nil:
+			return err
+		}
+	}
+	return nil
+}
+
+// admit starts a session, or closes conn.
+func (s *Server) admit(conn net.Conn) (h handshake, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	full := len(s.sessions)-s.refusals >= s.maxConnections
+	if s.drained != nil || full && s.refusals >= maxRefusals {
+		_ = conn.Close()
+		return h, false
+	}
+	if full {
+		s.refusals++
+		h.overloaded = fault.Newf(fault.Kegress, fault.Overloaded, "%d connections are open", s.maxConnections)
+	}
+	h.Session = session.New(&s.config, conn, s.dismiss)
+	s.sessions[h.Session] = full
+	return h, true
+}
+
+func (s *Server) dismiss(c *session.Session) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.sessions[c] {
+		s.refusals--
+	}
+	if delete(s.sessions, c); s.drained != nil && len(s.sessions) == 0 {
+		close(s.drained)
+	}
+}
+
+// Shutdown stops accepting, closes idle HTTP connections, and waits for the
+// rest to end. If ctx ends first, it resets them and returns ctx's error.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.drain()
+	s.mu.Lock()
+	if s.drained == nil {
+		if s.drained = make(chan struct{}); len(s.sessions) == 0 {
+			close(s.drained)
+		}
+	}
+	drained := s.drained
+	for _, l := range s.listeners {
+		_ = l.Close()
+	}
+	s.mu.Unlock()
+	select {
+	case <-drained:
+		return nil
+	case <-ctx.Done():
+	}
+	for _, c := range s.snapshot() {
+		c.Client.Abort(errDrained)
+	}
+	// Time for their records to be written.
+	select {
+	case <-drained:
+	case <-time.After(time.Second):
+	}
+	return ctx.Err()
+}
+
+func (s *Server) snapshot() []*session.Session {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.sessions))
+}
+
+// Len returns the number of client connections.
+func (s *Server) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.sessions)
+}
+
+// Records lists the streams and requests in progress, oldest first.
+func (s *Server) Records() (list []record.Snapshot) {
+	for _, c := range s.snapshot() {
+		if rec := c.Current(); rec != nil {
+			list = append(list, rec.Snapshot())
+		}
+	}
+	slices.SortFunc(list, func(a, b record.Snapshot) int { return a.Started.Compare(b.Started) })
+	return list
+}

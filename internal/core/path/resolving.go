@@ -1,0 +1,122 @@
+package path
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/stagger"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/names"
+)
+
+// nextAddressAfter is RFC 8305's delay between a name's addresses.
+const nextAddressAfter = 250 * time.Millisecond
+
+// Resolving resolves a target and tries its addresses on one carrier.
+type Resolving struct {
+	Resolve func(ctx context.Context, host string) (names.Resolved, error)
+	Carrier Carrier
+	// Hop is who listens at the target: the target itself, or a proxy.
+	Hop fault.Hop
+	// Check, if set, fails for an address that must not be dialled. It sees the
+	// very addresses that are, so DNS cannot change its answer after the check.
+	Check func(netip.AddrPort) error
+	// Failures, if set, remembers the addresses whose dial failed late.
+	Failures *Failures
+}
+
+// Dial implements Path.
+func (p Resolving) Dial(ctx context.Context, request Request) (Conn, error) {
+	addresses, err := p.addresses(ctx, request.Target)
+	if err != nil {
+		return Conn{}, err
+	}
+	return p.dialAny(ctx, p.Failures.sortLast(addresses))
+}
+
+// addresses lists the "host:port" to try for t. There is at least one.
+func (p Resolving) addresses(ctx context.Context, t target.Target) (addresses []string, err error) {
+	found := names.Resolved{Addrs: []netip.Addr{t.Addr}}
+	if !t.Addr.IsValid() {
+		if found, err = p.Resolve(ctx, t.Host); err != nil {
+			return nil, err
+		}
+	}
+	if found.Name != "" {
+		return []string{target.Target{Host: found.Name, Port: t.Port}.String()}, nil
+	}
+	for _, addr := range slices.Backward(found.Addrs) {
+		address := netip.AddrPortFrom(addr, t.Port)
+		if p.Check != nil {
+			if refusal := p.Check(address); refusal != nil {
+				err = refusal
+				continue
+			}
+		}
+		addresses = append(addresses, address.String())
+	}
+	if slices.Reverse(addresses); len(addresses) > 0 {
+		err = nil
+	}
+	return addresses, err
+}
+
+// dialAny staggers the addresses. A dial whose outcome is still open wins the
+// race, since only one may be given the client's bytes; if it fails later, the
+// addresses behind it have their turn.
+func (p Resolving) dialAny(ctx context.Context, addresses []string) (Conn, error) {
+	if len(addresses) == 1 {
+		return p.connect(ctx, addresses[0])
+	}
+	type winner struct {
+		Conn
+		index int
+	}
+	race, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	won, err := stagger.First(race, len(addresses), nextAddressAfter, func(ctx context.Context, i int) (winner, error) {
+		if down, ok := errors.AsType[*fault.Error](context.Cause(ctx)); ok {
+			return winner{}, down
+		}
+		conn, err := p.connect(ctx, addresses[i])
+		if fault.IsTunnelDown(err) {
+			giveUp(err)
+		}
+		return winner{conn, i}, err
+	}, func(late winner) { _ = late.Close() })
+	rest := addresses[won.index+1:]
+	if err != nil || len(rest) == 0 {
+		return won.Conn, err
+	}
+	return orElse(ctx, won.Conn, nil, func(ctx context.Context, failure error) (Conn, error) {
+		if fault.IsTunnelDown(failure) {
+			return Conn{}, failure
+		}
+		return p.dialAny(ctx, rest)
+	})
+}
+
+func (p Resolving) connect(ctx context.Context, address string) (Conn, error) {
+	start := time.Now()
+	conn, err := p.Carrier.Connect(ctx, address, p.Hop)
+	if p.Failures == nil || !early.Pending(conn.Conn) {
+		return conn, err
+	}
+	wait := p.Failures.worthWaiting(address)
+	conn.Conn, err = early.Observe(conn.Conn, nil, func(err error) error {
+		if failure, _ := errors.AsType[*fault.Error](err); failure == nil || failure.Hop == p.Hop {
+			p.Failures.note(address, time.Since(start), err != nil)
+		}
+		return err
+	})
+	if wait > 0 {
+		early.WaitFor(ctx, conn.Conn, wait)
+		conn.Conn, err = early.Result(conn.Conn, err)
+	}
+	return conn, err
+}

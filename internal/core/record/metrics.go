@@ -1,0 +1,101 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/route"
+)
+
+// Metrics holds the collectors. Every label's values are constants, never a client's text.
+type Metrics struct {
+	Connections, Bytes, Cache, reloads *prometheus.CounterVec
+	DialSeconds                        *prometheus.HistogramVec
+	// TunnelUp has no labels; as a vector it is absent until the first dial.
+	TunnelUp, Expiry *prometheus.GaugeVec
+	Open, Spares     prometheus.Gauge
+	Fallbacks        prometheus.Counter
+}
+
+// NewMetrics registers the metrics, or finds them registered. A nil registerer is none.
+func NewMetrics(registerer prometheus.Registerer) (*Metrics, error) {
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		return prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, labels)
+	}
+	r := &registration{registerer: registerer}
+	m := &Metrics{
+		Connections: register(r, counter("kegress_connections_total", "Streams and plain HTTP requests that have ended.", "route", "class", "result")),
+		Bytes:       register(r, counter("kegress_bytes_total", "Payload bytes, sent to targets or received from them.", "route", "direction")),
+		Cache:       register(r, counter("kegress_dns_cache_lookups_total", "Lookups of data-plane names.", "result")),
+		reloads:     register(r, counter("kegress_reloads_total", "Reloads of certificates, credentials and routing.", "result")),
+		Fallbacks:   register(r, counter("kegress_fallbacks_total", "Dials that were meant for the tunnel and left from this network.")).WithLabelValues(),
+		Open:        register(r, gauge("kegress_open_connections", "Streams and plain HTTP requests in progress.")).WithLabelValues(),
+		Spares:      register(r, gauge("kegress_spare_connections", "Connections to the Konnectivity server handshaken ahead of need.")).WithLabelValues(),
+		TunnelUp:    register(r, gauge("kegress_tunnel_up", "Whether the last dial through the tunnel reached an agent.")),
+		Expiry:      register(r, gauge("kegress_certificate_expiry_timestamp_seconds", "When the tunnel's certificates expire.", "certificate")),
+		DialSeconds: register(r, prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "kegress_dial_seconds", Help: "Time taken by each stage of a dial, and in total.",
+			Buckets: prometheus.ExponentialBuckets(0.0005, 3, 10),
+		}, []string{"route", "stage"})),
+	}
+	// From zero, so that an alert sees the first failure as an increase.
+	m.reloads.WithLabelValues("ok")
+	m.reloads.WithLabelValues("error")
+	return m, r.err
+}
+
+type registration struct {
+	registerer prometheus.Registerer
+	err        error
+}
+
+// register returns the collector already there, if another Dialer came first.
+func register[C prometheus.Collector](r *registration, c C) C {
+	if r.registerer == nil {
+		return c
+	}
+	err := r.registerer.Register(c)
+	if already, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
+		if existing, ok := already.ExistingCollector.(C); ok {
+			return existing
+		}
+	}
+	if err != nil {
+		r.err = fmt.Errorf("registering metrics: %w", err)
+	}
+	return c
+}
+
+// StartAtZero exports the series for a 407 before there is one, so that an alert
+// sees the first as an increase. It is for a process that has one Dialer.
+func (m *Metrics) StartAtZero() {
+	for _, way := range []route.Route{route.TunnelProxy, route.ManagementProxy, route.DirectProxy} {
+		for _, class := range []route.Class{route.HTTP, route.HTTPS} {
+			m.Connections.WithLabelValues(string(way), string(class), string(fault.ProxyAuth))
+		}
+	}
+}
+
+// Reloaded counts a reload that ended with err.
+func (m *Metrics) Reloaded(err error) {
+	result := "ok"
+	if err != nil {
+		result = "error"
+	}
+	m.reloads.WithLabelValues(result).Inc()
+}
+
+// ReachedAgent notes whether a dial through the tunnel did.
+func (m *Metrics) ReachedAgent(reached bool) {
+	var up float64
+	if reached {
+		up = 1
+	}
+	m.TunnelUp.WithLabelValues().Set(up)
+}

@@ -1,0 +1,227 @@
+// Package record follows each stream or request, and ends it as one log record
+// and its share of the metrics.
+package record
+
+import (
+	"cmp"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+
+	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/core/route"
+)
+
+// Front is how a client asked.
+type Front string
+
+// The front ends.
+const (
+	SOCKS   Front = "socks5"
+	Connect Front = "connect"
+	HTTP    Front = "http"
+	Library Front = "library"
+)
+
+// Recorder is where a dialer's records go.
+type Recorder struct {
+	Log     *slog.Logger
+	Metrics *Metrics
+
+	ldapWarning rate.Sometimes
+}
+
+// NewRecorder registers the metrics. A nil log or registerer is none.
+func NewRecorder(log *slog.Logger, registerer prometheus.Registerer) (*Recorder, error) {
+	metrics, err := NewMetrics(registerer)
+	return &Recorder{Log: cmp.Or(log, slog.New(slog.DiscardHandler)), Metrics: metrics, ldapWarning: rate.Sometimes{Interval: time.Minute}}, err
+}
+
+// Record is one stream or request. It is safe for concurrent use.
+type Record struct {
+	to     *Recorder
+	front  Front
+	client string
+	start  time.Time
+
+	sent, received atomic.Int64
+
+	mu                       sync.Mutex
+	decision                 route.Decision
+	sentTotal, receivedTotal prometheus.Counter // nil until decided
+	address                  string
+	dial                     time.Duration
+	stageTimes               [len(stages)]time.Duration
+	// unconfirmed is set while the client has a stream whose dial may yet fail.
+	unconfirmed bool
+	status      int
+	// first holds the stream's first bytes while they might still be LDAP.
+	first     []byte
+	watchLDAP bool
+	ended     bool
+}
+
+// Begin starts a record. The caller ends it.
+func (r *Recorder) Begin(front Front, client string) *Record {
+	return &Record{to: r, front: front, client: client, start: time.Now()}
+}
+
+// Decided notes the decision, or a change of it.
+func (r *Record) Decided(decision route.Decision) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.setDecision(decision)
+}
+
+// setDecision and fellBack run with mu held.
+func (r *Record) setDecision(decision route.Decision) {
+	if r.sentTotal == nil {
+		r.to.Metrics.Open.Inc()
+	}
+	r.decision = decision
+	r.watchLDAP = decision.Proxy != nil && decision.Proxy.Hop == fault.CustomerProxy && r.front != HTTP
+	r.sentTotal = r.to.Metrics.Bytes.WithLabelValues(string(decision.Route), "sent")
+	r.receivedTotal = r.to.Metrics.Bytes.WithLabelValues(string(decision.Route), "received")
+}
+
+func (r *Record) fellBack() {
+	decision := r.decision
+	decision.Way = decision.AsFallback()
+	r.setDecision(decision)
+}
+
+// Dialled notes a dial's steps, and its connection unless it failed. A kept connection has no steps.
+func (r *Record) Dialled(conn path.Conn, steps *trace.Trace) {
+	r.mu.Lock()
+	r.dial = time.Since(r.start)
+	// The last of each stage is the stream's own; earlier ones served DNS or failed.
+	for _, step := range steps.Steps() {
+		for i, s := range stages {
+			if s.stage == step.Stage {
+				r.stageTimes[i] = step.Took
+			}
+		}
+	}
+	if conn.Conn != nil {
+		r.address, r.unconfirmed = conn.Info().Address, true
+	}
+	r.mu.Unlock()
+	if conn.Conn != nil {
+		_, _ = early.Observe(conn.Conn, nil, func(err error) error {
+			if err == nil {
+				r.connected(conn.Info())
+			}
+			return err
+		})
+	}
+}
+
+func (r *Record) connected(info path.Info) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended {
+		return
+	}
+	if r.address, r.unconfirmed = info.Address, false; info.Fallback {
+		r.fellBack()
+	}
+	name := string(r.decision.Route)
+	r.to.Metrics.DialSeconds.WithLabelValues(name, "total").Observe(r.dial.Seconds())
+	for i, took := range r.stageTimes {
+		if took > 0 {
+			r.to.Metrics.DialSeconds.WithLabelValues(name, string(stages[i].stage)).Observe(took.Seconds())
+		}
+	}
+}
+
+// Answered notes a plain request's status.
+func (r *Record) Answered(status int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status = status
+}
+
+// Sent counts bytes that went to the target.
+func (r *Record) Sent(p []byte) {
+	r.sent.Add(int64(len(p)))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.sentTotal.Add(float64(len(p)))
+	if r.watchLDAP {
+		r.lookForLDAP(p)
+	}
+}
+
+// Received counts bytes that came from the target.
+func (r *Record) Received(n int) {
+	r.received.Add(int64(n))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.receivedTotal.Add(float64(n))
+}
+
+// End writes the record, once, and returns failure. A nil failure is an orderly end.
+func (r *Record) End(failure *fault.Error) *fault.Error {
+	r.mu.Lock()
+	again, decided, logged := r.ended, r.sentTotal != nil, failure
+	if failure == nil && r.unconfirmed {
+		logged = fault.Newf(fault.Client, fault.Canceled, "it was closed before its dial was known to have succeeded")
+	}
+	if r.ended = true; decided && !again && failure != nil && failure.Fallback {
+		r.fellBack()
+	}
+	r.mu.Unlock()
+	if again {
+		return failure
+	}
+	if decided {
+		r.to.Metrics.Open.Dec()
+	}
+	result := "ok"
+	if logged != nil {
+		result = string(logged.Cause)
+	}
+	s := r.Snapshot()
+	r.to.Metrics.Connections.WithLabelValues(string(cmp.Or(s.Route, "none")), string(cmp.Or(s.Class, "none")), result).Inc()
+	r.log(s, result, logged)
+	return failure
+}
+
+// Drop ends a decided record without a trace, where others will tell of its stream.
+func (r *Record) Drop() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ended = true
+	r.to.Metrics.Open.Dec()
+}
+
+// Snapshot is a record's state.
+type Snapshot struct {
+	Front                   Front
+	Client, Target, Address string
+	Class                   route.Class
+	Route                   route.Route
+	Started                 time.Time
+	Sent, Received          int64
+}
+
+// Snapshot returns r as it stands.
+func (r *Record) Snapshot() Snapshot {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := Snapshot{
+		Front: r.front, Client: r.client, Class: r.decision.Class, Route: r.decision.Route,
+		Address: r.address, Started: r.start, Sent: r.sent.Load(), Received: r.received.Load(),
+	}
+	if r.decision.Target.Port != 0 {
+		s.Target = r.decision.Target.String()
+	}
+	return s
+}

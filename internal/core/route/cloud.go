@@ -1,0 +1,76 @@
+package route
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/noproxy"
+)
+
+// cloudList tells cloud APIs from everything else.
+type cloudList struct{ hosts, exclude cloudPatterns }
+
+// cloudPatterns is a NO_PROXY list plus patterns like ".elb.*.amazonaws.com",
+// since a region stands in the middle of a load balancer's name.
+type cloudPatterns struct {
+	plain   *noproxy.List
+	starred []starredPattern
+}
+
+type starredPattern struct {
+	text   string
+	before *noproxy.List // matches what is left of the starred label
+	after  string
+}
+
+func newCloudList(hosts, exclude []string) (c cloudList, err error) {
+	if c.hosts, err = parseCloudPatterns(hosts); err != nil {
+		return c, fmt.Errorf("cloud API hosts: %w", err)
+	}
+	if c.exclude, err = parseCloudPatterns(exclude); err != nil {
+		return c, fmt.Errorf("cloud API exclusions: %w", err)
+	}
+	return c, nil
+}
+
+func parseCloudPatterns(patterns []string) (cloudPatterns, error) {
+	var p cloudPatterns
+	var plain []string
+	for text := range strings.FieldsFuncSeq(strings.Join(patterns, ","), func(r rune) bool { return r == ',' || r == '|' }) {
+		before, after, starred := strings.Cut(text, ".*.")
+		list, warnings := noproxy.ParsePatterns(before)
+		name, _, _ := target.ParseHost(after)
+		if starred && len(warnings) == 0 && name != "" {
+			p.starred = append(p.starred, starredPattern{text, list, "." + name})
+		} else {
+			plain = append(plain, text)
+		}
+	}
+	var warnings []noproxy.Warning
+	if p.plain, warnings = noproxy.ParsePatterns(strings.Join(plain, ",")); len(warnings) > 0 {
+		return p, fmt.Errorf("%s", warnings[0])
+	}
+	return p, nil
+}
+
+func (p cloudPatterns) match(t target.Target) (string, bool) {
+	for _, s := range p.starred {
+		rest, ok := strings.CutSuffix(t.Host, s.after)
+		if dot := strings.LastIndexByte(rest, '.'); ok && dot > 0 {
+			if _, ok := s.before.Match(rest[:dot], t.Port); ok {
+				return s.text, true
+			}
+		}
+	}
+	return p.plain.Match(t.Host, t.Port)
+}
+
+func (c cloudList) match(t target.Target) (string, bool) {
+	entry, ok := c.hosts.match(t)
+	if !ok {
+		return "", false
+	}
+	_, excluded := c.exclude.match(t)
+	return entry, !excluded
+}

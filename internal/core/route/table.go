@@ -1,0 +1,169 @@
+package route
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/noproxy"
+)
+
+// Config is what decisions rest on, with every default filled in. Package proxy describes the fields.
+type Config struct {
+	Customer, Management             Proxies
+	Rules                            []Rule
+	CloudAPIsDirect, LDAPCloudAPIs   bool
+	CloudAPIHosts, CloudAPIExclude   []string
+	LDAPPorts, HTTPPorts, HTTPSPorts []uint16
+	Sniff, NoProxyMatchResolved      bool
+	NoTunnel                         bool
+}
+
+// Rule sends the targets that match Pattern by Route.
+type Rule struct {
+	Pattern string
+	Route   Route
+}
+
+// Table makes decisions. It never changes.
+type Table struct {
+	// Warnings lists what is amiss in the Config, but no reason to stop.
+	Warnings []string
+
+	config               Config
+	customer, management proxyPair
+	rules                []parsedRule
+	cloud                cloudList
+	classes              map[uint16]Class
+}
+
+type parsedRule struct {
+	patterns *noproxy.List
+	route    Route
+}
+
+// NewTable checks config.
+func NewTable(config Config) (*Table, error) {
+	t := &Table{config: config, classes: classesByPort(config)}
+	var err error
+	if t.customer, err = parseProxies(config.Customer, fault.CustomerProxy); err != nil {
+		return nil, err
+	}
+	if t.management, err = parseProxies(config.Management, fault.ManagementProxy); err != nil {
+		return nil, err
+	}
+	t.Warnings = slices.Concat(t.customer.warnings, t.management.warnings)
+	if t.cloud, err = newCloudList(config.CloudAPIHosts, config.CloudAPIExclude); err != nil {
+		return nil, err
+	}
+	for i, rule := range config.Rules {
+		parsed, err := t.parseRule(rule)
+		if err != nil {
+			return nil, fmt.Errorf("rule %d: %w", i+1, err)
+		}
+		t.rules = append(t.rules, parsed)
+		if rule.Route == ManagementProxy && t.management.either(HTTPS) == nil {
+			t.Warnings = append(t.Warnings, fmt.Sprintf("rule %d: its route is mgmt-proxy, but neither HTTPS_PROXY nor HTTP_PROXY is set, so it goes direct", i+1))
+		}
+	}
+	return t, nil
+}
+
+// parseRule is stricter than NO_PROXY: a deny rule that never matches is no small matter.
+func (t *Table) parseRule(rule Rule) (parsedRule, error) {
+	patterns, warnings := noproxy.ParsePatterns(rule.Pattern)
+	switch {
+	case rule.Pattern == "":
+		return parsedRule{}, errors.New("it has no pattern")
+	case len(warnings) > 0:
+		return parsedRule{}, errors.New(warnings[0].String())
+	case !slices.Contains([]Route{Tunnel, TunnelProxy, ManagementProxy, Direct, Deny}, rule.Route):
+		return parsedRule{}, fmt.Errorf("the route %q is not one of tunnel, tunnel-proxy, mgmt-proxy, direct and deny", rule.Route)
+	case rule.Route == TunnelProxy && t.customer.either(HTTPS) == nil:
+		return parsedRule{}, errors.New("its route is tunnel-proxy, but no customer proxy is set")
+	}
+	return parsedRule{patterns, rule.Route}, nil
+}
+
+// Decide takes the class from the port if it is empty.
+func (t *Table) Decide(to target.Target, class Class) Decision {
+	if class == "" {
+		class = t.Classify(to.Port, false)
+	}
+	d := Decision{Target: to, Class: class}
+	d.Way, d.Reason, d.Match = t.choose(to, class)
+	d.Provisional = t.config.NoProxyMatchResolved && d.Reason == ReasonDefault && !to.Addr.IsValid()
+	if t.config.NoTunnel {
+		d.Way = d.WithoutTunnel()
+	}
+	return d
+}
+
+// choose is the routing table: the first match wins.
+func (t *Table) choose(to target.Target, class Class) (Way, Reason, string) {
+	for _, rule := range t.rules {
+		if entry, ok := rule.patterns.Match(to.Host, to.Port); ok {
+			return t.ruleWay(rule.route, class), ReasonRule, entry
+		}
+	}
+	if t.config.CloudAPIsDirect && (class != LDAP || t.config.LDAPCloudAPIs) && !t.customer.isHost(to.Host) {
+		if entry, ok := t.cloud.match(to); ok {
+			proxy := t.management.exact(class)
+			if proxy == nil {
+				return Way{Route: Direct}, ReasonCloudAPI, entry
+			}
+			if bypass, ok := t.management.noProxy.Match(to.Host, to.Port); ok {
+				return Way{Route: Direct}, ReasonManagementNoProxy, bypass
+			}
+			return Way{Route: ManagementProxy, Proxy: proxy}, ReasonCloudAPI, entry
+		}
+	}
+	if class == LDAP || class == Other {
+		return Way{Route: Tunnel}, ReasonClass, ""
+	}
+	proxy := t.customer.exact(class)
+	if proxy == nil {
+		return Way{Route: Tunnel}, ReasonProxyUnset, ""
+	}
+	if entry, ok := t.customer.noProxy.Match(to.Host, to.Port); ok {
+		return Way{Route: Tunnel}, ReasonNoProxy, entry
+	}
+	return Way{Route: TunnelProxy, Proxy: proxy}, ReasonDefault, ""
+}
+
+func (t *Table) ruleWay(route Route, class Class) Way {
+	switch proxy := t.management.either(class); {
+	case route == TunnelProxy:
+		return Way{Route: route, Proxy: t.customer.either(class)}
+	case route != ManagementProxy:
+		return Way{Route: route}
+	case proxy != nil:
+		return Way{Route: route, Proxy: proxy}
+	}
+	return Way{Route: Direct}
+}
+
+// MatchResolved finishes a provisional decision with the name's addresses.
+func (t *Table) MatchResolved(d Decision, addrs []netip.Addr) Decision {
+	d.Provisional = false
+	for _, addr := range addrs {
+		if entry, ok := t.customer.noProxy.MatchAddr(addr, d.Target.Port); ok {
+			way := Way{Route: Direct, NoProxyOnly: true, Fallback: d.Fallback}
+			if d.UsesTunnel() {
+				way.Route = Tunnel
+			}
+			d.Way, d.Reason, d.Match = way, ReasonNoProxy, entry
+			break
+		}
+	}
+	return d
+}
+
+// InNoProxy reports whether the customer's NO_PROXY lists an address.
+func (t *Table) InNoProxy(address netip.AddrPort) bool {
+	_, ok := t.customer.noProxy.MatchAddr(address.Addr(), address.Port())
+	return ok
+}

@@ -1,0 +1,181 @@
+package proxy
+
+import (
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/watch"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/policy"
+	"github.com/kegress/kegress/internal/core/route"
+	"github.com/kegress/kegress/internal/core/secrets"
+)
+
+// reloader holds what is needed to load a policy again.
+type reloader struct {
+	// nextCheck is nil until the files have been read.
+	nextCheck atomic.Pointer[time.Time]
+	identity  atomic.Pointer[secrets.Identity] // nil if none is needed, or read yet
+
+	mu     sync.Mutex
+	config Config // New's, with what the last good reload changed
+	files  watch.Files
+}
+
+// Reload reads the files that config names and applies its credentials,
+// CustomerProxy, ManagementProxy, Routing and OriginTLS. The rest stays as New
+// set it, and a change to that is logged as a warning. Open streams live on. If
+// anything is wrong, nothing changes. Calling it right after New finds a bad
+// file before the first dial does.
+func (d *Dialer) Reload(config Config) error {
+	r := &d.reloader
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next := r.config
+	next.Konnectivity.CA, next.Konnectivity.Cert, next.Konnectivity.Key = config.Konnectivity.CA, config.Konnectivity.Cert, config.Konnectivity.Key
+	next.CustomerProxy, next.ManagementProxy, next.Routing, next.OriginTLS = config.CustomerProxy, config.ManagementProxy, config.Routing, config.OriginTLS
+	if err := d.reload(next); err != nil {
+		return err
+	}
+	if ignored := config.differences(next); len(ignored) > 0 {
+		d.recorder.Log.Warn("these settings change only with a new Dialer", "settings", ignored)
+	}
+	return nil
+}
+
+// differences names the settings that c gives and that are not those in force.
+func (c Config) differences(inForce Config) (names []string) {
+	note := func(name string, differs bool) {
+		if differs {
+			names = append(names, name)
+		}
+	}
+	k, was := c.Konnectivity, inForce.Konnectivity
+	note("Konnectivity.Disabled", changes(k.Disabled, was.Disabled))
+	note("Konnectivity.Mode", changes(k.Mode, was.Mode))
+	note("Konnectivity.Address", changes(k.Address, was.Address))
+	note("Konnectivity.UDS", changes(k.UDS, was.UDS))
+	note("Konnectivity.MaxSpares", changes(k.MaxSpares, was.MaxSpares))
+	note("Konnectivity.IdleTimeout", changes(k.IdleTimeout, was.IdleTimeout))
+	dns, wasDNS := c.DNS, inForce.DNS
+	note("DNS.Resolver", changes(dns.Resolver, wasDNS.Resolver))
+	note("DNS.Servers", dns.Servers != nil && !slices.Equal(dns.Servers, wasDNS.Servers))
+	note("DNS.Services", dns.Services != nil && wasDNS.Services == nil)
+	note("DNS.DNSServices", dns.DNSServices != nil && !slices.Equal(dns.DNSServices, wasDNS.DNSServices))
+	note("DNS.ClusterDomain", changes(dns.ClusterDomain, wasDNS.ClusterDomain))
+	note("DNS.Search", dns.Search != nil && !slices.Equal(dns.Search, wasDNS.Search))
+	note("DNS.PreferIPv4", changes(dns.PreferIPv4, wasDNS.PreferIPv4))
+	note("DNS.Local", changes(dns.Local, wasDNS.Local))
+	note("DialTimeout", changes(c.DialTimeout, inForce.DialTimeout))
+	note("MaxPendingDials", changes(c.MaxPendingDials, inForce.MaxPendingDials))
+	note("ManualReload", changes(c.ManualReload, inForce.ManualReload))
+	note("Logger", changes(c.Logger, inForce.Logger))
+	return names
+}
+
+func changes[T comparable](given, inForce T) bool {
+	var unset T
+	return given != unset && given != inForce
+}
+
+func (c Config) files() []string {
+	if c.ManualReload {
+		return nil
+	}
+	return []string{
+		c.Konnectivity.CA.File, c.Konnectivity.Cert.File, c.Konnectivity.Key.File,
+		c.CustomerProxy.CA.File, c.CustomerProxy.CredentialsFile, c.ManagementProxy.CA.File, c.ManagementProxy.CredentialsFile,
+	}
+}
+
+// reload runs with the reloader's mu held.
+func (d *Dialer) reload(config Config) error {
+	r, metrics := &d.reloader, d.recorder.Metrics
+	var files watch.Files
+	files.Add(config.files()...)
+	p, id, err := d.load(config)
+	if r.nextCheck.Load() != nil {
+		metrics.Reloaded(err)
+	}
+	if err != nil {
+		return err
+	}
+	if old := r.identity.Swap(id); id != nil && (old == nil || old.Digest != id.Digest) {
+		d.tunnel.SetTLS(id.TLS)
+		d.names.CloseIdleConnections()
+		metrics.Expiry.WithLabelValues("client").Set(float64(id.CertExpiry.Unix()))
+		metrics.Expiry.WithLabelValues("ca").Set(float64(id.CAExpiry.Unix()))
+	}
+	r.config, r.files = config, files
+	d.policy.Swap(p).CloseIdleConnections()
+	r.nextCheck.Store(new(time.Now().Add(watch.Interval)))
+	for _, warning := range d.Warnings() {
+		d.recorder.Log.Warn(warning)
+	}
+	return nil
+}
+
+// newPolicy returns a policy that can decide, but has no secrets to dial with.
+func (d *Dialer) newPolicy(config Config) (*policy.Policy, error) {
+	table, err := route.NewTable(config.table())
+	r := config.Routing
+	return &policy.Policy{
+		Table: table, Network: &d.network, OriginTLS: config.OriginTLS,
+		DirectDeny: orDefault(r.DirectDeny, Defaults().Routing.DirectDeny), FallbackDirect: r.FallbackDirect, FallbackLocalNames: r.FallbackLocalNames,
+	}, err
+}
+
+func (d *Dialer) load(config Config) (p *policy.Policy, id *secrets.Identity, err error) {
+	if p, err = d.newPolicy(config); err != nil {
+		return nil, nil, err
+	}
+	p.Secrets = map[fault.Hop]secrets.Proxy{}
+	for hop, upstream := range map[fault.Hop]Upstream{fault.CustomerProxy: config.CustomerProxy, fault.ManagementProxy: config.ManagementProxy} {
+		if p.Secrets[hop], err = secrets.LoadProxy(string(hop), upstream.CA.secret(), upstream.CredentialsFile); err != nil {
+			return nil, nil, err
+		}
+	}
+	if k := config.Konnectivity; k.needsIdentity() {
+		id, err = secrets.LoadIdentity(k.CA.secret(), k.Cert.secret(), k.Key.secret())
+	}
+	return p, id, err
+}
+
+// current is the [policy.Source]. It reads the files at the first dial and
+// when they have changed, so no goroutine needs to watch them.
+func (d *Dialer) current() (*policy.Policy, *fault.Error) {
+	if d.closed.Load() {
+		return nil, fault.New(fault.Kegress, fault.Canceled, net.ErrClosed)
+	}
+	r, now := &d.reloader, time.Now()
+	if next := r.nextCheck.Load(); next != nil && now.Before(*next) {
+		return d.policy.Load(), nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.nextCheck.Load() == nil {
+		if err := d.reload(r.config); err != nil {
+			return nil, fault.New(fault.Kegress, fault.BadConfig, err)
+		}
+	} else if r.nextCheck.Store(new(now.Add(watch.Interval))); r.files.Due() {
+		r.files.Begin(r.config.files()...) // so that a bad file is reported once
+		if err := d.reload(r.config); err != nil {
+			r.files.Failed(err)
+			d.recorder.Log.Error("reload failed; keeping the last good configuration", "error", err)
+		}
+	}
+	return d.policy.Load(), nil
+}
+
+// Warnings lists what is amiss but no reason to stop: NO_PROXY entries that
+// never match and, once they have been read, expired certificates.
+func (d *Dialer) Warnings() []string {
+	warnings := slices.Clone(d.policy.Load().Warnings)
+	if id := d.reloader.identity.Load(); id != nil {
+		warnings = append(warnings, id.Warnings(time.Now())...)
+	}
+	return warnings
+}

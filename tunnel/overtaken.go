@@ -1,0 +1,41 @@
+package tunnel
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// Around v0.34, the server's 200 and the target's bytes are written by two
+// goroutines. A greeting can overtake the 200, and a close can take its place.
+const (
+	established = "HTTP/1.1 200 Connection Established\r\n\r\n"
+	// maxOvertaking bounds the bytes that may come ahead of the 200.
+	maxOvertaking = 4 << 20
+)
+
+// errNoReply is a connection that ended in good order without any reply.
+var errNoReply = errors.New("it ended without a reply")
+
+// findEstablished takes the 200 out of a reply that does not start as HTTP.
+// What is left is the target's. Without a 200 it may be anybody's.
+func (r *reply) findEstablished(conn net.Conn) error {
+	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+	for searched := 0; len(r.rest) < maxOvertaking; {
+		if at := bytes.Index(r.rest[searched:], []byte(established)); at >= 0 {
+			r.rest, r.status = slices.Delete(r.rest, searched+at, searched+at+len(established)), http.StatusOK
+			return conn.SetReadDeadline(time.Time{})
+		}
+		searched, r.seen = max(0, len(r.rest)-len(established)), 0
+		if err := r.fill(conn); errors.Is(err, io.EOF) {
+			return errNoReply
+		} else if err != nil {
+			break
+		}
+	}
+	return errNotHTTP
+}
