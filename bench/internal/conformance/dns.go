@@ -81,7 +81,14 @@ func dnsCases() []Case {
 			record("ipv6-only", Contract, "A name with only an AAAA record is reached.", lab.Record{Addrs: []string{"::1"}, TTL: 30}),
 			record("silent-aaaa", Choice, "A server that ignores AAAA queries does not fail the name.", lab.Record{Addrs: []string{alive}, MuteAAAA: true, TTL: 30}),
 			record("second-address", Choice, "An address that refuses is followed by the next.", lab.Record{Addrs: []string{lab.RefusingAddress, alive}, TTL: 30}),
-			record("silent-address", Choice, "An address that is silent is overtaken by the next.", lab.Record{Addrs: []string{lab.SilentAddress, lab.SilentAddress, lab.SilentAddress, alive}, TTL: 30}),
+			check("dns/silent-address", Choice, "An address that is silent is overtaken by the next.", func(t *T) {
+				addrs := []string{lab.SilentAddress, lab.SilentAddress, lab.SilentAddress, alive}
+				if t.earlyOK {
+					addrs = addrs[2:] // only the agent's timeout tells it from a quiet target
+				}
+				t.lab.DNS.Set(t.name(), lab.Record{Addrs: addrs, TTL: 30})
+				t.reach(t.name())
+			}).alone(ownProcess),
 			check("dns/cname-loop", Standard, "A CNAME loop is an error (RFC 1034, 3.6.2).", func(t *T) {
 				t.lab.DNS.Set(t.name(), lab.Record{CNAME: t.name(), TTL: 30})
 				_, answered := errors.AsType[*client.Refusal](t.fails(client.Echo, t.name()+":7"))

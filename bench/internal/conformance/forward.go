@@ -43,6 +43,14 @@ func (t *T) fetch(path string, fields ...string) (*http.Response, lab.Event) {
 	return resp, t.saw(lab.Arrival, token)
 }
 
+// fetchOn completes a GET on conn, and returns the origin's view of it.
+func (t *T) fetchOn(conn net.Conn) lab.Event {
+	token := t.token()
+	t.send(conn, t.request(http.MethodGet, "/", token))
+	t.body(t.response(conn, http.MethodGet))
+	return t.saw(lab.Arrival, token)
+}
+
 func do(behaviour string) string { return lab.DoField + ": " + behaviour }
 
 func forward(id string, level Level, reason string, run func(*T)) Case {
@@ -129,17 +137,17 @@ func requestCases() []Case {
 				t.want(got == "reached by "+string(way)+"\n", string(way), "%q", got)
 			}
 		}).needing("{http_proxy}"),
-		forward("origin-connection-kept", Choice, "Requests to one origin share a connection.", func(t *T) {
-			resp, first := t.fetch("/")
-			t.body(resp)
-			t.eventually(patience, "a second request on the first one's connection", func() error {
-				resp, second := t.fetch("/")
-				if t.body(resp); first.Peer != second.Peer {
-					first = second
-					return fmt.Errorf("it came from %s", second.Peer)
-				}
-				return nil
-			})
+		forward("origin-connection-kept", Choice, "A client's requests to one origin share a connection.", func(t *T) {
+			conn := t.dial()
+			first, second := t.fetchOn(conn), t.fetchOn(conn)
+			t.want(first.Peer == second.Peer, "one connection", "%s and %s", first.Peer, second.Peer)
+		}),
+		forward("origin-connection-not-shared", Contract, "No client gets another's connection, on which that one may have logged in.", func(t *T) {
+			left := t.dial()
+			first := t.fetchOn(left)
+			_ = left.Close()
+			second, third := t.fetchOn(t.dial()), t.fetchOn(t.dial())
+			t.want(first.Peer != second.Peer && second.Peer != third.Peer, "three connections", "%s, %s and %s", first.Peer, second.Peer, third.Peer)
 		}),
 		forward("half-close", Choice, "A reply that comes after the client's half-close is delivered.", func(t *T) {
 			conn := t.dial()

@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -13,8 +14,19 @@ import (
 
 // ask sends a request of the case's own making, after the SOCKS5 greeting if
 // that is its front, and reads the answer.
-func (t *T) ask(request string) error {
+func (t *T) ask(request string) error { return t.askOn(t.dial(), request) }
+
+// askInVain asks for a refused port, and returns how that failed. On an early-200 server it may do so after the answer.
+func (t *T) askInVain() error {
 	conn := t.dial()
+	err := t.askOn(conn, client.Request(t.front, lab.RefusingAddress+":7"))
+	if err == nil && t.earlyOK {
+		_, err = conn.Read(make([]byte, 1))
+	}
+	return err
+}
+
+func (t *T) askOn(conn *net.TCPConn, request string) error {
 	if t.front == client.SOCKS5 {
 		t.exchange(conn, client.SOCKSGreeting, "\x05\x00")
 	}
@@ -57,9 +69,7 @@ func socksCases() []Case {
 		replyCode("unknown-address-type", Standard, "An unknown address type gets reply 8 (RFC 1928, 6).", 8, func(*T) string {
 			return "\x05\x01\x00\x09\x00\x00\x00\x00\x00\x07"
 		}),
-		replyCode("refused", Standard, "A refused connection gets reply 5 (RFC 1928, 6).", 5, func(*T) string {
-			return client.Request(client.SOCKS5, lab.RefusingAddress+":7")
-		}),
+		socks("refused", Standard, "A refused connection gets reply 5 (RFC 1928, 6).", func(t *T) { t.refused(t.askInVain(), 0, "target: refused", 5) }),
 		replyCode("no-such-host", Choice, "An unknown name gets reply 4.", 4, func(t *T) string {
 			return client.Request(client.SOCKS5, t.host(lab.MissingZone)+":7")
 		}),
@@ -113,8 +123,9 @@ func connectCases() []Case {
 			t.want(resp.StatusCode/100 == 2 && resp.ContentLength <= 0 && resp.Header["Content-Length"] == nil && resp.TransferEncoding == nil, "a bare 2xx", "%s %v", resp.Status, resp.Header)
 		}),
 		check("connect/failure-is-not-2xx", Standard, "A 2xx means that the tunnel is open (RFC 9110, 9.3.6).", func(t *T) {
-			_, refused := errors.AsType[*client.Refusal](t.ask(client.Request(client.Connect, lab.RefusingAddress+":7")))
-			t.want(refused, "a refusal", "none")
+			err := t.askInVain()
+			_, refused := errors.AsType[*client.Refusal](err)
+			t.want(refused || t.resetInstead(err), "a refusal", "%v", err)
 		}),
 		check("connect/after-plain-request", Choice, "The connection is kept after a plain request, and may go on to a CONNECT.", func(t *T) {
 			conn := t.dial()

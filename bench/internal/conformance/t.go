@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/client"
@@ -193,12 +194,24 @@ func (t *T) fails(protocol client.Protocol, target string) error {
 
 // refused requires a refusal with that HTTP status and phrase, or that SOCKS5 code.
 func (t *T) refused(err error, status int, phrase string, socksCode int) {
+	if t.resetInstead(err) {
+		if t.runner.Subject.Kegress {
+			t.logged(phrase, `"level":"WARN"`)
+		}
+		return
+	}
 	refusal, ok := errors.AsType[*client.Refusal](err)
 	if t.front == client.SOCKS5 {
 		t.want(ok && refusal.Code == socksCode, fmt.Sprintf("SOCKS5 reply %d", socksCode), "%v", err)
 		return
 	}
 	t.want(ok && refusal.Code == status && strings.Contains(refusal.Reason, phrase), fmt.Sprintf("%d %s", status, phrase), "%v", err)
+}
+
+// resetInstead reports a reset that stands for a refusal. An early-200 server
+// tells of a failed dial only after the client has been answered.
+func (t *T) resetInstead(err error) bool {
+	return t.earlyOK && t.front != client.Forward && (errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE))
 }
 
 // saw requires an event.

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/kegress/kegress/bench/internal/process"
 )
 
 const konnectivityModule = "sigs.k8s.io/apiserver-network-proxy"
@@ -96,7 +98,7 @@ func commandLine(path, program, role string, required, optional []string) ([]str
 	defer cancel()
 	cmd := exec.CommandContext(ctx, path, "--help")
 	cmd.WaitDelay = time.Second
-	help, err := cmd.CombinedOutput()
+	help, err := process.Output(cmd)
 	if err != nil {
 		return nil, fmt.Errorf("%s --help: %w", path, err)
 	}

@@ -2,6 +2,7 @@
 package process
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,19 @@ func Start(argv, env []string, logPath string, stdout io.Writer) (*Process, erro
 		_ = p.cmd.Wait() // ExitCode tells
 	}()
 	return p, nil
+}
+
+// Output runs cmd to its end and returns all that it printed.
+func Output(cmd *exec.Cmd) ([]byte, error) {
+	var out bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &out, &out
+	forking.RLock()
+	err := cmd.Start()
+	forking.RUnlock()
+	if err == nil {
+		err = cmd.Wait()
+	}
+	return out.Bytes(), err
 }
 
 // PID returns the process id.
