@@ -54,6 +54,15 @@ type Konnectivity struct {
 	// MaxSpares and IdleTimeout are as in [tunnel.Config].
 	MaxSpares   int
 	IdleTimeout time.Duration
+
+	// Gateway is where the agent reaches "kegress gateway", such as
+	// "127.0.0.1:8097". Streams through the tunnel then share a few sessions with
+	// it, and have flow control and a half-close. While it does not answer, they
+	// use plain Konnectivity. Empty is none.
+	Gateway string
+	// GatewayExclude lists NO_PROXY patterns of what is always dialled by plain
+	// Konnectivity. They match the name and the address of a target, or of its proxy.
+	GatewayExclude []string
 }
 
 // PEM is certificates or a key, given either way. A file is read at the first

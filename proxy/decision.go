@@ -91,6 +91,8 @@ type Decision struct {
 	Service bool
 	// Provisional is set if NO_PROXY may yet match the name's addresses.
 	Provisional bool
+	// Gateway is set if the gateway carries it, while that works and unless an address is excluded.
+	Gateway bool
 
 	_ [0]func() // not comparable, so that fields can be added
 }
@@ -121,6 +123,7 @@ func (d *Dialer) export(from route.Decision) Decision {
 	decision := Decision{
 		Host: from.Target.Host, Port: from.Target.Port, Class: Class(from.Class), Route: Route(from.Route), Reason: Reason(from.Reason),
 		Match: from.Match, Resolver: Resolver(by), Service: service && from.Route == route.Tunnel && by != route.ByNobody, Provisional: from.Provisional,
+		Gateway: from.Gateway,
 	}
 	if from.Proxy != nil {
 		decision.Proxy = from.Proxy.Shown

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -14,6 +13,7 @@ import (
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/front/library"
 	"github.com/kegress/kegress/internal/core/front/session"
+	"github.com/kegress/kegress/internal/core/gateway"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
@@ -29,6 +29,7 @@ import (
 // running or open once it has been idle for [Konnectivity.IdleTimeout].
 type Dialer struct {
 	tunnel   *tunnel.Konnectivity // nil if disabled
+	gateway  *gateway.Carrier     // nil if there is none
 	names    *names.Names
 	recorder *record.Recorder
 	network  policy.Network
@@ -54,7 +55,11 @@ func New(config Config) (*Dialer, error) {
 		return nil, err
 	}
 	countLookup := func(r resolver.Result) { metrics.Cache.WithLabelValues(string(r)).Inc() }
-	if d.names, err = names.New(config.DNS.names(), path.AsDialer(n.Tunnel, fault.DNS), countLookup); err != nil {
+	toDNS := n.Tunnel
+	if n.Gateway != nil {
+		toDNS = n.Gateway
+	}
+	if d.names, err = names.New(config.DNS.names(), path.AsDialer(toDNS, fault.DNS), countLookup); err != nil {
 		return nil, err
 	}
 	n.Remote, n.Local = d.names.Remote, d.names.Local
@@ -68,39 +73,6 @@ func New(config Config) (*Dialer, error) {
 		Policy: d.current, Recorder: d.recorder, Draining: context.Background(), MaxHeaderBytes: defaultMaxHeaderBytes, HandshakeTimeout: defaultTimeout,
 	}}
 	return d, nil
-}
-
-func (d *Dialer) setUpTunnel(k Konnectivity) (err error) {
-	if k.Disabled {
-		return nil
-	}
-	metrics := d.recorder.Metrics
-	d.tunnel, err = tunnel.NewKonnectivity(tunnel.Config{
-		Mode: k.Mode, Address: k.Address, UDS: k.UDS, MaxSpares: k.MaxSpares, IdleTimeout: d.network.IdleTimeout,
-		Forward:  path.DialFunc(d.dialServer),
-		OnSpares: func(delta int) { metrics.Spares.Add(float64(delta)) },
-	})
-	if err == nil && k.needsIdentity() && !(k.CA.secret().IsSet() && k.Cert.secret().IsSet() && k.Key.secret().IsSet()) {
-		err = errors.New("a Konnectivity server's address needs a CA, a certificate and a key")
-	}
-	d.network.Tunnel = path.Konnectivity{Tunnel: d.tunnel, Reached: metrics.ReachedAgent}
-	return err
-}
-
-func (k Konnectivity) needsIdentity() bool { return !k.Disabled && k.UDS == "" }
-
-// dialServer reaches the Konnectivity server, without asking DNS for each connection.
-func (d *Dialer) dialServer(ctx context.Context, address string) (net.Conn, error) {
-	to, err := target.Parse(address)
-	if err != nil {
-		return nil, err
-	}
-	conn, err := path.Resolving{Resolve: d.names.Local, Carrier: path.TCP{}, Hop: fault.Konnectivity}.Dial(ctx, path.Request{Target: to})
-	if failure := fault.Blame(err, fault.Konnectivity, fault.Unreachable); failure != nil {
-		// Without its Cause: the server's missing name is not the target's.
-		return nil, errors.Join(errors.New(address), failure.Err)
-	}
-	return conn.Conn, nil
 }
 
 // Dial is DialContext without a context.
@@ -145,6 +117,9 @@ func (d *Dialer) Close() error {
 	d.closed.Store(true)
 	d.policy.Load().CloseIdleConnections()
 	d.names.Close()
+	if d.gateway != nil {
+		d.gateway.Pool.Close()
+	}
 	if d.tunnel != nil {
 		return d.tunnel.Close()
 	}

@@ -11,6 +11,7 @@ const (
 	HopKegress         Hop = "kegress"
 	HopKonnectivity    Hop = "konnectivity"
 	HopAgent           Hop = "agent"
+	HopGateway         Hop = "gateway"
 	HopDNS             Hop = "dns"
 	HopLocalDNS        Hop = "local-dns"
 	HopKubernetes      Hop = "kube-api"

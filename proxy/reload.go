@@ -60,6 +60,8 @@ func (c Config) differences(inForce Config) (names []string) {
 	note("Konnectivity.UDS", changes(k.UDS, was.UDS))
 	note("Konnectivity.MaxSpares", changes(k.MaxSpares, was.MaxSpares))
 	note("Konnectivity.IdleTimeout", changes(k.IdleTimeout, was.IdleTimeout))
+	note("Konnectivity.Gateway", changes(k.Gateway, was.Gateway))
+	note("Konnectivity.GatewayExclude", k.GatewayExclude != nil && !slices.Equal(k.GatewayExclude, was.GatewayExclude))
 	dns, wasDNS := c.DNS, inForce.DNS
 	note("DNS.Resolver", changes(dns.Resolver, wasDNS.Resolver))
 	note("DNS.Servers", dns.Servers != nil && !slices.Equal(dns.Servers, wasDNS.Servers))
@@ -106,6 +108,9 @@ func (d *Dialer) reload(config Config) error {
 	if old := r.identity.Swap(id); id != nil && (old == nil || old.Digest != id.Digest) {
 		d.tunnel.SetTLS(id.TLS)
 		d.names.CloseIdleConnections()
+		if d.gateway != nil {
+			d.gateway.Pool.Renew()
+		}
 		metrics.Expiry.WithLabelValues("client").Set(float64(id.CertExpiry.Unix()))
 		metrics.Expiry.WithLabelValues("ca").Set(float64(id.CAExpiry.Unix()))
 	}
@@ -120,7 +125,11 @@ func (d *Dialer) reload(config Config) error {
 
 // newPolicy returns a policy that can decide, but has no secrets to dial with.
 func (d *Dialer) newPolicy(config Config) (*policy.Policy, error) {
-	table, err := route.NewTable(config.table())
+	routing := config.table()
+	if d.gateway != nil {
+		routing.GatewayExclude = d.gateway.Exclude
+	}
+	table, err := route.NewTable(routing)
 	r := config.Routing
 	return &policy.Policy{
 		Table: table, Network: &d.network, OriginTLS: config.OriginTLS,

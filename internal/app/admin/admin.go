@@ -16,7 +16,8 @@ import (
 // State is what the endpoints show.
 type State struct {
 	// Ready says nothing of agents: a cluster without workers must keep its OAuth endpoint.
-	Ready       func() bool
+	Ready func() bool
+	// Without Config, neither it nor Connections is served.
 	Config      func() map[string]string
 	Connections func() []proxy.Connection
 	Metrics     prometheus.Gatherer
@@ -36,8 +37,10 @@ func (s State) Handler() http.Handler {
 	})
 	// A gzip writer alone would add a megabyte to the process.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(s.Metrics, promhttp.HandlerOpts{DisableCompression: true}))
-	mux.Handle("GET /config", asJSON(s.Config))
-	mux.Handle("GET /connections", asJSON(s.Connections))
+	if s.Config != nil {
+		mux.Handle("GET /config", asJSON(s.Config))
+		mux.Handle("GET /connections", asJSON(s.Connections))
+	}
 	if s.Pprof {
 		// Not /debug/pprof/cmdline: the command line may hold a proxy's password.
 		mux.HandleFunc("GET /debug/pprof/", pprof.Index)

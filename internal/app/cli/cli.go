@@ -18,6 +18,7 @@ import (
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/app/sidecar"
 	"github.com/kegress/kegress/internal/base/version"
+	"github.com/kegress/kegress/internal/core/path"
 )
 
 // errReported is a failure that the command's output has described already.
@@ -66,7 +67,7 @@ func newRoot(environ []string) *cobra.Command {
 		serveCommand(config.Serve, "Serve SOCKS5, CONNECT and plain HTTP on one port", environ),
 		serveCommand(config.SOCKS5, "Serve with the defaults of HyperShift's SOCKS5 sidecar", environ),
 		serveCommand(config.HTTPS, "Serve with the defaults of HyperShift's HTTPS sidecar", environ),
-		explainCommand(environ), checkCommand(environ), readyCommand(environ),
+		GatewayCommand(path.TCP{}), explainCommand(environ), checkCommand(environ), readyCommand(environ),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {
@@ -81,16 +82,36 @@ func serveCommand(preset config.Preset, short string, environ []string) *cobra.C
 	cmd := &cobra.Command{
 		Use: string(preset), Short: short, Args: onlyRun,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			signals := make(chan os.Signal, 2)
-			signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-			defer signal.Stop(signals)
-			// A log reader that goes away must not take the proxy with it.
-			signal.Ignore(syscall.SIGPIPE)
+			signals, stop := notify()
+			defer stop()
 			return sidecar.Run(config.Sources{Preset: preset, Parsed: cmd.Flags(), Environ: environ}, cmd.ErrOrStderr(), signals)
 		},
 	}
 	addServerFlags(cmd, preset)
 	return cmd
+}
+
+// GatewayCommand is "kegress gateway". The lab gives it a carrier into its own data plane.
+func GatewayCommand(carrier path.Carrier) *cobra.Command {
+	var options config.Gateway
+	cmd := &cobra.Command{
+		Use: "gateway", Short: "Serve sidecars' sessions, beside a Konnectivity agent", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			signals, stop := notify()
+			defer stop()
+			return sidecar.RunGateway(&options, carrier, cmd.ErrOrStderr(), signals)
+		},
+	}
+	options.AddFlags(cmd.Flags())
+	return cmd
+}
+
+func notify() (signals chan os.Signal, stop func()) {
+	signals = make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	// A log reader that goes away must not take the process with it.
+	signal.Ignore(syscall.SIGPIPE)
+	return signals, func() { signal.Stop(signals) }
 }
 
 // onlyRun allows HyperShift's "run". It quotes no argument: one may be a proxy's URL.

@@ -75,7 +75,7 @@ func explainCommand(environ []string) *cobra.Command {
 		var reports []explain.Report
 		var failed error
 		for _, url := range urls {
-			report := explain.Decide(in.dialer, in.settings.Routing, url)
+			report := explain.Decide(in.dialer, in.settings, url)
 			if *probe && report.Failure == nil {
 				explain.Probe(cmd.Context(), in.dialer, &report, url, roots)
 			}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/netip"
 	"regexp"
@@ -44,7 +43,7 @@ func (o *Options) konnectivity() (proxy.Konnectivity, error) {
 	k := proxy.Konnectivity{
 		Disabled: o.Mode == "none", Mode: tunnel.Mode(o.Mode), UDS: o.UDS,
 		CA: proxy.PEM{File: o.CAPath}, Cert: proxy.PEM{File: o.CertPath}, Key: proxy.PEM{File: o.KeyPath},
-		MaxSpares: cmp.Or(o.Spares, -1), IdleTimeout: o.IdleTimeout,
+		MaxSpares: cmp.Or(o.Spares, -1), IdleTimeout: o.IdleTimeout, Gateway: o.Gateway, GatewayExclude: o.GatewayExclude.items,
 	}
 	if !k.Disabled && k.Mode != tunnel.HTTPConnect && k.Mode != tunnel.GRPC {
 		return k, fmt.Errorf("--konnectivity-mode must be http-connect, grpc or none, not %q", o.Mode)
@@ -144,13 +143,10 @@ func (o *Options) checkRanges() error {
 	if o.IdleTimeout >= time.Minute {
 		errs = append(errs, errors.New("--idle-timeout must be under 1m, when the Konnectivity server drops an unused connection"))
 	}
-	if _, _, err := net.SplitHostPort(o.AdminAddress); o.AdminAddress != "" && err != nil {
-		errs = append(errs, errors.New("--admin-address must be host:port, or :port for all addresses"))
+	if o.Gateway == "" && len(o.GatewayExclude.items) > 0 {
+		errs = append(errs, errors.New("--gateway-exclude needs --gateway"))
 	}
-	if o.Pprof && o.AdminAddress == "" {
-		errs = append(errs, errors.New("--admin-pprof needs --admin-address"))
-	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, checkAdmin(o.AdminAddress, o.Pprof))...)
 }
 
 // ListenAddresses returns each "host:port" to serve on.
@@ -165,21 +161,6 @@ func (o *Options) ListenAddresses() ([]string, error) {
 		_, err := target.ParsePort(port)
 		return net.JoinHostPort(strings.Trim(o.BindAddress, "[]"), port), err
 	})
-}
-
-// Logger returns a logger that writes to w.
-func (o *Options) Logger(w io.Writer) (*slog.Logger, error) {
-	var level slog.Level
-	if level.UnmarshalText([]byte(o.LogLevel)) != nil {
-		return nil, fmt.Errorf("--log-level must be info, warn or error, not %q", o.LogLevel)
-	}
-	switch options := (&slog.HandlerOptions{Level: level}); o.LogFormat {
-	case "json":
-		return slog.New(slog.NewJSONHandler(w, options)), nil
-	case "text":
-		return slog.New(slog.NewTextHandler(w, options)), nil
-	}
-	return nil, fmt.Errorf("--log-format must be json or text, not %q", o.LogFormat)
 }
 
 // userinfo takes all from a URL's "://" on, since a password may hold separators.

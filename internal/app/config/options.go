@@ -36,6 +36,8 @@ type Options struct {
 	CAPath, CertPath, KeyPath string
 	Spares                    int
 	IdleTimeout               time.Duration
+	Gateway                   string
+	GatewayExclude            list
 
 	Customer proxy.Upstream
 
@@ -55,8 +57,9 @@ type Options struct {
 	DialTimeout, HandshakeTimeout, StallTimeout     time.Duration
 	ShutdownDelay, DrainTimeout                     time.Duration
 
-	AdminAddress, LogLevel, LogFormat string
-	Pprof                             bool
+	AdminAddress string
+	Pprof        bool
+	Logging
 
 	// Management comes from HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
 	Management proxy.Upstream
@@ -142,6 +145,8 @@ func (o *Options) konnectivityFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.KeyPath, "tls-key-path", "/etc/konnectivity/proxy-client/tls.key", "`file` with the client key")
 	f.IntVar(&o.Spares, "konnectivity-spares", 4, "most connections handshaken ahead of need in http-connect mode")
 	f.DurationVar(&o.IdleTimeout, "idle-timeout", proxy.Defaults().Konnectivity.IdleTimeout, "how long an unused connection to the server is kept")
+	f.StringVar(&o.Gateway, "gateway", "", "`address:port` at which the agent reaches \"kegress gateway\", such as 127.0.0.1:8097; off if empty")
+	f.Var(&o.GatewayExclude, "gateway-exclude", "`patterns` of names and addresses that stay on plain Konnectivity streams")
 	reloads(f, "ca-cert-path", "tls-cert-path", "tls-key-path")
 }
 
@@ -197,6 +202,5 @@ func (o *Options) operationFlags(f *pflag.FlagSet) {
 	f.BoolVar(&o.Pprof, "admin-pprof", false, "also serve /debug/pprof/ on --admin-address")
 	f.DurationVar(&o.ShutdownDelay, "shutdown-delay", 20*time.Second, "how long to keep accepting after SIGTERM, for an application that is stopping too")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", 5*time.Second, "how long open connections may go on after that")
-	f.StringVar(&o.LogLevel, "log-level", "info", "`level`: info, warn (failed connections only) or error")
-	f.StringVar(&o.LogFormat, "log-format", "json", "`format`: json or text")
+	o.addFlags(f)
 }

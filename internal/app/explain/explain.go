@@ -21,9 +21,11 @@ type Report struct {
 	Proxy    string         `json:"proxy,omitempty"`
 	Resolver proxy.Resolver `json:"resolver,omitempty"`
 	Service  bool           `json:"service,omitempty"`
-	Notes    []string       `json:"notes,omitempty"`
-	Steps    []Step         `json:"steps,omitempty"`
-	Failure  *Failure       `json:"failure,omitempty"`
+	// Carrier is "gateway" or "konnectivity", on a route through the tunnel if a gateway is set.
+	Carrier string   `json:"carrier,omitempty"`
+	Notes   []string `json:"notes,omitempty"`
+	Steps   []Step   `json:"steps,omitempty"`
+	Failure *Failure `json:"failure,omitempty"`
 }
 
 // Step is one hop of a probe.
@@ -43,7 +45,8 @@ type Failure struct {
 }
 
 // Decide explains rawURL without I/O.
-func Decide(d *proxy.Dialer, routing proxy.Routing, rawURL string) Report {
+func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
+	routing := settings.Routing
 	decision, err := d.Decide(rawURL)
 	if err != nil {
 		return Report{Failure: failureOf(err)}
@@ -52,6 +55,12 @@ func Decide(d *proxy.Dialer, routing proxy.Routing, rawURL string) Report {
 		Target: net.JoinHostPort(decision.Host, strconv.Itoa(int(decision.Port))),
 		Class:  decision.Class, Route: decision.Route, Rule: decision.Reason, Match: decision.Match,
 		Proxy: decision.Proxy, Resolver: decision.Resolver, Service: decision.Service,
+	}
+	tunnelled := decision.Route == proxy.Tunnel || decision.Route == proxy.TunnelProxy
+	if decision.Gateway {
+		r.Carrier = "gateway"
+	} else if tunnelled && settings.Konnectivity.Gateway != "" {
+		r.Carrier = "konnectivity"
 	}
 	// The sidecar's stream clients tell it no scheme, so they may fare otherwise.
 	socks, _ := d.Decide(r.Target)
@@ -72,7 +81,7 @@ func Decide(d *proxy.Dialer, routing proxy.Routing, rawURL string) Report {
 	if decision.Provisional {
 		r.Notes = append(r.Notes, "it bypasses the proxy if --no-proxy matches one of the name's addresses")
 	}
-	if routing.FallbackDirect && (decision.Route == proxy.Tunnel || decision.Route == proxy.TunnelProxy) {
+	if routing.FallbackDirect && tunnelled {
 		r.Notes = append(r.Notes, "while the tunnel is down it leaves from this network")
 	}
 	return r
@@ -104,6 +113,11 @@ var resolvers = map[proxy.Resolver]string{
 	proxy.ByProxy:     "the proxy",
 }
 
+var carriers = map[string]string{
+	"gateway":      "the gateway, or plain Konnectivity while that does not answer",
+	"konnectivity": "plain Konnectivity, by --gateway-exclude",
+}
+
 // WriteText prints r for a person.
 func (r Report) WriteText(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -119,6 +133,9 @@ func (r Report) WriteText(out io.Writer) error {
 			resolver = "the data plane's Services, then " + resolver
 		}
 		fmt.Fprintf(w, "  resolved by\t%s\n", resolver)
+		if r.Carrier != "" {
+			fmt.Fprintf(w, "  carried by\t%s\n", carriers[r.Carrier])
+		}
 	}
 	for _, note := range r.Notes {
 		fmt.Fprintf(w, "  note\t%s\n", note)

@@ -1,4 +1,4 @@
-// Package sidecar runs the server as a process: it listens, reloads and shuts down.
+// Package sidecar runs the proxy, or the gateway, as a process: it listens, reloads and shuts down.
 package sidecar
 
 import (
@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
-	"net/http"
-	"net/netip"
 	"os"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"github.com/kegress/kegress/internal/app/admin"
 	"github.com/kegress/kegress/internal/app/config"
@@ -29,6 +25,7 @@ type sidecar struct {
 	sources  config.Sources
 	options  *config.Options // as at the start
 	log      *slog.Logger
+	flushLog func()
 	registry *prometheus.Registry
 	metrics  *record.Metrics
 	dialer   *proxy.Dialer
@@ -48,33 +45,33 @@ type sidecar struct {
 // Run serves until a signal has arrived and the connections are drained.
 // SIGHUP reloads at once.
 func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error {
-	queue := &logQueue{out: logs}
-	defer queue.wait(time.Second)
-	s, err := start(sources, queue)
-	if err != nil {
+	s := &sidecar{sources: sources, registry: prometheus.NewRegistry(), flushLog: func() {}}
+	defer func() { s.flushLog() }()
+	if err := s.start(logs); err != nil {
 		return err
 	}
 	defer s.dialer.Close()
 	tuneRuntime()
 	addresses, _ := s.options.ListenAddresses()
-	failed := make(chan error, len(addresses)+1)
+	failed := make(chan error, len(addresses))
 	for _, address := range addresses {
-		l, err := listen(address)
+		l, err := listen(address, s.options.Gateway != "")
 		if err != nil {
 			return fmt.Errorf("--bind-address and --serving-port: %w", err)
 		}
 		defer l.Close()
 		go func() { failed <- s.server.Serve(l) }()
 	}
-	if s.options.AdminAddress != "" {
-		l, err := listen(s.options.AdminAddress)
-		if err != nil {
-			return fmt.Errorf("--admin-address: %w", err)
-		}
-		server := s.adminServer()
-		defer server.Close()
-		go func() { failed <- server.Serve(l) }()
+	stopAdmin, err := serveAdmin("--admin-address", s.options.AdminAddress, admin.State{
+		Ready:       func() bool { return !s.stopping.Load() },
+		Config:      func() map[string]string { return *s.inForce.Load() },
+		Connections: s.server.Connections,
+		Pprof:       s.options.Pprof,
+	}, s.registry, s.log)
+	if err != nil {
+		return err
 	}
+	defer stopAdmin()
 	s.log.Info("serving", "addresses", addresses, "mode", s.options.Mode, "version", version.String())
 
 	ticker := time.NewTicker(watch.Interval)
@@ -99,72 +96,45 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	}
 }
 
-func listen(address string) (net.Listener, error) {
-	var config net.ListenConfig
-	config.SetMultipathTCP(false) // on loopback it only adds work to each accept
-	if at, err := netip.ParseAddrPort(address); err == nil && at.Addr().IsLoopback() {
-		config.KeepAlive = -1 // a client in this pod cannot vanish unannounced
-	}
-	return config.Listen(context.Background(), "tcp", address)
-}
-
-func start(sources config.Sources, logs *logQueue) (*sidecar, error) {
-	o, err := sources.Load()
+func (s *sidecar) start(logs io.Writer) error {
+	o, err := s.sources.Load()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	settings, err := o.Proxy()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	s := &sidecar{sources: sources, options: o, applied: o, registry: prometheus.NewRegistry()}
+	s.options, s.applied = o, o
 	s.secrets.Add(o.Files()...)
 	s.files.Add(append(o.Files(), o.ConfigFile)...)
-	if s.log, err = o.Logger(logs); err != nil {
-		return nil, err
+	if s.log, s.flushLog, err = queuedLogger(o.Logging, logs, s.registry); err != nil {
+		return err
 	}
-	dropped := prometheus.NewCounter(prometheus.CounterOpts{Name: "kegress_log_records_dropped_total", Help: "Log records lost because standard error did not take them."})
-	s.registry.MustRegister(dropped)
-	logs.dropped = dropped.Inc
-	logs.resumed = func(lost int) { s.log.Error("standard error was not read; records were dropped", "dropped", lost) }
 	for _, warning := range o.Warnings {
 		s.log.Warn(warning)
 	}
 	if s.metrics, err = record.NewMetrics(s.registry); err != nil {
-		return nil, err
+		return err
 	}
 	s.metrics.StartAtZero()
 	settings.Logger, settings.Registerer, settings.ManualReload = s.log, s.registry, true
 	s.settings = settings
 	if s.dialer, err = proxy.New(settings); err != nil {
-		return nil, err
+		return err
 	}
 	if err := s.dialer.Reload(settings); err != nil {
-		return nil, err
+		return err
 	}
 	s.inForce.Store(new(o.Redacted()))
 	s.reloadOK = prometheus.NewGauge(prometheus.GaugeOpts{Name: "kegress_last_reload_successful", Help: "Whether the files on disk are the ones in force."})
 	s.reloadOK.Set(1)
+	s.registry.MustRegister(s.reloadOK)
 	s.server = &proxy.Server{
 		Dialer: s.dialer, MaxConnections: o.MaxConnections, MaxHeaderBytes: o.MaxHeaderBytes,
 		HandshakeTimeout: o.HandshakeTimeout, StallTimeout: o.StallTimeout,
 	}
-	return s, nil
-}
-
-func (s *sidecar) adminServer() *http.Server {
-	s.registry.MustRegister(s.reloadOK, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	state := admin.State{
-		Ready:       func() bool { return !s.stopping.Load() },
-		Config:      func() map[string]string { return *s.inForce.Load() },
-		Connections: s.server.Connections,
-		Metrics:     s.registry,
-		Pprof:       s.options.Pprof,
-	}
-	return &http.Server{
-		Handler: state.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,
-		MaxHeaderBytes: 16 << 10, ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelWarn),
-	}
+	return nil
 }
 
 // shutDown goes in this order: turn unready; keep accepting for the delay,
@@ -177,21 +147,8 @@ func (s *sidecar) shutDown(first os.Signal, signals <-chan os.Signal) {
 		delay = 0
 	}
 	s.log.Info("shutting down", "signal", first.String(), "delay", delay.String(), "connections", s.server.Len())
-	hurry, now := context.WithCancel(context.Background())
-	defer now()
-	go func() {
-		defer now()
-		for {
-			select {
-			case sig := <-signals:
-				if sig == syscall.SIGHUP {
-					continue
-				}
-			case <-hurry.Done():
-			}
-			return
-		}
-	}()
+	hurry, stop := untilSignal(signals)
+	defer stop()
 	select {
 	case <-time.After(delay):
 	case <-hurry.Done():

@@ -20,6 +20,7 @@ const (
 	Kegress         Hop = "kegress"
 	Konnectivity    Hop = "konnectivity"
 	Agent           Hop = "agent"
+	Gateway         Hop = "gateway"
 	DNS             Hop = "dns"
 	LocalDNS        Hop = "local-dns"
 	Kubernetes      Hop = "kube-api"

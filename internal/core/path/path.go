@@ -1,6 +1,6 @@
 // Package path holds the ways that a stream can take. Paths nest, as dialers do:
 //
-//	Limited → Fallback → Proxied → Resolving → a Carrier: TCP or Konnectivity
+//	Limited → Fallback → Proxied → Resolving → a Carrier: TCP, Konnectivity or the gateway
 //
 // Every error that a path returns is a *fault.Error.
 package path
@@ -49,6 +49,8 @@ type Info struct {
 	SharedQueue bool
 	// Fallback is set if it was dialled in the tunnel's place.
 	Fallback bool
+	// Gateway is set if it goes through the gateway.
+	Gateway bool
 }
 
 // NewConn pairs conn with an Info that never changes.

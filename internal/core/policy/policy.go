@@ -23,8 +23,10 @@ type Network struct {
 	// Remote and Local resolve for the carriers Tunnel and Direct.
 	Remote, Local  func(ctx context.Context, host string) (names.Resolved, error)
 	Tunnel, Direct path.Carrier
-	Limits         path.Limits
-	IdleTimeout    time.Duration
+	// Gateway stands in for Tunnel where a decision says so.
+	Gateway     path.Carrier
+	Limits      path.Limits
+	IdleTimeout time.Duration
 	// Via is the field that marks what this dialer sends to proxies.
 	Via string
 	// FellBack is told of each fallback.
@@ -84,6 +86,9 @@ func (p *Policy) build(way route.Way) path.Path {
 	below := path.Resolving{Resolve: n.Local, Carrier: n.Direct, Hop: fault.Target}
 	if way.UsesTunnel() {
 		below.Resolve, below.Carrier, below.Failures = n.Remote, n.Tunnel, &n.failures
+	}
+	if way.Gateway {
+		below.Carrier = n.Gateway
 	}
 	// The operator chooses the proxies, except that in a fallback a tenant does.
 	tenantsChoice := !way.UsesTunnel() && (way.Proxy == nil || way.Fallback)

@@ -48,6 +48,7 @@ func (r *Record) attrs(c Snapshot, result string, failure *fault.Error) []slog.A
 	text("rule", string(r.decision.Reason))
 	text("match", r.decision.Match)
 	text("address", c.Address)
+	text("carrier", r.carrier)
 	if r.decision.Fallback {
 		attrs = append(attrs, slog.Bool("fallback", true))
 	}

@@ -12,12 +12,12 @@ import (
 
 // Metrics holds the collectors. Every label's values are constants, never a client's text.
 type Metrics struct {
-	Connections, Bytes, Cache, reloads *prometheus.CounterVec
-	DialSeconds                        *prometheus.HistogramVec
-	// TunnelUp has no labels; as a vector it is absent until the first dial.
-	TunnelUp, Expiry *prometheus.GaugeVec
-	Open, Spares     prometheus.Gauge
-	Fallbacks        prometheus.Counter
+	Connections, Bytes, Cache, GatewayMisses, reloads *prometheus.CounterVec
+	DialSeconds                                       *prometheus.HistogramVec
+	// TunnelUp and GatewayUp have no labels; as vectors they are absent until the first dial.
+	TunnelUp, GatewayUp, Expiry *prometheus.GaugeVec
+	Open, Spares                prometheus.Gauge
+	Fallbacks                   prometheus.Counter
 }
 
 // NewMetrics registers the metrics, or finds them registered. A nil registerer is none.
@@ -30,15 +30,17 @@ func NewMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 	}
 	r := &registration{registerer: registerer}
 	m := &Metrics{
-		Connections: register(r, counter("kegress_connections_total", "Streams and plain HTTP requests that have ended.", "route", "class", "result")),
-		Bytes:       register(r, counter("kegress_bytes_total", "Payload bytes, sent to targets or received from them.", "route", "direction")),
-		Cache:       register(r, counter("kegress_dns_cache_lookups_total", "Lookups of data-plane names.", "result")),
-		reloads:     register(r, counter("kegress_reloads_total", "Reloads of certificates, credentials and routing.", "result")),
-		Fallbacks:   register(r, counter("kegress_fallbacks_total", "Dials that were meant for the tunnel and left from this network.")).WithLabelValues(),
-		Open:        register(r, gauge("kegress_open_connections", "Streams and plain HTTP requests in progress.")).WithLabelValues(),
-		Spares:      register(r, gauge("kegress_spare_connections", "Connections to the Konnectivity server handshaken ahead of need.")).WithLabelValues(),
-		TunnelUp:    register(r, gauge("kegress_tunnel_up", "Whether the last dial through the tunnel reached an agent.")),
-		Expiry:      register(r, gauge("kegress_certificate_expiry_timestamp_seconds", "When the tunnel's certificates expire.", "certificate")),
+		Connections:   register(r, counter("kegress_connections_total", "Streams and plain HTTP requests that have ended.", "route", "class", "result")),
+		Bytes:         register(r, counter("kegress_bytes_total", "Payload bytes, sent to targets or received from them.", "route", "direction")),
+		Cache:         register(r, counter("kegress_dns_cache_lookups_total", "Lookups of data-plane names.", "result")),
+		reloads:       register(r, counter("kegress_reloads_total", "Reloads of certificates, credentials and routing.", "result")),
+		Fallbacks:     register(r, counter("kegress_fallbacks_total", "Dials that were meant for the tunnel and left from this network.")).WithLabelValues(),
+		Open:          register(r, gauge("kegress_open_connections", "Streams and plain HTTP requests in progress.")).WithLabelValues(),
+		Spares:        register(r, gauge("kegress_spare_connections", "Connections to the Konnectivity server handshaken ahead of need.")).WithLabelValues(),
+		TunnelUp:      register(r, gauge("kegress_tunnel_up", "Whether the last dial through the tunnel reached an agent.")),
+		GatewayUp:     register(r, gauge("kegress_gateway_up", "Whether new streams through the tunnel use the gateway.")),
+		GatewayMisses: register(r, counter("kegress_gateway_misses_total", "Dials that were meant for the gateway and used plain Konnectivity.")),
+		Expiry:        register(r, gauge("kegress_certificate_expiry_timestamp_seconds", "When the tunnel's certificates expire.", "certificate")),
 		DialSeconds: register(r, prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "kegress_dial_seconds", Help: "Time taken by each stage of a dial, and in total.",
 			Buckets: prometheus.ExponentialBuckets(0.0005, 3, 10),
@@ -92,10 +94,14 @@ func (m *Metrics) Reloaded(err error) {
 }
 
 // ReachedAgent notes whether a dial through the tunnel did.
-func (m *Metrics) ReachedAgent(reached bool) {
-	var up float64
-	if reached {
-		up = 1
+func (m *Metrics) ReachedAgent(reached bool) { m.TunnelUp.WithLabelValues().Set(oneIf(reached)) }
+
+// UsingGateway notes whether new streams do.
+func (m *Metrics) UsingGateway(using bool) { m.GatewayUp.WithLabelValues().Set(oneIf(using)) }
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
 	}
-	m.TunnelUp.WithLabelValues().Set(up)
+	return 0
 }

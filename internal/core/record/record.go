@@ -56,7 +56,7 @@ type Record struct {
 	mu                       sync.Mutex
 	decision                 route.Decision
 	sentTotal, receivedTotal prometheus.Counter // nil until decided
-	address                  string
+	address, carrier         string
 	dial                     time.Duration
 	stageTimes               [len(stages)]time.Duration
 	// unconfirmed is set while the client has a stream whose dial may yet fail.
@@ -131,6 +131,11 @@ func (r *Record) connected(info path.Info) {
 	}
 	if r.address, r.unconfirmed = info.Address, false; info.Fallback {
 		r.fellBack()
+	}
+	if info.Gateway {
+		r.carrier = "gateway"
+	} else if info.SharedQueue {
+		r.carrier = "konnectivity"
 	}
 	name := string(r.decision.Route)
 	r.to.Metrics.DialSeconds.WithLabelValues(name, "total").Observe(r.dial.Seconds())

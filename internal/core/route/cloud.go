@@ -47,11 +47,9 @@ func parseCloudPatterns(patterns []string) (cloudPatterns, error) {
 			plain = append(plain, text)
 		}
 	}
-	var warnings []noproxy.Warning
-	if p.plain, warnings = noproxy.ParsePatterns(strings.Join(plain, ",")); len(warnings) > 0 {
-		return p, fmt.Errorf("%s", warnings[0])
-	}
-	return p, nil
+	var err error
+	p.plain, err = ParsePatterns(plain...)
+	return p, err
 }
 
 func (p cloudPatterns) match(t target.Target) (string, bool) {

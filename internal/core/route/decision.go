@@ -69,6 +69,8 @@ type Way struct {
 	NoProxyOnly bool
 	// Fallback is set if the route stands in for the tunnel.
 	Fallback bool
+	// Gateway is set if a route through the tunnel uses the gateway while that works.
+	Gateway bool
 }
 
 // UsesTunnel reports whether w goes through Konnectivity.

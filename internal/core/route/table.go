@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -20,6 +21,8 @@ type Config struct {
 	LDAPPorts, HTTPPorts, HTTPSPorts []uint16
 	Sniff, NoProxyMatchResolved      bool
 	NoTunnel                         bool
+	// GatewayExclude is nil if there is no gateway.
+	GatewayExclude *noproxy.List
 }
 
 // Rule sends the targets that match Pattern by Route.
@@ -72,14 +75,23 @@ func NewTable(config Config) (*Table, error) {
 	return t, nil
 }
 
+// ParsePatterns reads a list in NO_PROXY's syntax, and fails for an entry that can never match.
+func ParsePatterns(patterns ...string) (*noproxy.List, error) {
+	list, warnings := noproxy.ParsePatterns(strings.Join(patterns, ","))
+	if len(warnings) > 0 {
+		return nil, errors.New(warnings[0].String())
+	}
+	return list, nil
+}
+
 // parseRule is stricter than NO_PROXY: a deny rule that never matches is no small matter.
 func (t *Table) parseRule(rule Rule) (parsedRule, error) {
-	patterns, warnings := noproxy.ParsePatterns(rule.Pattern)
+	patterns, err := ParsePatterns(rule.Pattern)
 	switch {
 	case rule.Pattern == "":
 		return parsedRule{}, errors.New("it has no pattern")
-	case len(warnings) > 0:
-		return parsedRule{}, errors.New(warnings[0].String())
+	case err != nil:
+		return parsedRule{}, err
 	case !slices.Contains([]Route{Tunnel, TunnelProxy, ManagementProxy, Direct, Deny}, rule.Route):
 		return parsedRule{}, fmt.Errorf("the route %q is not one of tunnel, tunnel-proxy, mgmt-proxy, direct and deny", rule.Route)
 	case rule.Route == TunnelProxy && t.customer.either(HTTPS) == nil:
@@ -99,7 +111,18 @@ func (t *Table) Decide(to target.Target, class Class) Decision {
 	if t.config.NoTunnel {
 		d.Way = d.WithoutTunnel()
 	}
+	d.Gateway = t.usesGateway(d)
 	return d
+}
+
+// usesGateway judges by whom the agent would dial.
+func (t *Table) usesGateway(d Decision) bool {
+	dialled := d.Target
+	if d.Proxy != nil {
+		dialled = d.Proxy.Target
+	}
+	_, excluded := t.config.GatewayExclude.Match(dialled.Host, dialled.Port)
+	return t.config.GatewayExclude != nil && d.UsesTunnel() && !excluded
 }
 
 // choose is the routing table: the first match wins.
@@ -156,6 +179,7 @@ func (t *Table) MatchResolved(d Decision, addrs []netip.Addr) Decision {
 				way.Route = Tunnel
 			}
 			d.Way, d.Reason, d.Match = way, ReasonNoProxy, entry
+			d.Gateway = t.usesGateway(d)
 			break
 		}
 	}

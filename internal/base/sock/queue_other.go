@@ -1,0 +1,6 @@
+//go:build !linux
+
+package sock
+
+// ShortenQueue works on Linux only.
+func ShortenQueue(uintptr) {}
