@@ -2,12 +2,21 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LDFLAGS := -s -w -X github.com/kegress/kegress/internal/base/version.release=$(VERSION)
 FUZZTIME ?= 1m
 SOAKTIME ?= 10m
+# grpcnotrace keeps html/template out, which lets the linker drop unused methods.
+BUILD := CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)' -o bin/
+
+# FIPS=1 builds kegress with the certified version of Go's FIPS 140-3 module.
+ifeq ($(FIPS),1)
+FIPSENV := GOFIPS140=v1.0.0
+else ifneq ($(filter-out 0,$(FIPS)),)
+$(error FIPS must be 0 or 1)
+endif
 
 .PHONY: build demo test lint compat e2e konnectivity conformance bench soak fuzz docs clean
 
-# grpcnotrace keeps html/template out, which lets the linker drop unused methods.
 build:
-	CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
+	$(FIPSENV) $(BUILD) ./cmd/kegress
+	GOWORK='$(CURDIR)/bench/konnectivity/builtin.work' $(BUILD) ./cmd/kegress-bench
 
 demo: build
 	bin/kegress-bench demo
@@ -29,7 +38,7 @@ compat:
 e2e: build
 	go test -race -count 1 -timeout 15m -tags e2e ./bench/e2e
 
-# Older servers and agents, each from its module in bench/konnectivity.
+# Servers and agents on their own, each from its module in bench/konnectivity.
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))
 
 konnectivity-%:

@@ -95,12 +95,12 @@ rootpw secret
 
 // startKonnectivity starts the server, and returns a function that starts an agent.
 func (w *world) startKonnectivity(t *testing.T, mode string) (startAgent func() *process.Process) {
-	server := w.start(t, "konnectivity-server", nil, w.self+" "+lab.ServerRole+" --mode="+mode+` --server-bind-address=127.0.0.1 --server-port=8190 --agent-port=8091
+	server := w.start(t, "konnectivity-server", nil, benchProgram+" "+lab.ServerRole+" --mode="+mode+` --server-bind-address=127.0.0.1 --server-port=8190 --agent-port=8091
 		--server-ca-cert=DIR/ca.crt --server-cert=DIR/server.crt --server-key=DIR/server.key
 		--cluster-ca-cert=DIR/ca.crt --cluster-cert=DIR/server.crt --cluster-key=DIR/server.key`)
 	labtest.Check(t, server.Await(process.Listening("tcp", "127.0.0.1:8190")))
 	return func() *process.Process {
-		agent := w.start(t, "konnectivity-agent", w.dataPlane, w.self+" "+lab.AgentRole+" --proxy-server-host="+serverIP+
+		agent := w.start(t, "konnectivity-agent", w.dataPlane, benchProgram+" "+lab.AgentRole+" --proxy-server-host="+serverIP+
 			" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms")
 		labtest.Check(t, agent.Await(func() error { return exec.Command("curl", "-fsS", "http://127.0.0.1:8092/readyz").Run() }))
 		return agent

@@ -36,6 +36,9 @@ const (
 
 const insideVariable = "E2E_INSIDE"
 
+// benchProgram has the Konnectivity server and agent.
+var benchProgram, _ = filepath.Abs("../../bin/kegress-bench")
+
 // TestMain runs the tests again in new network and mount namespaces, which
 // vanish with it, so nothing of the machine's is changed or reachable.
 func TestMain(m *testing.M) {

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"regexp"
 	"runtime"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/conformance"
+	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/labtest"
 	"github.com/kegress/kegress/bench/internal/load"
 	"github.com/kegress/kegress/bench/internal/process"
@@ -116,6 +118,20 @@ func TestReportsNameTheirKonnectivity(t *testing.T) {
 	bench(t, 0, []string{"demo", server, "--kegress", labtest.Kegress(t)}, versions)
 	bench(t, 2, []string{"demo", "--konnectivity-agent", dir + "/missing", "--kegress", labtest.Kegress(t)}, "the Konnectivity agent", "no such file")
 	bench(t, 2, []string{"conformance", server, "--lab", dir}, "has its Konnectivity already")
+}
+
+// A test binary links an older Konnectivity, which no lab may fall back to.
+func TestALabRunsTheBuiltInKonnectivity(t *testing.T) {
+	_, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
+	if got := labtest.Must(tunnel.Konnectivity.Versions())(t).String(); got != "Konnectivity "+labtest.BuiltIn {
+		t.Errorf("it names %s", got)
+	}
+	if runtime.GOOS == "linux" {
+		agent := lab.Binaries{Agent: fmt.Sprintf("/proc/%d/exe", tunnel.Agent().PID())}
+		if got := labtest.Must(agent.Versions())(t).Agent; got != labtest.BuiltIn {
+			t.Errorf("the running agent is %s", got)
+		}
+	}
 }
 
 func TestLoadTakesTwoKegresses(t *testing.T) {

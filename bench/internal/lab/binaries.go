@@ -17,6 +17,10 @@ import (
 
 const konnectivityModule = "sigs.k8s.io/apiserver-network-proxy"
 
+// BuiltInProgram finds the program, which calls RunChild, that has the built-in
+// server and agent. Set it before any tunnel starts.
+var BuiltInProgram = os.Executable
+
 // Binaries are the paths of a Konnectivity server and agent. An empty path is the built-in one.
 type Binaries struct{ Server, Agent string }
 
@@ -58,7 +62,7 @@ func (b Binaries) Versions() (v Versions, err error) {
 // versionOf falls back to a checksum, which at least tells two binaries apart.
 func versionOf(path string) (_ string, err error) {
 	if path == "" {
-		path, err = os.Executable()
+		path, err = BuiltInProgram()
 	} else {
 		path, err = exec.LookPath(path)
 	}

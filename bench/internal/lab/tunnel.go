@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/process"
@@ -35,7 +34,7 @@ type TunnelOptions struct {
 	NoAgent bool
 	// Konnectivity chooses this tunnel's binaries. The zero value is the built-in pair.
 	Konnectivity Binaries
-	// Program is the binary, which calls RunChild, that has the built-in pair. Empty is this one.
+	// Program is the binary, which calls RunChild, that has the built-in pair. Empty is BuiltInProgram.
 	Program string
 	// Ports gives the data plane further ports, each leading to a loopback address.
 	Ports map[string]string
@@ -72,13 +71,12 @@ func StartWithTunnel(options Options, tunnelOptions TunnelOptions) (*Lab, *Tunne
 }
 
 // StartTunnel starts a server and an agent, and waits until they are connected.
-// The program's main, or TestMain, must call RunChild first.
 func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
-	self, err := os.Executable()
+	builtIn, err := BuiltInProgram()
 	if err != nil {
 		return nil, err
 	}
-	o.Program = cmp.Or(o.Program, self)
+	o.Program = cmp.Or(o.Program, builtIn)
 	t := &Tunnel{Mode: o.Mode, Konnectivity: o.Konnectivity, lab: l}
 	forAgents, err := t.configureServer(o)
 	if err != nil {

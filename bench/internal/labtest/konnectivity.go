@@ -6,10 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/kegress/kegress/bench/internal/lab"
 )
@@ -20,7 +18,7 @@ const (
 	EarlyOK = "v0.30.3"
 	// OddStatusLine answers after the dial, but starts a failure with "HTTP/0.1".
 	OddStatusLine = "v0.34.0"
-	// BuiltIn is the main module's.
+	// BuiltIn is the one inside Bench, which a lab runs unless told otherwise.
 	BuiltIn = "v0.37.2"
 )
 
@@ -42,16 +40,16 @@ func Konnectivity(t testing.TB, version string) lab.Binaries {
 }
 
 func buildKonnectivity(ctx context.Context, version string) (lab.Binaries, error) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
 	defer cancel()
-	goMod, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
+	root, err := moduleRoot()
 	if err != nil {
-		return lab.Binaries{}, fmt.Errorf("finding the main module: %w", err)
+		return lab.Binaries{}, err
 	}
 	out := filepath.Join(dir, version) + "/"
 	// With the Makefile's flags, to share its build cache.
 	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", out, "tool")
-	cmd.Dir = filepath.Join(filepath.Dir(strings.TrimSpace(string(goMod))), "bench", "konnectivity", version)
+	cmd.Dir = filepath.Join(root, "bench", "konnectivity", version)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if text, err := cmd.CombinedOutput(); err != nil {
 		return lab.Binaries{}, fmt.Errorf("building Konnectivity %s: %w\n%s", version, err, text)

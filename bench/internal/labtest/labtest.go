@@ -2,10 +2,12 @@
 package labtest
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,11 +17,18 @@ import (
 	"github.com/kegress/kegress/bench/internal/lab"
 )
 
+// buildTimeout allows for a cold build cache.
+const buildTimeout = 10 * time.Minute
+
 var dir string
 
 // Main is a TestMain. It fails the run if goroutines are left, or if kegress met a data race.
 func Main(m *testing.M) {
-	lab.RunChild()
+	// A test binary links go.mod's older Konnectivity, so it must not stand in for BuiltIn.
+	if len(os.Args) > 1 && (os.Args[1] == lab.ServerRole || os.Args[1] == lab.AgentRole) {
+		panic("run " + os.Args[1] + " from kegress-bench, not from a test binary")
+	}
+	lab.BuiltInProgram = bench
 	var err error
 	if dir, err = os.MkdirTemp("", "labtest"); err != nil {
 		panic(err)
@@ -48,10 +57,12 @@ func AwaitGoroutines(options ...goleak.Option) (err error) {
 	}
 }
 
-func build(name string, env string, flags ...string) (string, error) {
+func build(name string, env []string, flags ...string) (string, error) {
 	path := filepath.Join(dir, name)
-	cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), "github.com/kegress/kegress/cmd/"+name)...)
-	cmd.Env = append(os.Environ(), env)
+	ctx, cancel := context.WithTimeout(context.Background(), buildTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "go", append(append([]string{"build", "-o", path}, flags...), "github.com/kegress/kegress/cmd/"+name)...)
+	cmd.Env = append(os.Environ(), env...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", name, err, out)
 	}
@@ -59,8 +70,17 @@ func build(name string, env string, flags ...string) (string, error) {
 }
 
 var (
+	moduleRoot = sync.OnceValues(func() (string, error) {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+		defer cancel()
+		goMod, err := exec.CommandContext(ctx, "go", "env", "GOMOD").Output()
+		if err != nil {
+			return "", fmt.Errorf("finding the main module: %w", err)
+		}
+		return filepath.Dir(strings.TrimSpace(string(goMod))), nil
+	})
 	kegress = sync.OnceValues(func() (string, error) {
-		binary, err := build("kegress", "CGO_ENABLED=1", "-race")
+		binary, err := build("kegress", []string{"CGO_ENABLED=1"}, "-race")
 		if err != nil {
 			return "", err
 		}
@@ -70,14 +90,22 @@ var (
 	})
 	// With the Makefile's flags, to share its build cache.
 	bench = sync.OnceValues(func() (string, error) {
-		return build("kegress-bench", "CGO_ENABLED=0", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w")
+		root, err := moduleRoot()
+		if err != nil {
+			return "", err
+		}
+		env := []string{"CGO_ENABLED=0", "GOWORK=" + filepath.Join(root, "bench", "konnectivity", "builtin.work")}
+		return build("kegress-bench", env, "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w")
 	})
 )
 
 // Kegress returns the real binary, built with the race detector.
 func Kegress(t testing.TB) string { return Must(kegress())(t) }
 
-// Bench returns the real kegress-bench.
+// Root returns the directory of the main module.
+func Root(t testing.TB) string { return Must(moduleRoot())(t) }
+
+// Bench returns the real kegress-bench, with Konnectivity BuiltIn inside.
 func Bench(t testing.TB) string { return Must(bench())(t) }
 
 // Must fails the test on err. Call it as Must(f())(t).

@@ -1,5 +1,5 @@
-// Builds Konnectivity v0.34.0 for the lab. Its other dependencies have the main
-// module's versions, so that the two share a build cache.
+// Builds Konnectivity v0.34.0 for the lab. Its other dependencies have the
+// versions in ../v0.37.2, so that the two share a build cache.
 module konnectivity
 
 go 1.26.8
