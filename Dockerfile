@@ -1,4 +1,4 @@
-# Any image with Go 1.26 or later, a shell and Debian's CA bundle path will do.
+# Any image with Go 1.26.2 or later, a shell and Debian's CA bundle path will do.
 ARG BUILDER=golang:1.26
 # Go cross-compiles, so the builder runs natively. buildah 1.28 must be told which platform that is.
 ARG BUILDER_PLATFORM=$BUILDPLATFORM
@@ -6,9 +6,12 @@ ARG BUILDER_PLATFORM=$BUILDPLATFORM
 FROM --platform=${BUILDER_PLATFORM} ${BUILDER} AS build
 ARG TARGETARCH
 ARG VERSION
+# 1 builds with the certified version of Go's FIPS 140-3 module.
+ARG FIPS=0
 WORKDIR /src
 COPY . .
-RUN CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} go build -trimpath -buildvcs=false -tags grpcnotrace \
+RUN case "${FIPS}" in 1) export GOFIPS140=v1.0.0 ;; 0|'') ;; *) echo 'FIPS must be 0 or 1' >&2; exit 1 ;; esac \
+ && CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} go build -trimpath -buildvcs=false -tags grpcnotrace \
       -ldflags "-s -w -X github.com/kegress/kegress/internal/base/version.release=${VERSION}" \
       -o /out/usr/bin/kegress ./cmd/kegress \
  && for name in control-plane-operator konnectivity-socks5-proxy konnectivity-https-proxy; do ln -s kegress /out/usr/bin/$name; done \
