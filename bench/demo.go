@@ -30,7 +30,7 @@ var logins = []struct {
 }
 
 func demoCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "demo", Short: "Send an OAuth pod's four requests through kegress, and show their ways", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "demo", Short: "Send an OAuth pod's four requests through kegress and show their ways, then time one beside a slow download", Args: cobra.NoArgs}
 	path := cmd.Flags().String("kegress", "", "`path` of kegress; by default the one beside this binary or on PATH")
 	tunnel := tunnelFlags(cmd.Flags())
 	cmd.RunE = func(*cobra.Command, []string) error {
@@ -51,7 +51,10 @@ func demoCommand() *cobra.Command {
 		defer running.Stop()
 		fmt.Printf("kegress serve, beside %s in %s mode\n  customer's proxy %s, NO_PROXY %s\n",
 			versions, place.Mode, place.Values(settings)["{https_proxy}"], settings.NoProxy)
-		return showLogins(place.Lab, running)
+		if err := showLogins(place.Lab, running); err != nil {
+			return err
+		}
+		return showSlowNeighbour(kegress, place)
 	}
 	return cmd
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -19,7 +20,7 @@ type choice struct {
 	hypershift                                string
 	konnectivity                              lab.Binaries
 	kegresses, commands, names, fronts, modes []string
-	noIsolation                               bool
+	gateway, noIsolation                      bool
 }
 
 func (c *choice) addFlags(f *pflag.FlagSet) {
@@ -29,6 +30,7 @@ func (c *choice) addFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&c.names, "name", nil, "what to call each such proxy, in the same order")
 	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what such a proxy serves")
 	f.StringSliceVar(&c.modes, "mode", lab.Modes, "the Konnectivity server's modes")
+	f.BoolVar(&c.gateway, "gateway", false, "run the first kegress a second time, with the gateway")
 	addKonnectivityFlags(f, &c.konnectivity)
 	f.BoolVar(&c.noIsolation, "no-isolation", false, "do not run other proxies in namespaces of their own, with the lab's DNS on port 53")
 }
@@ -95,6 +97,11 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 			return nil, err
 		}
 		subjects = append(subjects, s)
+	}
+	if c.gateway && len(subjects) == 0 {
+		return nil, errors.New("--gateway needs --kegress beside another proxy")
+	} else if c.gateway {
+		subjects = append(subjects, subjects[0].WithGateway())
 	}
 	if c.hypershift != "" {
 		subjects = append(subjects, subject.HyperShift(c.hypershift))

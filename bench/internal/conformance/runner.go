@@ -88,7 +88,11 @@ func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 			return run, err
 		}
 		defer l.Close()
-		r.Place = subject.At(l, tunnel)
+		if r.Place = subject.At(l, tunnel); r.Subject.Gateway {
+			if _, err := l.StartGateway(); err != nil {
+				return run, err
+			}
+		}
 	}
 	var err error
 	if run.Konnectivity, err = r.Place.Konnectivity.Versions(); err != nil {

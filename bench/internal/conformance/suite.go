@@ -61,7 +61,7 @@ func (c Case) Group() string {
 // Cases returns the cases whose ID matches run and not skip. Either may be nil.
 func Cases(run, skip *regexp.Regexp) []Case {
 	all := slices.Concat(routingCases(), noProxyCases(), dnsCases(), serviceCases(), ldapCases(), socksCases(), connectCases(),
-		streamCases(), forwardCases(), upstreamCases(), cloudCases(), faultCases(), limitCases(), lifecycleCases())
+		streamCases(), forwardCases(), upstreamCases(), cloudCases(), faultCases(), limitCases(), lifecycleCases(), gatewayCases())
 	return slices.DeleteFunc(all, func(c Case) bool {
 		return run != nil && !run.MatchString(c.ID) || skip != nil && skip.MatchString(c.ID)
 	})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/kegress/kegress/bench/internal/client"
 	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/process"
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
@@ -23,13 +24,14 @@ const patience = 5 * time.Second
 // T is a case in progress. Its checks end the case at the first failure, so
 // only the case's own goroutine may call them.
 type T struct {
-	runner *Runner
-	place  subject.Place
-	lab    *lab.Lab
-	tunnel *lab.Tunnel // nil in a shared lab
-	link   *lab.Server // in front of the Konnectivity server, if prepare put one there
-	front  client.Front
-	proxy  subject.Endpoint
+	runner  *Runner
+	place   subject.Place
+	lab     *lab.Lab
+	tunnel  *lab.Tunnel      // nil in a shared lab
+	link    *lab.Server      // in front of the Konnectivity server, if prepare put one there
+	gateway *process.Process // nil in a shared lab
+	front   client.Front
+	proxy   subject.Endpoint
 	// earlyOK says that the Konnectivity server answers 200 before it has dialled.
 	earlyOK bool
 	// id is in every name and token of this case, to find its events by.
@@ -58,6 +60,9 @@ func (t *T) setUp(c Case) {
 		t.lab, t.tunnel = own, tunnel
 		t.cleanups = append(t.cleanups, t.lab.Close)
 		t.place = subject.At(t.lab, t.tunnel)
+		if t.runner.Subject.Gateway {
+			t.startGateway()
+		}
 	}
 	t.earlyOK = t.place.EarlyOK
 	if c.prepare != nil {

@@ -22,6 +22,8 @@ import (
 const (
 	ServerRole = "konnectivity-server"
 	AgentRole  = "konnectivity-agent"
+	// GatewayRole is the gateway, with its dials translated.
+	GatewayRole = "gateway"
 )
 
 const (
@@ -46,6 +48,8 @@ func RunChild() {
 		cmd = agent.NewAgentCommand(new(agent.Agent), options)
 		cmd.Flags().AddFlagSet(options.Flags())
 		cmd.PreRunE = func(*cobra.Command, []string) error { return installTranslation(os.Getenv(natVariable)) }
+	case os.Args[1] == GatewayRole:
+		cmd = gatewayCommand()
 	default:
 		return
 	}
@@ -67,10 +71,14 @@ func installTranslation(table string) error {
 		return fmt.Errorf("%s: %w", natVariable, err)
 	}
 	encoding.RegisterCodecV2(codec)
-	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, codec.nat.NodeDNS)
-	}}
+	codec.nat.useNodeDNS()
 	return nil
+}
+
+func (n translation) useNodeDNS() {
+	net.DefaultResolver = &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, n.NodeDNS)
+	}}
 }
 
 type translatingCodec struct {

@@ -80,6 +80,7 @@ type Lab struct {
 
 	origins map[Way]map[Service]string
 	byPort  map[string]Service
+	gateway string // the true address of the gateway, if one is started
 	refused string // a port that is bound but not listening
 	certs   sync.Map
 
@@ -97,7 +98,7 @@ func Start(o Options) (l *Lab, err error) {
 		return nil, err
 	}
 	l.onClose(func() { _ = os.RemoveAll(l.Dir) })
-	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startOrigins, l.startDNS, l.startProxies, l.startAPI} {
+	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.reserveGatewayPort, l.startOrigins, l.startDNS, l.startProxies, l.startAPI} {
 		if err := step(); err != nil {
 			l.Close()
 			return nil, fmt.Errorf("starting the lab: %w", err)

@@ -7,6 +7,8 @@ import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // Greeting is what the Greeter says first.
@@ -41,6 +43,9 @@ func (l *Lab) origin(service Service, way Way) func(net.Listener) {
 //	sink    read N bytes, answer their Checksum and close
 //	late    wait N ms, send the line back and close
 //	drip    send the line back five times, N ms apart, and close
+//	pause   wait N ms, read to the EOF, answer the Checksum and close
+//	listen  half-close, and read to the EOF
+//	reset   send the line back, and reset
 func (l *Lab) serveRaw(conn net.Conn, way Way) {
 	in := bufio.NewReaderSize(conn, 256)
 	first, err := in.ReadSlice('\n')
@@ -67,6 +72,18 @@ func (l *Lab) serveRaw(conn net.Conn, way Way) {
 	case "sink":
 		sum = Checksum(io.LimitReader(in, n))
 		fmt.Fprintln(conn, sum)
+	case "pause":
+		time.Sleep(time.Duration(n) * time.Millisecond)
+		sum = Checksum(in)
+		fmt.Fprintln(conn, sum)
+	case "listen":
+		sock.CloseWrite(conn)
+		sum = Checksum(in)
+	case "reset":
+		_, _ = io.WriteString(conn, line)
+		if tcp, ok := conn.(trackedConn); ok {
+			_ = tcp.SetLinger(0)
+		}
 	case "late":
 		time.Sleep(time.Duration(n) * time.Millisecond)
 		_, _ = io.WriteString(conn, line)

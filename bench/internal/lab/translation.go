@@ -31,7 +31,7 @@ func (l *Lab) translation(extraPorts map[string]string) translation {
 	}
 	_, directProxy, _ := net.SplitHostPort(l.Proxy.Direct.Address)
 	maps.Copy(nat.Ports, map[string]string{
-		"53": l.DNS.Address, ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
+		"53": l.DNS.Address, gatewayPort: l.gateway, ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
 		ProxyTLSPort: l.Proxy.secure.Address, ProxyAuthPort: l.Proxy.withAuth.Address,
 	})
 	maps.Copy(nat.Ports, extraPorts)

@@ -26,7 +26,7 @@ var Modes = []string{HTTPConnect, GRPC}
 // TunnelOptions describes a Konnectivity server and its agent.
 type TunnelOptions struct {
 	Mode string
-	// UDS serves clients on a Unix socket instead of mTLS.
+	// UDS serves clients on a Unil.translation(o.Ports) socket instead of mTLS.
 	UDS bool
 	// RTT is added between server and agent.
 	RTT time.Duration
@@ -52,7 +52,8 @@ type Tunnel struct {
 
 	lab                             *Lab
 	serverArgv, agentArgv, agentEnv []string
-	health                          string
+	health, agentHealth, forAgents  string
+	options                         TunnelOptions
 	server, agent                   *process.Process
 }
 
@@ -82,6 +83,7 @@ func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
 	if err != nil {
 		return nil, err
 	}
+	t.options, t.forAgents = o, forAgents
 	if err := t.configureAgent(o, forAgents); err != nil {
 		return nil, err
 	}
@@ -156,6 +158,7 @@ func (t *Tunnel) configureAgent(o TunnelOptions, server string) (err error) {
 	if err := freePorts(&health, &admin); err != nil {
 		return err
 	}
+	t.agentHealth = "127.0.0.1:" + health
 	_, serverPort, _ := net.SplitHostPort(server)
 	t.agentArgv, err = commandLine(o.Konnectivity.Agent, o.Program, AgentRole, []string{
 		"--proxy-server-host=127.0.0.1", "--proxy-server-port", serverPort,
@@ -209,16 +212,18 @@ func (t *Tunnel) StopAgent() error {
 // Agent returns the agent's process.
 func (t *Tunnel) Agent() *process.Process { return t.agent }
 
-func (t *Tunnel) hasAgent(want bool) func() error {
+func (t *Tunnel) hasAgent(want bool) func() error { return isReady(t.health, want) }
+
+func isReady(health string, want bool) func() error {
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
 	return func() error {
-		resp, err := client.Get("http://" + t.health + "/readyz")
+		resp, err := client.Get("http://" + health + "/readyz")
 		if err != nil {
 			return err
 		}
 		defer resp.Body.Close()
 		if ready := resp.StatusCode == http.StatusOK; ready != want {
-			return fmt.Errorf("the server's readiness is still %t", ready)
+			return fmt.Errorf("its readiness is still %t", ready)
 		}
 		return nil
 	}
@@ -227,6 +232,7 @@ func (t *Tunnel) hasAgent(want bool) func() error {
 // dialReports turns the agent's output, an address a line, into events.
 type dialReports struct {
 	journal *Journal
+	detail  string
 	partial []byte
 }
 
@@ -237,7 +243,7 @@ func (r *dialReports) Write(p []byte) (int, error) {
 		if !whole {
 			return len(p), nil
 		}
-		r.journal.add(Event{Kind: AgentDial, Subject: string(line)})
+		r.journal.add(Event{Kind: AgentDial, Subject: string(line), Detail: r.detail})
 		r.partial = rest
 	}
 }

@@ -80,6 +80,9 @@ func (c contender) serves(s scenario, route lab.Way, o Options) bool {
 	if c.subject == nil {
 		return !s.needsProcess && usesTunnel(route)
 	}
+	if c.subject.Gateway && route != lab.ViaTunnel {
+		return false
+	}
 	needs := settingsFor(route, o).Needs()
 	if route == lab.ViaTunnelProxy {
 		needs = append(needs, "{https_proxy}")
@@ -103,6 +106,7 @@ type trial struct {
 	target  string
 	forward bool             // requests go in absolute form
 	process *process.Process // nil for Bare
+	gateway *process.Process // nil without one
 }
 
 func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, error) {
@@ -115,7 +119,18 @@ func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, erro
 		t.dial, t.forward = c.bareDialer(route, t.target, s.front == client.Forward), s.front == client.Forward && route == lab.ViaTunnelProxy
 		return s.run(t)
 	}
-	running, err := c.subject.Start(c.place, settingsFor(route, o))
+	settings := settingsFor(route, o)
+	if l := c.place.Lab; c.subject.Gateway {
+		// The real gateway needs true addresses. An agent refuses them, so no figure is of plain Konnectivity.
+		var err error
+		if t.gateway, err = l.StartRealGateway(c.subject.Program()); err != nil {
+			return nil, err
+		}
+		defer t.gateway.Kill()
+		l.DNS.Set("true."+zone, lab.Record{Addrs: []string{"127.0.0.1"}, TTL: 30})
+		t.target, settings.Flags = "true."+zone+":"+l.TunnelPort(s.service), "--dns-server="+l.DNS.Address
+	}
+	running, err := c.subject.Start(c.place, settings)
 	if err != nil {
 		return nil, err
 	}

@@ -74,9 +74,14 @@ func (t trial) footprint() ([]figure, error) {
 		return nil, nil
 	}
 	time.Sleep(t.Duration)
-	return []figure{
+	figures := []figure{
 		{"resident memory", megabytes, float64(used.Resident) / 1e6},
 		{"private memory", megabytes, float64(used.Private) / 1e6},
 		{"CPU per idle second", milliseconds, (t.usage().CPU - used.CPU).Seconds() * 1000 / t.Duration.Seconds()},
-	}, nil
+	}
+	if t.gateway == nil {
+		return figures, nil
+	}
+	gateway, err := t.gateway.Usage()
+	return append(figures, figure{"the gateway's resident memory", megabytes, float64(gateway.Resident) / 1e6}), err
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/process"
 )
 
@@ -32,6 +33,9 @@ func (s Subject) Start(place Place, settings Settings) (*Running, error) {
 	r := &Running{Endpoints: map[client.Front]Endpoint{}}
 	for _, front := range s.Fronts {
 		r.Endpoints[front] = Endpoint{Address: s.Address}
+	}
+	if s.Gateway && !strings.Contains(settings.Flags, "--konnectivity-mode=none") {
+		settings.Flags = "--gateway=" + lab.GatewayAddress + " " + settings.Flags
 	}
 	for _, c := range s.Commands {
 		e, err := c.Fill(place, settings)

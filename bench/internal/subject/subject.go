@@ -21,6 +21,8 @@ type Subject struct {
 	Commands []Command
 	// Kegress says that it takes kegress's own flags and is held to kegress's choices.
 	Kegress bool
+	// Gateway has it use the lab's gateway, which its caller starts.
+	Gateway bool
 	// Address is set instead of Commands for a proxy that is already running.
 	Address string
 	Fronts  []client.Front
@@ -60,6 +62,18 @@ func Kegress(path string) (Subject, error) {
 	return Subject{Name: "kegress", Kegress: true, Commands: []Command{command(environment, path,
 		"serve"+hypershiftFlags+proxyFlags+` --konnectivity-mode={mode} --konnectivity-uds={uds} --fallback-direct={fallback}
 		--local-dns-server={local_dns} --direct-deny=169.254.0.0/16`, client.Fronts...)}}, nil
+}
+
+// WithGateway returns a kegress that uses the lab's gateway.
+func (s Subject) WithGateway() Subject {
+	s.Name, s.Gateway = s.Name+"+gateway", true
+	return s
+}
+
+// Program returns the path of a kegress.
+func (s Subject) Program() string {
+	words := s.Commands[0].Words
+	return words[slices.IndexFunc(words, func(w string) bool { return !assignment.MatchString(w) })]
 }
 
 // HyperShift is any binary that takes HyperShift's flags, as the OAuth pod's two sidecars.
