@@ -29,7 +29,16 @@ func main() {
 }
 
 // tree is one version: its source, and a directory for what is built from it.
-type tree struct{ source, out string }
+type tree struct {
+	source, out string
+	env         []string // for the go command
+}
+
+// run runs a command that builds the tree's source.
+func (t tree) run(ctx context.Context, args ...string) error {
+	_, err := run(ctx, t.source, slices.Concat([]string{"env"}, t.env, args)...)
+	return err
+}
 
 func compare(commit string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -41,13 +50,15 @@ func compare(commit string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	release := tree{filepath.Join(dir, "source"), filepath.Join(dir, "release")}
-	current := tree{".", filepath.Join(dir, "current")}
+	// The release has the dependencies of bench/konnectivity/v0.37.2, so with the
+	// Makefile's flags it shares that build cache. The working tree shares go build's.
+	release := tree{filepath.Join(dir, "source"), filepath.Join(dir, "release"), []string{"CGO_ENABLED=0", "GOFLAGS=-trimpath -tags=grpcnotrace -buildvcs=false"}}
+	current := tree{".", filepath.Join(dir, "current"), nil}
 	if err := extract(ctx, commit, release.source); err != nil {
 		return err
 	}
 	for _, t := range []tree{release, current} {
-		if _, err := run(ctx, t.source, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", t.out+"/", "./cmd/..."); err != nil {
+		if err := t.run(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", t.out+"/", "./cmd/..."); err != nil {
 			return err
 		}
 	}
