@@ -88,6 +88,14 @@ func (h Head) Get(name string) string {
 	return ""
 }
 
+// Has reports whether there is a field with that name, even an empty one.
+func (h Head) Has(name string) bool {
+	for range h.Values(name) {
+		return true
+	}
+	return false
+}
+
 // ErrTooLong is a head beyond the limit that [Await] was given.
 var ErrTooLong = errors.New("the head is too long")
 

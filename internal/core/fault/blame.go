@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/textproto"
 	"os"
 	"syscall"
 
@@ -78,6 +79,15 @@ func BlameLookup(err error, hop Hop) *Error {
 		return New(hop, LookupFailed, e.Err)
 	}
 	return e
+}
+
+// WithoutQuote replaces net/http's error for a malformed trailer. That quotes
+// the reply, which may repeat the request's credentials.
+func WithoutQuote(err error) error {
+	if _, quotes := errors.AsType[textproto.ProtocolError](err); quotes {
+		return errors.New("the reply's trailer is malformed")
+	}
+	return err
 }
 
 // BlameProxy names the refusal of the proxy at hop.

@@ -73,7 +73,10 @@ func (c *Client) Refuse(message []byte) {
 	const limit = 5 * time.Second
 	giveUp := time.AfterFunc(limit, func() { _ = c.Close() })
 	defer giveUp.Stop()
-	if _, err := c.Conn.Write(message); err == nil && sock.CloseWrite(c.Conn) {
+	if len(message) > 0 {
+		_, _ = c.Conn.Write(message) // what follows fails too
+	}
+	if sock.CloseWrite(c.Conn) {
 		sock.Drain(c.Conn, tick)
 	}
 	_ = c.Close()

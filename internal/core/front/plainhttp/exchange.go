@@ -5,13 +5,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/elazarl/goproxy"
 
-	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/httphead"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -30,11 +28,12 @@ type exchange struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	request  *request
-	upload   *message
-	uploaded chan struct{} // closed once the upload has ended, and the next two are set
-	whole    bool          // the far end was sent all of it
-	unwatch  func()        // ends the watch on the client
+	request   *request
+	upload    *message
+	uploaded  chan struct{} // closed once the upload has ended, and the next three are set
+	whole     bool          // the far end was sent all of it
+	uploadEnd time.Time
+	unwatch   func() // ends the watch on the client
 
 	plan     policy.Plan
 	upstream *upstream // nil if kegress itself answers
@@ -133,49 +132,6 @@ func (x *exchange) send() {
 	go x.sendBody()
 }
 
-func (x *exchange) sendBody() {
-	defer close(x.uploaded)
-	body := &requestBody{body: x.request.Body, rec: x.rec}
-	_, err := sock.Copy(x.upload, body)
-	switch {
-	case errors.Is(body.err, os.ErrDeadlineExceeded): // stopUpload
-		return
-	case body.err != nil:
-		x.cancel(fault.Newf(fault.Client, fault.Canceled, "the request's body was cut or malformed"))
-		return
-	case err == nil:
-		x.whole = x.upload.finish(x.request.Trailer) == nil
-	}
-	x.upload.unread()
-	x.watchClient()
-}
-
-// requestBody counts an upload, and tells its failure from the far end's.
-type requestBody struct {
-	body io.Reader
-	rec  *record.Record
-	err  error
-}
-
-func (b *requestBody) Read(p []byte) (int, error) {
-	n, err := b.body.Read(p)
-	b.rec.Sent(p[:n])
-	b.err = sock.IgnoreEOF(err)
-	return n, err
-}
-
-func (x *exchange) uploading() bool { return x.uploaded != nil && !deadline.IsClosed(x.uploaded) }
-
-// stopUpload leaves the client to the caller alone. It closes the upstream if the upload is not over.
-func (x *exchange) stopUpload() {
-	if x.uploading() {
-		_ = x.upstream.Close()
-		_ = x.conn.Client.SetReadDeadline(deadline.Past)
-		<-x.uploaded
-	}
-	x.unwatch()
-}
-
 // blame names a failure of the upstream, unless the client's has caused it.
 func (x *exchange) blame(err error, otherwise fault.Cause) *fault.Error {
 	if cause, ok := errors.AsType[*fault.Error](context.Cause(x.ctx)); ok {
@@ -195,11 +151,15 @@ func (x *exchange) conclude() (again bool) {
 	if failure == nil {
 		failure = x.endReply()
 	}
-	if again = failure == nil && !x.lastReply; u != nil && again && len(u.Pending) == 0 && x.keepUpstream() {
+	again = failure == nil && !x.lastReply
+	needed := again || failure == nil && !x.resp.Close && x.uploading()
+	if u != nil && needed && len(u.Pending) == 0 && x.keepUpstream() {
 		u.used = true
 		c.keep(u)
-		c.setLast(u)
-		x.awaitUpload()
+		if c.setLast(u); x.lastReply {
+			sock.CloseWrite(c.Client.Conn) // the reply may end only with that
+		}
+		failure = x.awaitUpload()
 	} else if u != nil {
 		again = false
 		_ = u.Close()
@@ -207,7 +167,7 @@ func (x *exchange) conclude() (again bool) {
 	x.stopUpload()
 	c.EndRecord(failure)
 	switch {
-	case again && (u == nil || x.whole):
+	case again && failure == nil && (u == nil || x.whole):
 		return true
 	case x.failure != nil && !x.unanswered:
 		c.Refuse(failure.HTTPReply(x.request.Method))
@@ -219,21 +179,9 @@ func (x *exchange) conclude() (again bool) {
 	return false
 }
 
-// awaitUpload lets an upload go on behind an early reply, for as long as both ends care to.
-func (x *exchange) awaitUpload() {
-	if x.uploading() {
-		select {
-		case <-x.uploaded:
-		case <-x.upstream.closed:
-		case <-x.conn.Draining.Done():
-		case <-time.After(idleTimeout):
-		}
-	}
-}
-
 func (x *exchange) switchProtocols() {
 	c, u := x.conn, x.upstream
-	x.awaitUpload()
+	_ = x.awaitUpload() // the relay reports a failure
 	x.stopUpload()
 	x.keepUpstream()
 	x.resp.Header.Set("Connection", "Upgrade")

@@ -77,6 +77,10 @@ func (m *message) Write(p []byte) (int, error) {
 // finish ends a body that is whole.
 func (m *message) finish(trailer http.Header) error {
 	if m.chunked {
+		// A recipient that merges these into the head would read another message (RFC 9110, 6.5.1).
+		dropHopByHop(trailer, nil)
+		delete(trailer, "Content-Length")
+		delete(trailer, "Host")
 		m.writeHead("0", trailer)
 	}
 	return m.out.Flush()

@@ -7,10 +7,12 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/kegress/kegress/internal/base/httphead"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
@@ -28,6 +30,8 @@ type reply struct {
 	// unanswered is set if a kept upstream ended without a byte of a reply. The
 	// client is given the same, and decides for itself whether to ask again.
 	unanswered bool
+	// waitUntil is when the wait for the head ends.
+	waitUntil time.Time
 	// lastReply is set if the client is told that the connection will close.
 	lastReply bool
 	bodyErr   error
@@ -38,7 +42,7 @@ func (x *exchange) awaitReply() *fault.Error {
 	u := x.upstream
 	x.download.src = &u.Prefixed
 	defer func() { _ = u.SetReadDeadline(time.Time{}) }()
-	_ = u.SetReadDeadline(time.Now().Add(path.ReplyTimeout))
+	x.waitFrom(time.Now())
 	for first := true; ; first = false {
 		if failure := x.readHead(first); failure != nil {
 			return failure
@@ -60,11 +64,31 @@ func (x *exchange) awaitReply() *fault.Error {
 	}
 }
 
+// waitFrom sets the deadline for the reply's head, and reports whether it is still ahead.
+func (x *exchange) waitFrom(start time.Time) bool {
+	x.waitUntil = start.Add(path.ReplyTimeout)
+	_ = x.upstream.SetReadDeadline(x.waitUntil)
+	return time.Now().Before(x.waitUntil)
+}
+
+// waitLonger is asked after a timeout. The wait counts from the end of the upload.
+func (x *exchange) waitLonger() bool {
+	switch {
+	case time.Now().Before(x.waitUntil): // it was a dial's, which can come this late
+		return false
+	case !x.uploading():
+		return x.waitFrom(x.uploadEnd)
+	case x.conn.Client.Peer().Gone: // an upload that nobody reads never gets as far as the client's end
+		x.cancel(relay.ErrClientGone)
+		return false
+	}
+	return x.waitFrom(time.Now())
+}
+
 func (x *exchange) readHead(first bool) *fault.Error {
 	u := x.upstream
 	head, err := u.awaitHead()
-	for errors.Is(err, os.ErrDeadlineExceeded) && x.uploading() {
-		_ = u.SetReadDeadline(time.Now().Add(path.ReplyTimeout))
+	for errors.Is(err, os.ErrDeadlineExceeded) && x.waitLonger() {
 		head, err = u.awaitHead()
 	}
 	if err == nil {
@@ -76,7 +100,7 @@ func (x *exchange) readHead(first bool) *fault.Error {
 		}
 		return x.blame(err, fault.BadReply)
 	}
-	if x.resp, err = http.ReadResponse(x.download.in, x.request.Request); err != nil {
+	if x.resp, err = http.ReadResponse(x.download.in, x.request.Request); err != nil || !mendFields(x.resp, head) {
 		// err quotes the reply, which may repeat the request's credentials.
 		return x.blame(errors.New("a field or the body's framing is malformed"), fault.BadReply)
 	}
@@ -96,6 +120,23 @@ func (x *exchange) readHead(first bool) *fault.Error {
 		x.resp.Body = replyBody{x, x.resp.Body}
 	}
 	return nil
+}
+
+// mendFields removes a space before a colon (RFC 9112, 5.1). It fails if
+// net/http has overlooked a field that frames the body (6.1).
+func mendFields(resp *http.Response, head httphead.Head) bool {
+	for name, values := range resp.Header {
+		if !strings.HasSuffix(name, " ") {
+			continue
+		}
+		mended := http.CanonicalHeaderKey(strings.TrimRight(name, " "))
+		if mended == "Content-Length" || mended == "Transfer-Encoding" {
+			return false
+		}
+		delete(resp.Header, name)
+		resp.Header[mended] = append(resp.Header[mended], values...)
+	}
+	return resp.ProtoAtLeast(1, 1) || resp.Body == http.NoBody || !head.Has("Transfer-Encoding")
 }
 
 func (x *exchange) statusLine() string {
@@ -168,7 +209,7 @@ func (x *exchange) Write(p []byte) (int, error) {
 func (x *exchange) endReply() *fault.Error {
 	if x.download.unread(); x.bodyErr != nil {
 		_ = x.download.out.Flush()
-		return x.blame(x.bodyErr, fault.Broken)
+		return x.blame(fault.WithoutQuote(x.bodyErr), fault.Broken)
 	}
 	if x.download.finish(x.resp.Trailer) != nil {
 		return relay.ErrClientGone

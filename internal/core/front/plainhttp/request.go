@@ -69,6 +69,8 @@ func parseRequest(head httphead.Head, in *bufio.Reader, stream *Stream) (*reques
 		return nil, errors.New("a stream to an HTTP port cannot carry a CONNECT")
 	case r.path != "" && r.path[0] != '/':
 		return nil, errors.New(`only OPTIONS may ask for "*"`)
+	case r.URL.IsAbs() && r.URL.Host == "":
+		return nil, errors.New("the URL has no host")
 	case stream != nil:
 		r.target, r.class = stream.Target, route.HTTP
 	case r.RequestURI == "*":
@@ -100,8 +102,10 @@ func (r *request) checkFields(head httphead.Head) error {
 		return errors.New("the Host field is missing")
 	case len(hosts) > 0 && !httpguts.ValidHostHeader(hosts[0]):
 		return errors.New("the Host field is malformed")
-	case !r.ProtoAtLeast(1, 1) && head.Get("Transfer-Encoding") != "":
+	case !r.ProtoAtLeast(1, 1) && head.Has("Transfer-Encoding"):
 		return errors.New("HTTP/1.0 has no Transfer-Encoding")
+	case r.ContentLength < 0 && head.Has("Content-Length"):
+		return errors.New("it has both Content-Length and Transfer-Encoding")
 	}
 	return nil
 }
