@@ -95,10 +95,19 @@ func (x *roundTrip) address(out *http.Request, to target.Target) {
 		proxy.Address(out.Header)
 		out.Host = strings.TrimSuffix(u.Host, ":80") // net/http builds the URL from it
 		if u.Opaque != "" {
-			u.Opaque = "//" + out.Host + cmp.Or(u.EscapedPath(), "/")
+			u.Opaque = "//" + out.Host + opaquePath(u.Opaque)
 		}
 	}
 	out.URL = &u
+}
+
+// opaquePath returns the path of "/path" or "//host/path".
+func opaquePath(opaque string) string {
+	if rest, hasHost := strings.CutPrefix(opaque, "//"); hasHost {
+		_, opaque, _ = strings.Cut(rest, "/")
+		return "/" + opaque
+	}
+	return "/" + strings.TrimPrefix(opaque, "/")
 }
 
 func (x *roundTrip) gotConn(info httptrace.GotConnInfo) {
@@ -121,11 +130,15 @@ func (x *roundTrip) send(out *http.Request) (*http.Response, *fault.Error) {
 		return nil, cmp.Or(x.failure.Load(), blameTransport(err, x.plan.Peer()))
 	}
 	x.dropFallback()
-	if proxy := x.plan.Proxy(); proxy != nil {
-		if refusal := proxy.Refusal(resp); refusal != nil {
-			_ = resp.Body.Close()
-			return nil, refusal
-		}
+	var failure *fault.Error
+	if resp.StatusCode < http.StatusContinue {
+		failure = fault.Newf(x.plan.Peer(), fault.BadReply, "its status is below 100")
+	} else if proxy := x.plan.Proxy(); proxy != nil {
+		failure = proxy.Refusal(resp)
+	}
+	if failure != nil {
+		_ = resp.Body.Close()
+		return nil, failure
 	}
 	return resp, nil
 }
@@ -175,6 +188,7 @@ type responseBody struct {
 func (b *responseBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if b.x.rec.Received(n); sock.IgnoreEOF(err) != nil {
+		err = fault.WithoutQuote(err)
 		b.x.failure.CompareAndSwap(nil, fault.Blame(err, fault.Target, fault.Broken))
 	}
 	return n, err
