@@ -89,6 +89,9 @@ func (p Resolving) dialAny(ctx context.Context, addresses []string) (Conn, error
 		}
 		return winner{conn, i}, err
 	}, func(late winner) { _ = late.Close() })
+	if down, ok := errors.AsType[*fault.Error](context.Cause(race)); ok && err != nil {
+		return Conn{}, down // not the error of an attempt that was cancelled for it
+	}
 	rest := addresses[won.index+1:]
 	if err != nil || len(rest) == 0 {
 		return won.Conn, err

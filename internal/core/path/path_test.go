@@ -1,0 +1,247 @@
+package path
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/netip"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/names"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var (
+	toName   = Request{Target: target.Target{Host: "a.test", Port: 7}}
+	failures = map[string]error{
+		"refused":  fault.New(fault.Target, fault.Refused, errors.New("by the test")),
+		"no-agent": fault.New(fault.Konnectivity, fault.NoAgent, errors.New("by the test")),
+		"frozen":   fault.New(fault.Agent, fault.Timeout, errors.New("by the test")),
+	}
+)
+
+// script is a carrier whose address 10.0.0.N does the Nth of its outcomes: "ok",
+// "hangs", or a key of failures. One that starts with "late-" is known only
+// after the dial has returned, and "read-" is that with the client's bytes read.
+// A target that is reached answers with its N.
+type script struct {
+	outcomes []string
+	mu       sync.Mutex
+	dialled  string
+}
+
+func (s *script) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
+	n := address[len("10.0.0."):strings.Index(address, ":")]
+	s.mu.Lock()
+	s.dialled += n
+	s.mu.Unlock()
+	outcome, late := strings.CutPrefix(s.outcomes[n[0]-'1'], "late-")
+	outcome, read := strings.CutPrefix(outcome, "read-")
+	switch outcome {
+	case "hangs":
+		<-ctx.Done()
+		return Conn{}, fault.Blame(ctx.Err(), hop, fault.Unreachable)
+	case "frozen":
+		time.Sleep(7 * time.Second)
+	}
+	err, info := failures[outcome], Info{Address: address, HalfClose: true}
+	if err != nil && !late && !read {
+		return Conn{}, err
+	}
+	near, far := pipe.New()
+	go func() {
+		if _, readErr := far.Read(make([]byte, 1)); err == nil && readErr == nil {
+			_, _ = io.WriteString(far, n)
+		}
+	}()
+	if late || read {
+		return NewConn(early.New(attempt{near, !read, err}), info), nil
+	}
+	return NewConn(near, info), nil
+}
+
+// attempt takes 10 ms to end.
+type attempt struct {
+	*pipe.Conn
+	unread bool
+	err    error
+}
+
+func (a attempt) Await(context.Context) (bool, error) {
+	time.Sleep(10 * time.Millisecond)
+	return a.unread, a.err
+}
+
+func (attempt) RoundTrip() time.Duration { return 10 * time.Millisecond }
+
+// resolving returns a path to a name with an address for each outcome.
+func resolving(outcomes string) (Resolving, *script) {
+	s := &script{outcomes: strings.Fields(outcomes)}
+	return Resolving{Carrier: s, Hop: fault.Target, Failures: new(Failures), Resolve: func(context.Context, string) (found names.Resolved, _ error) {
+		for i := range s.outcomes {
+			found.Addrs = append(found.Addrs, netip.AddrFrom4([4]byte{10, 0, 0, byte(i + 1)}))
+		}
+		return found, nil
+	}}, s
+}
+
+// visit sends a byte by p. It returns which address answered, or the failure and whether it came late.
+func visit(t *testing.T, p Path) (string, Info) {
+	conn, err := Limited{p, &Limits{Timeout: 15 * time.Second, MaxPending: 1}}.Dial(t.Context(), toName)
+	if err != nil {
+		return fault.Blame(err, "", "").Summary(), Info{}
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	_, _ = io.WriteString(conn, "?") // the read reports a failure
+	answer := make([]byte, 1)
+	if _, err := conn.Read(answer); err != nil {
+		return "late " + fault.Blame(err, "", "").Summary(), Info{}
+	}
+	if address := conn.Info().Address; address != "10.0.0."+string(answer)+":7" {
+		t.Errorf("%s answered, but the address is given as %s", answer, address)
+	}
+	return string(answer), conn.Info()
+}
+
+// bubble lets attempts that have lost a race end.
+func bubble(t *testing.T, test func(t *testing.T)) {
+	synctest.Test(t, func(t *testing.T) {
+		defer time.Sleep(time.Minute)
+		test(t)
+	})
+}
+
+func TestAddressesAreTriedInTurn(t *testing.T) {
+	for outcomes, want := range map[string]struct{ result, dialled string }{
+		"ok ok":                        {"1", "1"},
+		"refused hangs ok":             {"3", "123"},
+		"refused refused":              {"target: refused", "12"},
+		"hangs hangs":                  {"target: timeout", "12"},
+		"no-agent ok":                  {"konnectivity: no agent", "1"},
+		"refused no-agent ok":          {"konnectivity: no agent", "12"},
+		"frozen hangs hangs":           {"agent: timeout", "123"},
+		"late-ok ok":                   {"1", "1"},
+		"late-refused late-refused ok": {"3", "123"},
+		"late-refused refused":         {"late target: refused", "12"},
+		"late-refused hangs":           {"late target: timeout", "12"},
+		"late-no-agent ok":             {"late konnectivity: no agent", "1"},
+		"read-refused ok":              {"late target: refused", "1"},
+	} {
+		bubble(t, func(t *testing.T) {
+			p, s := resolving(outcomes)
+			if got, _ := visit(t, p); got != want.result || s.dialled != want.dialled {
+				t.Errorf("%s: got %s after dialling %s; want %v", outcomes, got, s.dialled, want)
+			}
+		})
+	}
+}
+
+func TestAnAddressThatFailsTheCheckIsNotDialled(t *testing.T) {
+	for denied, want := range map[string]struct{ result, dialled string }{
+		"10.0.0.1/32": {"3", "23"}, "10.0.0.2/31": {"1", "1"}, "10.0.0.0/8": {"kegress: denied", ""},
+	} {
+		bubble(t, func(t *testing.T) {
+			p, s := resolving("ok refused ok")
+			p.Check = func(address netip.AddrPort) error {
+				if netip.MustParsePrefix(denied).Contains(address.Addr()) {
+					return fault.New(fault.Kegress, fault.Denied, nil)
+				}
+				return nil
+			}
+			if got, _ := visit(t, p); got != want.result || s.dialled != want.dialled {
+				t.Errorf("without %s: got %s after dialling %s; want %v", denied, got, s.dialled, want)
+			}
+		})
+	}
+}
+
+func TestALateFailureIsRememberedForAMinute(t *testing.T) {
+	for outcomes, want := range map[string]string{
+		"late-refused late-ok": "2 by 12, 2 by 2, 2 by 12",
+		"late-refused":         "late target: refused by 1, target: refused by 1, late target: refused by 1",
+		"late-no-agent":        "late konnectivity: no agent by 1, late konnectivity: no agent by 1, late konnectivity: no agent by 1",
+	} {
+		bubble(t, func(t *testing.T) {
+			p, s := resolving(outcomes)
+			var got []string
+			for _, pause := range []time.Duration{0, failureTTL - time.Second, failureTTL} {
+				time.Sleep(pause)
+				result, _ := visit(t, p)
+				got, s.dialled = append(got, result+" by "+s.dialled), ""
+			}
+			if strings.Join(got, ", ") != want {
+				t.Errorf("%s: got %q; want %s", outcomes, got, want)
+			}
+		})
+	}
+}
+
+func TestFallback(t *testing.T) {
+	for _, c := range []struct {
+		first, second, want string
+		taken               bool
+	}{
+		{"ok", "ok", "1", false},
+		{"refused", "ok", "target: refused", false},
+		{"hangs", "ok", "target: timeout", false},
+		{"no-agent", "refused ok", "2", true},
+		{"frozen hangs", "ok", "1", true},
+		{"no-agent", "refused", "target: refused", true},
+		{"late-no-agent", "refused ok", "2", true},
+		{"late-refused late-no-agent", "ok", "1", true},
+		{"late-no-agent", "hangs", "late target: timeout", true},
+		{"read-no-agent", "ok", "late konnectivity: no agent", false},
+	} {
+		bubble(t, func(t *testing.T) {
+			first, _ := resolving(c.first)
+			second, s := resolving(c.second)
+			var taken bool
+			got, info := visit(t, Fallback{
+				First: first, Second: second, Taken: func() { taken = true },
+				When: func(_ context.Context, _ Request, failure *fault.Error) bool { return failure.TunnelDown() },
+			})
+			if got != c.want || taken != c.taken || (s.dialled != "") != c.taken || len(got) == 1 && info.Fallback != c.taken {
+				t.Errorf("%+v: got %s with %+v; the second path dialled %q", c, got, info, s.dialled)
+			}
+		})
+	}
+}
+
+func TestPendingDialsAreBounded(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		below, s := resolving("hangs")
+		p := Limited{below, &Limits{Timeout: 15 * time.Second, MaxPending: 2}}
+		for range 2 { // a failed dial gives its place back
+			results, began := make(chan error, 3), time.Now()
+			for range 3 {
+				go func() {
+					_, err := p.Dial(t.Context(), toName)
+					results <- err
+				}()
+			}
+			for _, want := range []fault.Cause{fault.Overloaded, fault.Timeout, fault.Timeout} {
+				if err := <-results; !errors.Is(err, want) {
+					t.Errorf("got %v, want %s", err, want)
+				}
+			}
+			if took := time.Since(began); took != p.Limits.Timeout {
+				t.Errorf("they took %s", took)
+			}
+		}
+		if s.dialled != "1111" {
+			t.Errorf("dialled %s", s.dialled)
+		}
+	})
+}
