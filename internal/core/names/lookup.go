@@ -22,7 +22,7 @@ type Resolved struct {
 // Plan says, without I/O, who resolves host for the tunnel, and whether Services are asked first.
 func (n *Names) Plan(host string) (by route.Resolver, service bool) {
 	service = n.services.Get != nil && n.services.IsName(host)
-	if !service && n.services.Get != nil && inClusterZone(host) {
+	if !service && n.services.Get != nil && inClusterZone(strings.TrimSuffix(host, "."+n.services.ClusterDomain)) {
 		return route.ByDataPlane, false
 	}
 	return n.by, service
