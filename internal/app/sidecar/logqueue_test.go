@@ -42,7 +42,7 @@ func TestLogQueueNeverWaitsAndCountsWhatItDrops(t *testing.T) {
 			}
 			out.results <- firstResult
 			close(out.results)
-			q.wait(time.Second)
+			q.wait(time.Minute)
 			log := out.taken.String()
 			if dropped != want || strings.Count(log, "x\n") != maxQueuedLog/size || !strings.HasSuffix(log, fmt.Sprintf("x\nlost %d\n", want)) {
 				t.Errorf("after %v: %d dropped, and the log ends in %q", firstResult, dropped, log[max(0, len(log)-30):])

@@ -27,7 +27,7 @@ func (w *world) certify() (server, client *tls.Config) {
 }
 
 // connectTLS makes a new client of a TLS listener. Unless secure is set, it speaks in the clear.
-func (w *world) connectTLS(secure bool, text string) *end {
+func (w *world) connectTLS(secure bool, text string) {
 	serverTLS, clientTLS := w.certify()
 	var conn *pipe.Conn
 	conn, w.client = w.pipe("client")
@@ -36,7 +36,6 @@ func (w *world) connectTLS(secure bool, text string) *end {
 		w.client.Conn = tls.Client(w.client.pipe, clientTLS)
 	}
 	w.client.send(text)
-	return w.client
 }
 
 func TestTLSListener(t *testing.T) {
