@@ -26,6 +26,8 @@ type Config struct {
 
 	// OriginTLS is what [Dialer.RoundTrip] uses for https:// URLs. Nil trusts the system's roots.
 	OriginTLS *tls.Config
+	// TLS restricts all TLS that the Dialer itself speaks: with Konnectivity, proxies and origins.
+	TLS TLSProfile
 	// DialTimeout bounds a dial over all its hops and addresses. Zero is 15 s.
 	DialTimeout time.Duration
 	// MaxPendingDials bounds the dials under way. Zero is 8192.
@@ -65,6 +67,12 @@ type Konnectivity struct {
 	GatewayExclude []string
 }
 
+// TLSProfile holds fields of [tls.Config]. The zero value is Go's defaults.
+type TLSProfile struct {
+	MinVersion   uint16
+	CipherSuites []uint16
+}
+
 // PEM is certificates or a key, given either way. A file is read at the first
 // dial, and again when a dial finds that it has changed.
 type PEM struct {
@@ -90,7 +98,13 @@ type Upstream struct {
 
 // Routing holds the choices that a [Decision] rests on.
 type Routing struct {
-	// Rules come before everything else. The first match wins.
+	// Allow, unless it is empty, lists the only targets that are not denied, as
+	// NO_PROXY patterns. They keep their usual routes.
+	Allow []string
+	// DenyNetworks lists the addresses that no target may have, on any route.
+	// It cannot cover a name that a proxy or the agent resolves.
+	DenyNetworks []netip.Prefix
+	// Rules come before everything but those two. The first match wins.
 	Rules []Rule
 	// CloudAPIsDirect keeps cloud APIs out of the tunnel.
 	CloudAPIsDirect bool

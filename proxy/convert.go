@@ -21,7 +21,7 @@ func (c Config) table() route.Config {
 	r, defaults := c.Routing, Defaults().Routing
 	table := route.Config{
 		Customer: c.CustomerProxy.proxies(), Management: c.ManagementProxy.proxies(),
-		CloudAPIsDirect: r.CloudAPIsDirect, LDAPCloudAPIs: r.LDAPCloudAPIs,
+		Allow: r.Allow, DenyNetworks: r.DenyNetworks, CloudAPIsDirect: r.CloudAPIsDirect, LDAPCloudAPIs: r.LDAPCloudAPIs,
 		CloudAPIHosts:   orDefault(r.CloudAPIHosts, defaults.CloudAPIHosts),
 		CloudAPIExclude: orDefault(r.CloudAPIExclude, defaults.CloudAPIExclude),
 		LDAPPorts:       orDefault(r.LDAPPorts, defaults.LDAPPorts),

@@ -41,6 +41,10 @@ type Reason string
 
 // The reasons, in the order they are tried.
 const (
+	// ReasonNotAllowed is the lack of a match in [Routing.Allow].
+	ReasonNotAllowed Reason = "allow"
+	// ReasonDeniedNetwork is an address in [Routing.DenyNetworks].
+	ReasonDeniedNetwork Reason = "deny-networks"
 	// ReasonRule is a match in [Routing.Rules].
 	ReasonRule Reason = "rule"
 	// ReasonCloudAPI is a cloud API's name.

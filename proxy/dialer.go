@@ -62,7 +62,8 @@ func New(config Config) (*Dialer, error) {
 	if d.names, err = names.New(config.DNS.names(), path.AsDialer(toDNS, fault.DNS), countLookup); err != nil {
 		return nil, err
 	}
-	n.Remote, n.Local = d.names.Remote, d.names.Local
+	by, _ := d.names.Plan("")
+	n.Remote, n.Local, n.AgentResolves = d.names.Remote, d.names.Local, by == route.ByAgent
 	p, err := d.newPolicy(config)
 	if err != nil {
 		return nil, err

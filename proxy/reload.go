@@ -71,6 +71,7 @@ func (c Config) differences(inForce Config) (names []string) {
 	note("DNS.Search", dns.Search != nil && !slices.Equal(dns.Search, wasDNS.Search))
 	note("DNS.PreferIPv4", changes(dns.PreferIPv4, wasDNS.PreferIPv4))
 	note("DNS.Local", changes(dns.Local, wasDNS.Local))
+	note("TLS", changes(c.TLS.MinVersion, inForce.TLS.MinVersion) || c.TLS.CipherSuites != nil && !slices.Equal(c.TLS.CipherSuites, inForce.TLS.CipherSuites))
 	note("DialTimeout", changes(c.DialTimeout, inForce.DialTimeout))
 	note("MaxPendingDials", changes(c.MaxPendingDials, inForce.MaxPendingDials))
 	note("ManualReload", changes(c.ManualReload, inForce.ManualReload))
@@ -106,7 +107,7 @@ func (d *Dialer) reload(config Config) error {
 		return err
 	}
 	if old := r.identity.Swap(id); id != nil && (old == nil || old.Digest != id.Digest) {
-		d.tunnel.SetTLS(id.TLS)
+		d.tunnel.SetTLS(p.Profile.Apply(id.TLS))
 		d.names.CloseIdleConnections()
 		if d.gateway != nil {
 			d.gateway.Pool.Renew()
@@ -130,11 +131,19 @@ func (d *Dialer) newPolicy(config Config) (*policy.Policy, error) {
 		routing.GatewayExclude = d.gateway.Exclude
 	}
 	table, err := route.NewTable(routing)
+	if err != nil {
+		return nil, err
+	}
 	r := config.Routing
+	for what, set := range map[string]bool{"the denied networks apply": len(r.DenyNetworks) > 0, "NO_PROXY's networks apply": r.NoProxyMatchResolved} {
+		if set && d.network.AgentResolves && d.tunnel != nil {
+			table.Warnings = append(table.Warnings, "the agent resolves names, so "+what+" only to targets given by address; name a DNS server or a kubeconfig")
+		}
+	}
 	return &policy.Policy{
-		Table: table, Network: &d.network, OriginTLS: config.OriginTLS,
+		Table: table, Network: &d.network, OriginTLS: config.OriginTLS, Profile: secrets.Profile(config.TLS),
 		DirectDeny: orDefault(r.DirectDeny, Defaults().Routing.DirectDeny), FallbackDirect: r.FallbackDirect, FallbackLocalNames: r.FallbackLocalNames,
-	}, err
+	}, nil
 }
 
 func (d *Dialer) load(config Config) (p *policy.Policy, id *secrets.Identity, err error) {

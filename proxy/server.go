@@ -10,6 +10,7 @@ import (
 
 	"github.com/kegress/kegress/internal/core/front/server"
 	"github.com/kegress/kegress/internal/core/front/session"
+	"github.com/kegress/kegress/internal/core/route"
 )
 
 // ErrServerClosed is what [Server.Serve] returns after Shutdown.
@@ -54,6 +55,16 @@ func (s *Server) running() *server.Server {
 // It outlasts other errors, such as running out of descriptors. l may be a TLS listener.
 func (s *Server) Serve(l net.Listener) error { return cmp.Or(s.running().Serve(l), ErrServerClosed) }
 
+// Forward is Serve for clients that know no proxy. Each is carried to one
+// target, a URL or "host:port", by its usual route, and sees a failure as a reset.
+func (s *Server) Forward(l net.Listener, rawURL string) error {
+	to, class, err := route.ParseURL(rawURL)
+	if err != nil {
+		return errors.Join(&Error{HopClient, BadRequest, err}, l.Close())
+	}
+	return cmp.Or(s.running().Forward(l, to, class), ErrServerClosed)
+}
+
 // Shutdown stops accepting, closes idle HTTP connections, and waits for the
 // rest to end. If ctx ends first, it resets them and returns ctx's error.
 func (s *Server) Shutdown(ctx context.Context) error { return s.running().Shutdown(ctx) }
@@ -63,7 +74,7 @@ func (s *Server) Len() int { return s.running().Len() }
 
 // Connection describes a stream or request in progress.
 type Connection struct {
-	// Front is "socks5", "connect" or "http".
+	// Front is "socks5", "connect", "http" or "forward".
 	Front  string `json:"front"`
 	Client string `json:"client"`
 	Target string `json:"target"`

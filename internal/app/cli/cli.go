@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"crypto/fips140"
 	"errors"
 	"fmt"
 	"io"
@@ -29,11 +30,7 @@ func Main(args, environ []string, stdout, stderr io.Writer) int {
 	root := newRoot(environ)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	name, args := config.Preset(filepath.Base(args[0])), args[1:]
-	if name == config.SOCKS5 || name == config.HTTPS {
-		args = append([]string{string(name)}, args...)
-	}
-	root.SetArgs(append([]string{}, args...)) // nil would make cobra read os.Args
+	root.SetArgs(commandLine(args))
 	err := root.Execute()
 	if err == nil {
 		return 0
@@ -44,6 +41,15 @@ func Main(args, environ []string, stdout, stderr io.Writer) int {
 		}
 	}
 	return 1
+}
+
+// commandLine returns the arguments, after the drop-in command that the program's name stands for, if any.
+func commandLine(argv []string) []string {
+	args := []string{} // nil would make cobra read os.Args
+	if name := config.Preset(filepath.Base(argv[0])); name == config.SOCKS5 || name == config.HTTPS {
+		args = append(args, string(name))
+	}
+	return append(args, argv[1:]...)
 }
 
 func newRoot(environ []string) *cobra.Command {
@@ -67,15 +73,29 @@ func newRoot(environ []string) *cobra.Command {
 		serveCommand(config.Serve, "Serve SOCKS5, CONNECT and plain HTTP on one port", environ),
 		serveCommand(config.SOCKS5, "Serve with the defaults of HyperShift's SOCKS5 sidecar", environ),
 		serveCommand(config.HTTPS, "Serve with the defaults of HyperShift's HTTPS sidecar", environ),
-		GatewayCommand(path.TCP{}), explainCommand(environ), checkCommand(environ), readyCommand(environ),
+		GatewayCommand(path.TCP{}), connectCommand(environ), explainCommand(environ), checkCommand(environ), readyCommand(environ),
 		&cobra.Command{
 			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 			Run: func(cmd *cobra.Command, _ []string) {
-				fmt.Fprintf(cmd.OutOrStdout(), "kegress %s %s %s/%s\n", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+				fmt.Fprintf(cmd.OutOrStdout(), "kegress %s %s %s/%s%s\n", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH, fipsNote())
 			},
 		},
 	)
 	return root
+}
+
+// fipsNote is empty for an ordinary build in its ordinary mode.
+func fipsNote() string {
+	module, mode := fips140.Version(), "off"
+	switch {
+	case fips140.Enforced():
+		mode = "only"
+	case fips140.Enabled():
+		mode = "on"
+	case module == "latest":
+		return ""
+	}
+	return fmt.Sprintf(" FIPS 140-3 module %s, mode %s", module, mode)
 }
 
 func serveCommand(preset config.Preset, short string, environ []string) *cobra.Command {

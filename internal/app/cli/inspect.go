@@ -3,13 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"slices"
 	"time"
 
@@ -18,6 +18,7 @@ import (
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/app/explain"
 	"github.com/kegress/kegress/internal/app/kube"
+	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/proxy"
 )
 
@@ -26,24 +27,35 @@ type inspection struct {
 	options  *config.Options
 	settings proxy.Config
 	dialer   *proxy.Dialer
+	// unset says that all are defaults.
+	unset bool
 }
 
-// inspecting makes cmd take the server's flags and run with what they say.
-func inspecting(cmd *cobra.Command, environ []string, run func(in inspection, args []string) error) *cobra.Command {
+// inspecting makes cmd take the server's flags and run with what they say. log may be nil.
+func inspecting(cmd *cobra.Command, environ []string, log *slog.Logger, run func(in inspection, args []string) error) *cobra.Command {
 	as := cmd.Flags().String("as", string(config.Serve), "take the defaults of this `command`, such as konnectivity-socks5-proxy")
+	useRunning := cmd.Flags().Bool("running", false, "take the settings of the sidecar that runs in this container")
 	addServerFlags(cmd, config.Serve)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if !slices.Contains(config.Presets, config.Preset(*as)) {
 			return fmt.Errorf("--as must be one of %v", config.Presets)
 		}
+		sources := config.Sources{Preset: config.Preset(*as), Parsed: cmd.Flags(), Environ: environ}
+		if *useRunning {
+			if sources, err = runningSources(cmd.Flags()); err != nil {
+				return err
+			}
+		}
 		var in inspection
-		if in.options, err = (config.Sources{Preset: config.Preset(*as), Parsed: cmd.Flags(), Environ: environ}).Load(); err != nil {
+		if in.options, err = sources.Load(); err != nil {
 			return err
 		}
+		in.unset = !*useRunning && !in.options.AnySet()
 		if in.settings, err = in.options.Proxy(); err != nil {
 			return err
 		}
 		in.settings.Konnectivity.MaxSpares = -1 // a probe shows its own handshake
+		in.settings.Logger = log
 		if in.dialer, err = proxy.New(in.settings); err != nil {
 			return err
 		}
@@ -59,15 +71,21 @@ func explainCommand(environ []string) *cobra.Command {
 		Long: "Show which way each URL or host:port goes, and why. Without --probe it needs no network or certificates.",
 	}
 	probe := cmd.Flags().Bool("probe", false, "walk the real path and show each hop with its time")
-	caPath := cmd.Flags().String("probe-ca-path", "", "`file` with the CAs of the probed targets, instead of the system's")
+	caPath := cmd.Flags().String("probe-ca-path", "", "`file` with the CAs of the probed targets, instead of the system's and --monitor-ca-path")
 	output := cmd.Flags().StringP("output", "o", "text", "`format`: text or json")
-	return inspecting(cmd, environ, func(in inspection, urls []string) error {
+	return inspecting(cmd, environ, nil, func(in inspection, urls []string) error {
 		if *output != "text" && *output != "json" {
 			return errors.New("--output must be text or json")
 		}
-		roots, err := readRoots(*caPath)
+		roots, err := in.options.MonitorRoots()
+		if *caPath != "" {
+			roots, err = secrets.LoadPool(secrets.PEM{File: *caPath}, "--probe-ca-path")
+		}
 		if err != nil {
 			return err
+		}
+		if in.unset {
+			fmt.Fprintln(cmd.ErrOrStderr(), "note: no settings were given, so this is for a sidecar with the defaults; --running takes those of the one in this container")
 		}
 		for _, warning := range slices.Concat(in.options.Warnings, in.dialer.Warnings()) {
 			fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
@@ -77,7 +95,7 @@ func explainCommand(environ []string) *cobra.Command {
 		for _, url := range urls {
 			report := explain.Decide(in.dialer, in.settings, url)
 			if *probe && report.Failure == nil {
-				explain.Probe(cmd.Context(), in.dialer, &report, url, roots)
+				explain.Probe(cmd.Context(), in.dialer, in.settings, &report, url, secrets.Profile(in.settings.TLS).Apply(&tls.Config{RootCAs: roots}))
 			}
 			if report.Failure != nil {
 				failed = errReported
@@ -95,28 +113,15 @@ func explainCommand(environ []string) *cobra.Command {
 	})
 }
 
-func readRoots(path string) (*x509.CertPool, error) {
-	if path == "" {
-		return nil, nil
-	}
-	pem, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("--probe-ca-path: %w", err)
-	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("--probe-ca-path: %s holds no PEM certificate", path)
-	}
-	return roots, nil
-}
-
 func checkCommand(environ []string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "check", Short: "Validate flags, config, certificates and NO_PROXY", Args: onlyRun,
 		Long: "Validate flags, config, certificates, the kubeconfig and NO_PROXY, without the network. Any warning fails the check.",
 	}
-	return inspecting(cmd, environ, func(in inspection, _ []string) error {
-		errs := []error{in.dialer.Reload(in.settings)}
+	return inspecting(cmd, environ, nil, func(in inspection, _ []string) error {
+		_, listenerErr := in.options.ListenerTLS(secrets.Profile{})
+		_, monitorErr := in.options.MonitorRoots()
+		errs := []error{in.dialer.Reload(in.settings), listenerErr, monitorErr}
 		if path := in.options.Kubeconfig; path != "" {
 			errs = append(errs, (&kube.Client{Kubeconfig: path}).Check())
 		}
@@ -138,9 +143,9 @@ func checkCommand(environ []string) *cobra.Command {
 func readyCommand(environ []string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "ready", Short: "Exit 0 if the server is ready, as an exec probe", Args: cobra.NoArgs,
-		Long: "Exit 0 if the server is ready. It asks /readyz at --admin-address; without one, it only connects to --serving-port.",
+		Long: "Exit 0 if the server is ready. It asks /readyz at --admin-address or --metrics-address; without either, it only connects to the first listener.",
 	}
-	return inspecting(cmd, environ, func(in inspection, _ []string) error {
+	return inspecting(cmd, environ, nil, func(in inspection, _ []string) error {
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 		defer cancel()
 		if err := askReady(ctx, in.options); err != nil {
@@ -151,15 +156,16 @@ func readyCommand(environ []string) *cobra.Command {
 }
 
 func askReady(ctx context.Context, o *config.Options) error {
-	if o.AdminAddress == "" {
-		addresses, _ := o.ListenAddresses()
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", addresses[0])
+	address := cmp.Or(o.AdminAddress, o.MetricsAddress)
+	if address == "" {
+		listeners, _ := o.Listeners()
+		conn, err := new(net.Dialer).DialContext(ctx, listeners[0].Network, listeners[0].Address)
 		if err != nil {
 			return err
 		}
 		return conn.Close()
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+o.AdminAddress+"/readyz", nil)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/readyz", nil)
 	if err != nil {
 		return err
 	}

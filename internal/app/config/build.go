@@ -18,6 +18,7 @@ import (
 
 	"github.com/kegress/kegress/internal/app/kube"
 	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
 )
@@ -25,10 +26,11 @@ import (
 // Proxy checks the options and turns them into the library's Config. It does no I/O.
 func (o *Options) Proxy() (proxy.Config, error) {
 	config := proxy.Config{CustomerProxy: o.Customer, DialTimeout: o.DialTimeout, MaxPendingDials: o.MaxPendingDials}
-	var errs [4]error
+	var errs [5]error
+	config.TLS, errs[4] = o.tlsProfile()
 	config.Konnectivity, errs[0] = o.konnectivity()
 	config.Routing, errs[1] = o.routing()
-	config.DNS, errs[2] = o.dns()
+	config.DNS, errs[2] = o.dns(config.TLS)
 	errs[3] = o.checkRanges()
 	// A pod-wide variable that no route uses must not stop the sidecar.
 	if o.CloudDirect || slices.ContainsFunc(o.Rules, func(r proxy.Rule) bool { return r.Route == proxy.ManagementProxy }) {
@@ -57,7 +59,7 @@ func (o *Options) konnectivity() (proxy.Konnectivity, error) {
 	}
 	k.Address = server.String()
 	host := strings.Replace(server.Host, "localhost", "127.0.0.1", 1)
-	if own, _ := o.ListenAddresses(); slices.Contains(own, net.JoinHostPort(host, strconv.Itoa(int(server.Port)))) {
+	if own, _ := o.Listeners(); slices.ContainsFunc(own, func(l Listener) bool { return l.Address == net.JoinHostPort(host, strconv.Itoa(int(server.Port))) }) {
 		return k, fmt.Errorf("the Konnectivity server's address %s is kegress's own; change --serving-port", k.Address)
 	}
 	return k, nil
@@ -65,11 +67,12 @@ func (o *Options) konnectivity() (proxy.Konnectivity, error) {
 
 func (o *Options) routing() (proxy.Routing, error) {
 	r := proxy.Routing{
-		Rules: o.Rules, CloudAPIsDirect: o.CloudDirect, LDAPCloudAPIs: o.dropIn, CloudAPIHosts: o.CloudHosts.values(), CloudAPIExclude: o.CloudExclude.values(),
+		Allow: o.Allow.items, Rules: o.Rules, CloudAPIsDirect: o.CloudDirect, LDAPCloudAPIs: o.dropIn, CloudAPIHosts: o.CloudHosts.values(), CloudAPIExclude: o.CloudExclude.values(),
 		Sniff: o.Sniff, NoProxyMatchResolved: o.MatchResolved,
 		FallbackDirect: o.FallbackDirect || o.ManagementDNS, FallbackLocalNames: o.ManagementDNS,
 	}
-	var errs [4]error
+	var errs [5]error
+	r.DenyNetworks, errs[4] = parseEach("--deny-networks", o.DenyNetworks, parseNetwork)
 	r.LDAPPorts, errs[0] = parseEach("--ldap-ports", o.LDAPPorts, target.ParsePort)
 	r.HTTPPorts, errs[1] = parseEach("--http-ports", o.HTTPPorts, target.ParsePort)
 	r.HTTPSPorts, errs[2] = parseEach("--https-ports", o.HTTPSPorts, target.ParsePort)
@@ -99,7 +102,7 @@ func parseNetwork(s string) (netip.Prefix, error) {
 	return network, nil
 }
 
-func (o *Options) dns() (proxy.DNS, error) {
+func (o *Options) dns(profile proxy.TLSProfile) (proxy.DNS, error) {
 	d := proxy.DNS{
 		Servers: o.DNSServers.values(), Search: o.DNSSearch.values(), DNSServices: o.DNSServices.values(),
 		ClusterDomain: o.ClusterDomain, PreferIPv4: o.PreferIPv4,
@@ -111,7 +114,7 @@ func (o *Options) dns() (proxy.DNS, error) {
 		d.Resolver = proxy.ByLocalDNS
 	}
 	if o.Kubeconfig != "" {
-		d.Services = (&kube.Client{Kubeconfig: o.Kubeconfig}).Service
+		d.Services = (&kube.Client{Kubeconfig: o.Kubeconfig, Profile: secrets.Profile(profile)}).Service
 	}
 	if o.LocalDNS == "" {
 		return d, nil
@@ -127,9 +130,13 @@ func (o *Options) dns() (proxy.DNS, error) {
 }
 
 func (o *Options) checkRanges() error {
-	_, listenErr := o.ListenAddresses()
+	_, listenErr := o.Listeners()
 	_, logErr := o.Logger(io.Discard)
-	errs := []error{listenErr, logErr}
+	_, monitorErr := o.MonitorTargets()
+	errs := []error{listenErr, logErr, monitorErr}
+	if _, _, err := net.SplitHostPort(o.MetricsAddress); o.MetricsAddress != "" && err != nil {
+		errs = append(errs, errors.New("--metrics-address must be host:port, or :port for all addresses"))
+	}
 	mayBeZero := []string{"konnectivity-spares", "shutdown-delay", "drain-timeout"}
 	o.flags.VisitAll(func(f *pflag.Flag) {
 		if kind, value := f.Value.Type(), f.Value.String(); kind == "int" || kind == "duration" {
@@ -149,22 +156,8 @@ func (o *Options) checkRanges() error {
 	return errors.Join(append(errs, checkAdmin(o.AdminAddress, o.Pprof))...)
 }
 
-// ListenAddresses returns each "host:port" to serve on.
-func (o *Options) ListenAddresses() ([]string, error) {
-	if len(o.ServingPorts.items) == 0 {
-		return nil, errors.New("--serving-port names no port")
-	}
-	if _, _, err := target.ParseHost(o.BindAddress); o.BindAddress != "" && err != nil {
-		return nil, fmt.Errorf("--bind-address takes no port: %w", err)
-	}
-	return parseEach("--serving-port", o.ServingPorts, func(port string) (string, error) {
-		_, err := target.ParsePort(port)
-		return net.JoinHostPort(strings.Trim(o.BindAddress, "[]"), port), err
-	})
-}
-
 // userinfo takes all from a URL's "://" on, since a password may hold separators.
-var userinfo = regexp.MustCompile(`[^\s,;/]*://\S*?:\S*@|[^\s,;/]*@`)
+var userinfo = regexp.MustCompile(`(://)[^\s/]*:\S*@|[^\s,;/]*@`)
 
 // Redacted returns each setting as text, without credentials.
 func (o *Options) Redacted() map[string]string {
@@ -178,8 +171,14 @@ func (o *Options) Redacted() map[string]string {
 			} else if value != "" {
 				out[name] = "(malformed)"
 			}
-		case "no-proxy", "NO_PROXY", "rule":
-			out[name] = userinfo.ReplaceAllString(value, "xxxxx@")
+		case "monitor":
+			urls := fields(value)
+			for i := range urls {
+				urls[i] = withoutSecrets(urls[i])
+			}
+			out[name] = strings.Join(urls, ",")
+		case "no-proxy", "NO_PROXY", "rule", "allow", "forward", "gateway-exclude":
+			out[name] = userinfo.ReplaceAllString(value, "${1}xxxxx@")
 		}
 	}
 	return out
@@ -199,5 +198,5 @@ func (o *Options) Adopt(inForce map[string]string) (now map[string]string, waiti
 
 // Files lists the certificates and credentials whose change calls for a reload.
 func (o *Options) Files() []string {
-	return []string{o.CAPath, o.CertPath, o.KeyPath, o.Customer.CA.File, o.Customer.CredentialsFile}
+	return []string{o.CAPath, o.CertPath, o.KeyPath, o.Customer.CA.File, o.Customer.CredentialsFile, o.ListenCert, o.ListenKey, o.ListenClientCA, o.MonitorCA}
 }

@@ -24,6 +24,19 @@ func EnvName(flag string) string {
 	return "KEGRESS_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
+// File returns the config file's path, without reading it.
+func (s Sources) File() (path string) {
+	for _, pair := range s.Environ {
+		if value, ok := strings.CutPrefix(pair, EnvName("config")+"="); ok {
+			path = value
+		}
+	}
+	if given := s.Parsed.Lookup("config"); given != nil && given.Changed {
+		return given.Value.String()
+	}
+	return path
+}
+
 // Load merges the sources. A setting comes whole from the highest one that has it.
 func (s Sources) Load() (*Options, error) {
 	o := New(s.Preset)

@@ -28,8 +28,12 @@ var Presets = []Preset{Serve, SOCKS5, HTTPS}
 type Options struct {
 	ConfigFile string
 
-	BindAddress  string
-	ServingPorts list
+	BindAddress                           string
+	ServingPorts, Listen, Forward         list
+	ListenCert, ListenKey, ListenClientCA string
+
+	TLSMinVersion   string
+	TLSCipherSuites list
 
 	Mode, Hostname, UDS       string
 	KonnectivityPort          uint16
@@ -41,6 +45,7 @@ type Options struct {
 
 	Customer proxy.Upstream
 
+	Allow, DenyNetworks              list
 	Rules                            rules
 	CloudDirect                      bool
 	CloudHosts, CloudExclude         list
@@ -57,8 +62,12 @@ type Options struct {
 	DialTimeout, HandshakeTimeout, StallTimeout     time.Duration
 	ShutdownDelay, DrainTimeout                     time.Duration
 
-	AdminAddress string
-	Pprof        bool
+	Monitor         list
+	MonitorInterval time.Duration
+	MonitorCA       string
+
+	AdminAddress, MetricsAddress string
+	Pprof                        bool
 	Logging
 
 	// Management comes from HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
@@ -83,6 +92,12 @@ func (o *Options) Groups() []Group { return o.groups }
 
 // Flags returns all flags. Parsing them sets o's fields.
 func (o *Options) Flags() *pflag.FlagSet { return o.flags }
+
+// AnySet reports whether any source has given a setting.
+func (o *Options) AnySet() (set bool) {
+	o.flags.VisitAll(func(f *pflag.Flag) { set = set || f.Changed })
+	return set
+}
 
 const reloadsKey = "reloads"
 
@@ -112,7 +127,9 @@ func New(preset Preset) *Options {
 	o.group("The customer's proxy", o.customerFlags)
 	o.group("Routing", func(f *pflag.FlagSet) { o.routingFlags(f, defaults.Routing) })
 	o.group("Names", func(f *pflag.FlagSet) { o.nameFlags(f, defaults.DNS, preset != SOCKS5) })
+	o.group("TLS", o.tlsFlags)
 	o.group("Limits", func(f *pflag.FlagSet) { o.limitFlags(f, defaults) })
+	o.group("Monitor", o.monitorFlags)
 	o.group("Operation", o.operationFlags)
 	return o
 }
@@ -133,6 +150,17 @@ func (o *Options) group(title string, define func(*pflag.FlagSet)) {
 func (o *Options) listeningFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.BindAddress, "bind-address", "127.0.0.1", "`address` to listen on; the proxy asks for no credentials")
 	f.Var(o.ServingPorts.with("8090"), "serving-port", "`port` for SOCKS5, CONNECT and plain HTTP; repeat it to serve on several")
+	f.Var(&o.Listen, "listen", "`address` to serve on in place of the default port: host:port, unix:///path or tls://host:port; repeatable")
+	f.StringVar(&o.ListenCert, "listen-cert-path", "", "`file` with the certificate of the tls:// listeners")
+	f.StringVar(&o.ListenKey, "listen-key-path", "", "`file` with its key")
+	f.StringVar(&o.ListenClientCA, "listen-client-ca-path", "", "`file` with the CAs of their clients, who must show a certificate")
+	f.Var(&o.Forward, "forward", "`ADDRESS=TARGET`: also serve one fixed URL or host:port, for clients that know no proxy; repeatable")
+	reloads(f, "listen-cert-path", "listen-key-path", "listen-client-ca-path")
+}
+
+func (o *Options) tlsFlags(f *pflag.FlagSet) {
+	f.StringVar(&o.TLSMinVersion, "tls-min-version", "", "lowest `version` for all TLS that kegress speaks, such as VersionTLS13; VersionTLS12 if empty")
+	f.Var(&o.TLSCipherSuites, "tls-cipher-suites", "`suites` for TLS 1.2 and below, by their IANA names; Go's if empty")
 }
 
 func (o *Options) konnectivityFlags(f *pflag.FlagSet) {
@@ -161,7 +189,9 @@ func (o *Options) customerFlags(f *pflag.FlagSet) {
 }
 
 func (o *Options) routingFlags(f *pflag.FlagSet, defaults proxy.Routing) {
-	f.Var(&o.Rules, "rule", "`PATTERN=ROUTE`, tried first and in order; ROUTE is tunnel, tunnel-proxy, mgmt-proxy, direct or deny")
+	f.Var(&o.Allow, "allow", "`patterns` of the only targets that are not denied; all are allowed if empty")
+	f.Var(&o.DenyNetworks, "deny-networks", "`networks` that no target may be in, by its own address or by the one that kegress resolves")
+	f.Var(&o.Rules, "rule", "`PATTERN=ROUTE`, tried in order, before the routing table; ROUTE is tunnel, tunnel-proxy, mgmt-proxy, direct or deny")
 	f.BoolVar(&o.CloudDirect, "connect-directly-to-cloud-apis", false, "reach cloud APIs from this network, by its HTTP_PROXY, HTTPS_PROXY and NO_PROXY")
 	f.Var(o.CloudHosts.with(defaults.CloudAPIHosts...), "cloud-api-hosts", "`patterns` of cloud APIs")
 	f.Var(o.CloudExclude.with(defaults.CloudAPIExclude...), "cloud-api-exclude", "`patterns` that are no cloud APIs after all")
@@ -196,9 +226,17 @@ func (o *Options) limitFlags(f *pflag.FlagSet, defaults proxy.Config) {
 	f.DurationVar(&o.StallTimeout, "stall-timeout", 10*time.Second, "reset a client that takes no byte for this long while data waits for it in Konnectivity")
 }
 
+func (o *Options) monitorFlags(f *pflag.FlagSet) {
+	f.Var(&o.Monitor, "monitor", "`URL` to probe again and again, as explain --probe does; repeatable")
+	f.DurationVar(&o.MonitorInterval, "monitor-interval", time.Minute, "time between two probes of a URL, give or take a tenth")
+	f.StringVar(&o.MonitorCA, "monitor-ca-path", "", "`file` with CAs of the monitored targets, besides the system's")
+	reloads(f, "monitor-ca-path")
+}
+
 func (o *Options) operationFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.ConfigFile, "config", "", "YAML `file` with these flags' names as keys")
 	f.StringVar(&o.AdminAddress, "admin-address", "", "`host:port` for /healthz, /readyz, /metrics, /config and /connections; off if empty")
+	f.StringVar(&o.MetricsAddress, "metrics-address", "", "`host:port` for /healthz, /readyz and /metrics alone, fit for the pod network; off if empty")
 	f.BoolVar(&o.Pprof, "admin-pprof", false, "also serve /debug/pprof/ on --admin-address")
 	f.DurationVar(&o.ShutdownDelay, "shutdown-delay", 20*time.Second, "how long to keep accepting after SIGTERM, for an application that is stopping too")
 	f.DurationVar(&o.DrainTimeout, "drain-timeout", 5*time.Second, "how long open connections may go on after that")

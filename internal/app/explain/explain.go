@@ -7,6 +7,7 @@ import (
 	"net"
 	"strconv"
 	"text/tabwriter"
+	"time"
 
 	"github.com/kegress/kegress/proxy"
 )
@@ -25,7 +26,9 @@ type Report struct {
 	Carrier string   `json:"carrier,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
 	Steps   []Step   `json:"steps,omitempty"`
-	Failure *Failure `json:"failure,omitempty"`
+	// CertificateExpiry is of the certificate that the target presented to a probe.
+	CertificateExpiry time.Time `json:"certificate_expiry,omitzero"`
+	Failure           *Failure  `json:"failure,omitempty"`
 }
 
 // Step is one hop of a probe.
@@ -78,6 +81,13 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 	if connect.Route != decision.Route && decision.Class != proxy.HTTP {
 		r.Notes = append(r.Notes, fmt.Sprintf("a CONNECT gets class %s and route %s, %s", connect.Class, connect.Route, advice))
 	}
+	if len(routing.DenyNetworks) > 0 && decision.Resolver != proxy.ByNobody {
+		note := "its addresses are checked against --deny-networks"
+		if decision.Resolver == proxy.ByProxy || decision.Resolver == proxy.ByAgent {
+			note = "--deny-networks cannot apply, since " + resolvers[decision.Resolver] + " resolves it"
+		}
+		r.Notes = append(r.Notes, note)
+	}
 	if decision.Provisional {
 		r.Notes = append(r.Notes, "it bypasses the proxy if --no-proxy matches one of the name's addresses")
 	}
@@ -89,6 +99,10 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 
 func (r Report) because() string {
 	switch r.Rule {
+	case proxy.ReasonNotAllowed:
+		return "--allow is set and does not list it"
+	case proxy.ReasonDeniedNetwork:
+		return "--deny-networks has " + r.Match
 	case proxy.ReasonRule:
 		return fmt.Sprintf("the --rule for %q", r.Match)
 	case proxy.ReasonCloudAPI:

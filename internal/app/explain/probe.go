@@ -3,7 +3,6 @@ package explain
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"net"
 	"net/http"
@@ -21,8 +20,8 @@ const (
 	probeTimeout               = 30 * time.Second
 )
 
-// Probe walks the path that r describes, and adds each hop to r. A nil roots is the system's.
-func Probe(ctx context.Context, d *proxy.Dialer, r *Report, rawURL string, roots *x509.CertPool) {
+// Probe walks the path that r describes, and adds each hop to r. config is for TLS with the target.
+func Probe(ctx context.Context, d *proxy.Dialer, _ proxy.Config, r *Report, rawURL string, config *tls.Config) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	ctx, steps := trace.Ensure(ctx)
@@ -31,7 +30,7 @@ func Probe(ctx context.Context, d *proxy.Dialer, r *Report, rawURL string, roots
 		err = probeHTTP(ctx, d, r.Target)
 	} else {
 		secure := r.Class == proxy.HTTPS || strings.HasPrefix(strings.ToLower(rawURL), "ldaps://")
-		err = probeStream(ctx, d, r.Target, rawURL, secure, roots)
+		err = probeStream(ctx, d, r.Target, rawURL, secure, config)
 	}
 	for _, s := range steps.Steps() {
 		step := Step{Stage: string(s.Stage), Subject: s.Subject, Millis: float64(s.Took.Microseconds()) / 1000}
@@ -65,7 +64,7 @@ func probeHTTP(ctx context.Context, d *proxy.Dialer, target string) error {
 	return resp.Body.Close()
 }
 
-func probeStream(ctx context.Context, d *proxy.Dialer, target, rawURL string, secure bool, roots *x509.CertPool) error {
+func probeStream(ctx context.Context, d *proxy.Dialer, target, rawURL string, secure bool, config *tls.Config) error {
 	conn, err := d.DialURL(ctx, rawURL)
 	if err != nil {
 		return err
@@ -80,7 +79,9 @@ func probeStream(ctx context.Context, d *proxy.Dialer, target, rawURL string, se
 	}
 	host, _, _ := net.SplitHostPort(target)
 	start := time.Now()
-	err = tls.Client(conn, &tls.Config{ServerName: host, RootCAs: roots}).HandshakeContext(ctx)
+	config = config.Clone()
+	config.ServerName = host
+	err = tls.Client(conn, config).HandshakeContext(ctx)
 	if _, lateDial := errors.AsType[*proxy.Error](err); lateDial {
 		return err
 	}
@@ -108,7 +109,7 @@ var checks = []struct {
 	{"", proxy.BadRequest, "write a URL such as https://idp.example, or host:port"},
 	{proxy.HopCustomerProxy, proxy.BadConfig, "the URL in --http-proxy or --https-proxy"},
 	{"", proxy.BadConfig, `run "kegress check" with the same flags`},
-	{"", proxy.Denied, "--rule and --direct-deny"},
+	{"", proxy.Denied, "--allow, --deny-networks, --rule and --direct-deny"},
 	{"", proxy.Loop, "HTTP_PROXY and HTTPS_PROXY in the sidecar's own environment: they must not point at the sidecar"},
 	{"", proxy.Overloaded, "the descriptor limit and the number of open connections at that hop"},
 	{"", proxy.NoAgent, "that the cluster has a ready worker, and that its konnectivity-agent pods can reach the server"},

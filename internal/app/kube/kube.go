@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kegress/kegress/internal/base/watch"
+	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/resolver"
 )
 
@@ -33,6 +34,7 @@ const maxService = 2 << 20
 type Client struct {
 	// Kubeconfig is a path, or several as in KUBECONFIG.
 	Kubeconfig string
+	Profile    secrets.Profile
 
 	mu    sync.Mutex
 	files watch.Files
@@ -57,7 +59,7 @@ func (c *Client) current() (*api, error) {
 	if c.api != nil && !c.files.Due() {
 		return c.api, nil
 	}
-	loaded, files, err := load(filepath.SplitList(c.Kubeconfig))
+	loaded, files, err := load(filepath.SplitList(c.Kubeconfig), c.Profile)
 	if err == nil {
 		c.api, c.files = loaded, files
 	} else if c.api == nil {
@@ -66,7 +68,7 @@ func (c *Client) current() (*api, error) {
 	return c.api, nil
 }
 
-func load(paths []string) (*api, watch.Files, error) {
+func load(paths []string, profile secrets.Profile) (*api, watch.Files, error) {
 	var files watch.Files
 	files.Add(paths...)
 	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
@@ -96,9 +98,8 @@ func load(paths []string) (*api, watch.Files, error) {
 	if transport.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {
 		return nil, files, err
 	}
-	if transport.TLSClientConfig != nil {
-		transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(1)
-	}
+	transport.TLSClientConfig = profile.Apply(transport.TLSClientConfig)
+	transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	wrapped, err := rest.HTTPWrappersForConfig(config, transport)
 	return &api{base, wrapped}, files, err
 }

@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"context"
+	"crypto/fips140"
 	"fmt"
 	"io"
 	"log/slog"
@@ -9,6 +10,8 @@ import (
 	"net/http"
 	"net/netip"
 	"os"
+	"runtime"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -18,6 +21,7 @@ import (
 	"github.com/kegress/kegress/internal/app/admin"
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/base/version"
 )
 
 // What the proxy's process and the gateway's have in common.
@@ -57,6 +61,10 @@ func serveAdmin(flag, address string, state admin.State, registry *prometheus.Re
 	// A second address finds them registered.
 	_ = registry.Register(collectors.NewGoCollector())
 	_ = registry.Register(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	_ = registry.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "kegress_build_info", Help: "Always 1. Its labels tell the build.",
+		ConstLabels: prometheus.Labels{"version": version.String(), "goversion": runtime.Version(), "fips140": strconv.FormatBool(fips140.Enabled())},
+	}, func() float64 { return 1 }))
 	state.Metrics = registry
 	server := &http.Server{
 		Handler: state.Handler(), ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute,

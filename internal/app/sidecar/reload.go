@@ -1,9 +1,12 @@
 package sidecar
 
 import (
+	"crypto/tls"
+	"errors"
 	"slices"
 
 	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/proxy"
 )
 
@@ -14,9 +17,9 @@ func (s *sidecar) reload() {
 	s.files.Add(s.applied.Files()...)
 	o, settings, err := s.load()
 	if err == nil {
-		err = s.dialer.Reload(settings)
+		err = s.apply(o, settings)
 	} else {
-		s.metrics.Reloaded(err) // the Dialer counts those that get as far as it
+		s.metrics.Reloaded(err)
 	}
 	if err != nil {
 		s.files.Failed(err)
@@ -34,6 +37,28 @@ func (s *sidecar) reload() {
 		s.log.Warn("these settings change only with a restart", "settings", waiting)
 	}
 	s.log.Info("reloaded")
+}
+
+// apply reads the files and puts them in force, all or none. It counts the reload.
+func (s *sidecar) apply(o *config.Options, settings proxy.Config) error {
+	profile := secrets.Profile(settings.TLS)
+	listener, listenerErr := o.ListenerTLS(profile)
+	roots, rootsErr := o.MonitorRoots()
+	if err := errors.Join(listenerErr, rootsErr); err != nil {
+		s.metrics.Reloaded(err)
+		return err
+	}
+	if err := s.dialer.Reload(settings); err != nil {
+		return err
+	}
+	if listener != nil {
+		s.listenerTLS.Store(listener)
+	}
+	if s.prober == nil {
+		return nil
+	}
+	s.probeSettings.Store(&probeSettings{forProbes(settings), profile.Apply(&tls.Config{RootCAs: roots})})
+	return s.prober.Reload(forProbes(settings))
 }
 
 // load returns the settings in force, with those that reload as the sources now have them.
@@ -65,7 +90,7 @@ func (s *sidecar) rotate(tried *config.Options) {
 		return
 	}
 	s.secrets.Begin(files...)
-	if err := s.dialer.Reload(s.settings); err != nil {
+	if err := s.apply(s.applied, s.settings); err != nil {
 		s.secrets.Failed(err)
 		s.log.Error("reload failed; keeping the last good certificates and credentials", "error", err)
 	}

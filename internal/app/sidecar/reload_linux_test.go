@@ -6,8 +6,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/pflag"
 
 	"github.com/kegress/kegress/internal/app/config"
@@ -24,15 +24,14 @@ const settings = "konnectivity-mode: none\nhttps-proxy: proxy.test:3128\nproxy-c
 
 func startWatched(t *testing.T) watched {
 	t.Chdir(t.TempDir())
-	w, logs := watched{t: t}, &logQueue{out: io.Discard}
+	sources := config.Sources{Preset: config.Serve, Parsed: new(pflag.FlagSet), Environ: []string{"KEGRESS_CONFIG=config.yaml"}}
+	w := watched{&sidecar{sources: sources, registry: prometheus.NewRegistry()}, t}
 	w.write("config.yaml", settings)
 	w.write("login", "bob:one")
-	var err error
-	w.sidecar, err = start(config.Sources{Preset: config.Serve, Parsed: new(pflag.FlagSet), Environ: []string{"KEGRESS_CONFIG=config.yaml"}}, logs)
-	w.check(err)
+	w.check(w.start(io.Discard))
 	t.Cleanup(func() {
 		_ = w.dialer.Close()
-		logs.wait(time.Second)
+		w.flushLog()
 	})
 	return w
 }

@@ -3,7 +3,7 @@ package sidecar
 
 import (
 	"context"
-	"fmt"
+	"crypto/tls"
 	"io"
 	"log/slog"
 	"os"
@@ -30,6 +30,9 @@ type sidecar struct {
 	metrics  *record.Metrics
 	dialer   *proxy.Dialer
 	server   *proxy.Server
+	// prober is the monitor's Dialer, or nil.
+	prober        *proxy.Dialer
+	probeSettings atomic.Pointer[probeSettings]
 
 	// applied and settings are the last good ones. files is all that they came
 	// from, and secrets the same without the config file.
@@ -37,9 +40,10 @@ type sidecar struct {
 	settings       proxy.Config
 	files, secrets watch.Files
 
-	inForce  atomic.Pointer[map[string]string]
-	reloadOK prometheus.Gauge
-	stopping atomic.Bool
+	listenerTLS atomic.Pointer[tls.Config]
+	inForce     atomic.Pointer[map[string]string]
+	reloadOK    prometheus.Gauge
+	stopping    atomic.Bool
 }
 
 // Run serves until a signal has arrived and the connections are drained.
@@ -52,18 +56,29 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	}
 	defer s.dialer.Close()
 	tuneRuntime()
-	addresses, _ := s.options.ListenAddresses()
-	failed := make(chan error, len(addresses))
-	for _, address := range addresses {
-		l, err := listen(address, s.options.Gateway != "")
+	listeners, _ := s.options.Listeners()
+	failed := make(chan error, len(listeners))
+	var addresses []string
+	for _, at := range listeners {
+		l, err := s.open(at)
 		if err != nil {
-			return fmt.Errorf("--bind-address and --serving-port: %w", err)
+			return err
 		}
 		defer l.Close()
-		go func() { failed <- s.server.Serve(l) }()
+		if addresses = append(addresses, at.String()); at.Forward == "" {
+			go func() { failed <- s.server.Serve(l) }()
+		} else {
+			go func() { failed <- s.server.Forward(l, at.Forward) }()
+		}
 	}
+	ready := func() bool { return !s.stopping.Load() }
+	stopMetrics, err := serveAdmin("--metrics-address", s.options.MetricsAddress, admin.State{Ready: ready}, s.registry, s.log)
+	if err != nil {
+		return err
+	}
+	defer stopMetrics()
 	stopAdmin, err := serveAdmin("--admin-address", s.options.AdminAddress, admin.State{
-		Ready:       func() bool { return !s.stopping.Load() },
+		Ready:       ready,
 		Config:      func() map[string]string { return *s.inForce.Load() },
 		Connections: s.server.Connections,
 		Pprof:       s.options.Pprof,
@@ -72,6 +87,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 		return err
 	}
 	defer stopAdmin()
+	defer s.startMonitor()()
 	s.log.Info("serving", "addresses", addresses, "mode", s.options.Mode, "version", version.String())
 
 	ticker := time.NewTicker(watch.Interval)
@@ -97,6 +113,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 }
 
 func (s *sidecar) start(logs io.Writer) error {
+	s.files.Add(s.sources.File())
 	o, err := s.sources.Load()
 	if err != nil {
 		return err
@@ -107,7 +124,7 @@ func (s *sidecar) start(logs io.Writer) error {
 	}
 	s.options, s.applied = o, o
 	s.secrets.Add(o.Files()...)
-	s.files.Add(append(o.Files(), o.ConfigFile)...)
+	s.files.Add(o.Files()...)
 	if s.log, s.flushLog, err = queuedLogger(o.Logging, logs, s.registry); err != nil {
 		return err
 	}
@@ -123,7 +140,12 @@ func (s *sidecar) start(logs io.Writer) error {
 	if s.dialer, err = proxy.New(settings); err != nil {
 		return err
 	}
-	if err := s.dialer.Reload(settings); err != nil {
+	if targets, _ := o.MonitorTargets(); len(targets) > 0 {
+		if s.prober, err = proxy.New(forProbes(settings)); err != nil {
+			return err
+		}
+	}
+	if err := s.apply(o, settings); err != nil {
 		return err
 	}
 	s.inForce.Store(new(o.Redacted()))

@@ -28,8 +28,6 @@ type Stream struct {
 	session   *Session
 	atGateway bool
 	closed    atomic.Bool
-	// peerClosed is set once the peer has closed, not only half-closed.
-	peerClosed atomic.Bool
 
 	readMu     sync.Mutex
 	header     [recordHeader]byte
@@ -37,6 +35,7 @@ type Stream struct {
 	unread     int   // of the current data record
 	readErr    error // final
 
+	rawMu        sync.Mutex // for each read from yamux
 	deadlineMu   sync.Mutex
 	readDeadline time.Time
 	waiting      bool // yamux has the deadline
@@ -66,6 +65,8 @@ func (s *Stream) explain(err error) error {
 // readRaw lets yamux have the deadline only while it waits. If that passed
 // during a read proper, yamux would drop a window update and the stream would stall.
 func (s *Stream) readRaw(p []byte) (int, error) {
+	s.rawMu.Lock()
+	defer s.rawMu.Unlock()
 	if !s.setWaiting(true) {
 		return 0, yamux.ErrTimeout
 	}
@@ -99,7 +100,6 @@ func (s *Stream) awaitData() error {
 		kind, length, err := s.readHeader()
 		switch {
 		case err == io.EOF: //nolint:errorlint // a wrapped one is the session's
-			s.peerClosed.Store(true)
 			s.readErr = io.EOF
 		case err != nil:
 			return s.explain(err)
@@ -223,7 +223,7 @@ func (s *Stream) Reset() {
 		return
 	}
 	s.release(func() {
-		if s.atGateway && !s.peerClosed.Load() && s.endWith(recordCut) == nil {
+		if s.atGateway && s.endWith(recordCut) == nil {
 			_ = s.mux.CloseWrite()
 		}
 	})
@@ -240,17 +240,27 @@ func (s *Stream) release(last func()) {
 	}()
 }
 
-// Peer tells a far end that has closed from one that has half-closed, once its EOF has been read.
-func (s *Stream) Peer() sock.Peer {
-	if !s.peerClosed.Load() && s.readMu.TryLock() {
-		defer s.readMu.Unlock()
-		if s.readErr != nil {
-			_ = s.mux.SetReadDeadline(deadline.Past)
-			_, err := s.mux.Read(s.header[:0])
-			s.peerClosed.Store(err != nil && !errors.Is(err, yamux.ErrTimeout))
-		}
+// ending returns what a read would end with, if that is known without reading or waiting.
+func (s *Stream) ending() error {
+	if !s.rawMu.TryLock() {
+		return nil // the reader will learn it
 	}
-	return sock.Peer{Known: true, Gone: s.peerClosed.Load()}
+	defer s.rawMu.Unlock()
+	_ = s.mux.SetReadDeadline(deadline.Past)
+	defer func() { _ = s.mux.SetReadDeadline(time.Time{}) }()
+	if _, err := s.mux.Read(nil); !errors.Is(err, yamux.ErrTimeout) {
+		return err
+	}
+	return nil
+}
+
+// Peer tells a far end that has closed from one that has half-closed, once all its bytes are read.
+func (s *Stream) Peer() sock.Peer { return sock.Peer{Known: true, Gone: s.ending() != nil} }
+
+// WasReset reports that nothing more of the stream can be read.
+func (s *Stream) WasReset() bool {
+	err := s.ending()
+	return err != nil && err != io.EOF //nolint:errorlint // a wrapped one is the session's
 }
 
 // SetDeadline implements net.Conn.

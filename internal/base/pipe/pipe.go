@@ -138,6 +138,13 @@ func (c *Conn) end(reset bool) {
 	_ = c.SetDeadline(time.Time{}) // stops their timers
 }
 
+// WasReset reports whether either end has called Reset.
+func (c *Conn) WasReset() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.reset
+}
+
 // Peer tells of the other end what [sock.PeerOf] tells of a socket.
 func (c *Conn) Peer() sock.Peer {
 	c.mu.Lock()

@@ -26,6 +26,15 @@ func PeerOf(c net.Conn) Peer {
 	return socketPeer(c)
 }
 
+// WasReset reports whether c, which this side has not half-closed, was reset.
+// That is what a peer's close does if it leaves bytes unread. Of a socket it is known on Linux only.
+func WasReset(c net.Conn) bool {
+	if own, ok := Unwrap(c).(interface{ WasReset() bool }); ok {
+		return own.WasReset()
+	}
+	return socketWasReset(c)
+}
+
 // Unwrap returns the connection below TLS and its like.
 func Unwrap(c net.Conn) net.Conn {
 	for {

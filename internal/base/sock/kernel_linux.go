@@ -41,7 +41,7 @@ func socketPeer(c net.Conn) Peer {
 	if _, isUnix := c.(*net.UnixConn); isUnix {
 		return Peer{Known: true, Gone: poll(c)&unix.POLLHUP != 0}
 	}
-	if WasReset(c) {
+	if socketWasReset(c) {
 		return Peer{Known: true, Gone: true}
 	}
 	local, ok := c.LocalAddr().(*net.TCPAddr)
@@ -83,9 +83,7 @@ func socketPeer(c net.Conn) Peer {
 	return Peer{Known: true, Unread: native.Uint32(reply[72:]), Gone: native.Uint32(reply[84:]) == 0}
 }
 
-// WasReset reports whether c, which this side has not half-closed, was reset.
-// That is what a peer's close does if it leaves bytes unread.
-func WasReset(c net.Conn) bool {
+func socketWasReset(c net.Conn) bool {
 	events := poll(c)
 	if _, isUnix := Unwrap(c).(*net.UnixConn); isUnix {
 		return events&unix.POLLERR != 0

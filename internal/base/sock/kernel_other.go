@@ -16,7 +16,6 @@ func Undelivered(net.Conn) int { return 0 }
 // SetUserTimeout works on Linux only.
 func SetUserTimeout(net.Conn, time.Duration) {}
 
-// WasReset is known on Linux only.
-func WasReset(net.Conn) bool { return false }
+func socketWasReset(net.Conn) bool { return false }
 
 func socketPeer(net.Conn) Peer { return Peer{} }

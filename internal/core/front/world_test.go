@@ -77,7 +77,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 			HTTPPorts: []uint16{80}, HTTPSPorts: []uint16{443}, LDAPPorts: []uint16{389},
 		}
 		w.policy = &policy.Policy{Network: &policy.Network{
-			Remote: w.resolveRemote, Local: resolve, Tunnel: carrier{w, "tunnel"}, Direct: carrier{w, "direct"},
+			AgentResolves: true, Remote: w.resolveRemote, Local: resolve, Tunnel: carrier{w, "tunnel"}, Direct: carrier{w, "direct"},
 			Limits: path.Limits{Timeout: 15 * time.Second, MaxPending: 100}, IdleTimeout: 30 * time.Second, Via: "1.1 kegress-test", FellBack: func() {},
 		}}
 		w.configure(func(*route.Config) {})

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -41,7 +42,7 @@ func (p *Policy) Plan(ctx context.Context, to target.Target, class route.Class, 
 		rec.Dialled(path.Conn{}, plan.steps)
 		return plan, failure
 	case plan.decision.Route == route.Deny:
-		return plan, fault.Newf(fault.Kegress, fault.Denied, "by the rule for %s", plan.decision.Match)
+		return plan, fault.New(fault.Kegress, fault.Denied, plan.decision.Denial())
 	}
 	plan.built = p.pathFor(plan.decision.Way)
 	return plan, nil
@@ -54,7 +55,7 @@ func (p *Policy) matchResolved(ctx context.Context, d route.Decision) (route.Dec
 	defer cancel()
 	resolve := p.Network.Local
 	if d.UsesTunnel() {
-		resolve = p.Network.Remote
+		resolve = p.Network.remoteAddresses
 	}
 	found, err := resolve(ctx, d.Target.Host)
 	if p.FallbackDirect && fault.IsTunnelDown(err) {
@@ -95,10 +96,7 @@ func (pl Plan) DialHTTP(ctx context.Context, request path.Request) (path.Conn, *
 	if failure != nil || pl.decision.Class != route.HTTPS {
 		return conn, failure
 	}
-	config := new(tls.Config)
-	if pl.policy.OriginTLS != nil {
-		config = pl.policy.OriginTLS.Clone()
-	}
+	config := pl.policy.Profile.Apply(pl.policy.OriginTLS)
 	if config.NextProtos = []string{"http/1.1"}; config.ServerName == "" {
 		config.ServerName = pl.decision.Target.Host
 	}
@@ -112,8 +110,15 @@ func (pl Plan) DialHTTP(ctx context.Context, request path.Request) (path.Conn, *
 	return path.Conn{Conn: secured, Info: conn.Info}, nil
 }
 
-// Reuse notes that a connection of an earlier plan with the same Key serves this one.
-func (pl Plan) Reuse(conn path.Conn) { pl.rec.Dialled(conn, pl.steps) }
+// Reuse notes that a connection of an earlier plan with the same Key serves this
+// one. It refuses if a reload has denied the address since.
+func (pl Plan) Reuse(conn path.Conn) bool {
+	if address, err := netip.ParseAddrPort(conn.Info().Address); err == nil && pl.policy.check(pl.decision.Way, address) != nil {
+		return false
+	}
+	pl.rec.Dialled(conn, pl.steps)
+	return true
+}
 
 // Key is equal for plans whose requests may share a connection.
 type Key struct {
@@ -169,7 +174,7 @@ func (pl Plan) Pool() *http.Transport {
 		b.pools = map[bool]*http.Transport{}
 	}
 	b.pools[proxy != nil] = path.NewPool(b.path, address, path.PoolConfig{
-		OriginTLS: p.OriginTLS, HandshakeTimeout: p.Network.Limits.Timeout, IdleTimeout: p.Network.IdleTimeout,
+		OriginTLS: p.Profile.Apply(p.OriginTLS), HandshakeTimeout: p.Network.Limits.Timeout, IdleTimeout: p.Network.IdleTimeout,
 	})
 	return b.pools[proxy != nil]
 }

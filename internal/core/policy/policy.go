@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"net/http"
 	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -24,9 +23,11 @@ type Network struct {
 	Remote, Local  func(ctx context.Context, host string) (names.Resolved, error)
 	Tunnel, Direct path.Carrier
 	// Gateway stands in for Tunnel where a decision says so.
-	Gateway     path.Carrier
-	Limits      path.Limits
-	IdleTimeout time.Duration
+	Gateway path.Carrier
+	// AgentResolves is set if Remote is meant to leave names to the agent, and does not only for want of DNS.
+	AgentResolves bool
+	Limits        path.Limits
+	IdleTimeout   time.Duration
 	// Via is the field that marks what this dialer sends to proxies.
 	Via string
 	// FellBack is told of each fallback.
@@ -40,9 +41,10 @@ type Policy struct {
 	*route.Table
 	Network                            *Network
 	Secrets                            map[fault.Hop]secrets.Proxy
-	DirectDeny                         []netip.Prefix
+	DirectDeny                         route.Networks
 	FallbackDirect, FallbackLocalNames bool
 	OriginTLS                          *tls.Config
+	Profile                            secrets.Profile
 
 	mu    sync.Mutex
 	paths map[route.Way]*built
@@ -90,17 +92,10 @@ func (p *Policy) build(way route.Way) path.Path {
 	if way.Gateway {
 		below.Carrier = n.Gateway
 	}
-	// The operator chooses the proxies, except that in a fallback a tenant does.
-	tenantsChoice := !way.UsesTunnel() && (way.Proxy == nil || way.Fallback)
-	below.Check = func(address netip.AddrPort) error {
-		switch {
-		case tenantsChoice && contains(p.DirectDeny, address):
-			return fault.Newf(fault.Kegress, fault.Denied, "%s must not be dialled from this network", address)
-		case way.NoProxyOnly && !p.InNoProxy(address):
-			return fault.Newf(fault.DNS, fault.LookupFailed, "the name has moved to %s, which NO_PROXY does not list", address.Addr())
-		}
-		return nil
+	if way.UsesTunnel() && way.Proxy == nil && len(p.DenyNetworks) > 0 {
+		below.Resolve = n.remoteAddresses
 	}
+	below.Check = func(address netip.AddrPort) error { return p.check(way, address) }
 	proxy := way.Proxy
 	switch {
 	case proxy == nil:
@@ -110,12 +105,32 @@ func (p *Policy) build(way route.Way) path.Path {
 	}
 	below.Hop = proxy.Hop
 	loaded := p.Secrets[proxy.Hop]
-	return &path.Proxied{Below: below, Target: proxy.Target, Hop: proxy.Hop, URL: loaded.Apply(proxy.URL), TLS: loaded.TLS, Via: n.Via}
+	return &path.Proxied{Below: below, Target: proxy.Target, Hop: proxy.Hop, URL: loaded.Apply(proxy.URL), TLS: p.Profile.Apply(loaded.TLS), Via: n.Via}
 }
 
-func contains(networks []netip.Prefix, address netip.AddrPort) bool {
-	addr := address.Addr().WithZone("")
-	return slices.ContainsFunc(networks, func(network netip.Prefix) bool { return network.Contains(addr) })
+// check fails for an address that a way must not dial.
+func (p *Policy) check(way route.Way, address netip.AddrPort) error {
+	if network, ok := p.DenyNetworks.Match(address.Addr()); ok && way.Proxy == nil {
+		return fault.Newf(fault.Kegress, fault.Denied, "%s is in the denied network %s", address.Addr(), network)
+	}
+	// The operator chooses the proxies, except that in a fallback a tenant does.
+	if _, ok := p.DirectDeny.Match(address.Addr()); ok && !way.UsesTunnel() && (way.Proxy == nil || way.Fallback) {
+		return fault.Newf(fault.Kegress, fault.Denied, "%s must not be dialled from this network", address)
+	}
+	if way.NoProxyOnly && !p.InNoProxy(address) {
+		return fault.Newf(fault.DNS, fault.LookupFailed, "the name has moved to %s, which NO_PROXY does not list", address.Addr())
+	}
+	return nil
+}
+
+// remoteAddresses is Remote where a name's addresses must be checked. The name
+// does not slip past that check while no DNS server is known.
+func (n *Network) remoteAddresses(ctx context.Context, host string) (names.Resolved, error) {
+	found, err := n.Remote(ctx, host)
+	if found.Name != "" && !n.AgentResolves {
+		err = fault.Newf(fault.DNS, fault.LookupFailed, "no DNS server is known, and the name's addresses must be checked")
+	}
+	return found, err
 }
 
 func (p *Policy) mayFallBack(way route.Way) func(context.Context, path.Request, *fault.Error) bool {

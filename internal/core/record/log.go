@@ -42,6 +42,7 @@ func (r *Record) attrs(c Snapshot, result string, failure *fault.Error) []slog.A
 	}
 	text("front", string(c.Front))
 	text("client", c.Client)
+	text("client_name", r.client.Name)
 	text("target", c.Target)
 	text("class", string(c.Class))
 	text("route", string(c.Route))

@@ -12,8 +12,8 @@ import (
 
 // Metrics holds the collectors. Every label's values are constants, never a client's text.
 type Metrics struct {
-	Connections, Bytes, Cache, GatewayMisses, reloads *prometheus.CounterVec
-	DialSeconds                                       *prometheus.HistogramVec
+	Connections, Failures, Bytes, Cache, GatewayMisses, reloads *prometheus.CounterVec
+	DialSeconds                                                 *prometheus.HistogramVec
 	// TunnelUp and GatewayUp have no labels; as vectors they are absent until the first dial.
 	TunnelUp, GatewayUp, Expiry *prometheus.GaugeVec
 	Open, Spares                prometheus.Gauge
@@ -31,6 +31,7 @@ func NewMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 	r := &registration{registerer: registerer}
 	m := &Metrics{
 		Connections:   register(r, counter("kegress_connections_total", "Streams and plain HTTP requests that have ended.", "route", "class", "result")),
+		Failures:      register(r, counter("kegress_failures_total", "Streams and plain HTTP requests that have failed, by where and why.", "route", "hop", "cause")),
 		Bytes:         register(r, counter("kegress_bytes_total", "Payload bytes, sent to targets or received from them.", "route", "direction")),
 		Cache:         register(r, counter("kegress_dns_cache_lookups_total", "Lookups of data-plane names.", "result")),
 		reloads:       register(r, counter("kegress_reloads_total", "Reloads of certificates, credentials and routing.", "result")),

@@ -27,6 +27,7 @@ const (
 	SOCKS   Front = "socks5"
 	Connect Front = "connect"
 	HTTP    Front = "http"
+	Forward Front = "forward"
 	Library Front = "library"
 )
 
@@ -48,7 +49,7 @@ func NewRecorder(log *slog.Logger, registerer prometheus.Registerer) (*Recorder,
 type Record struct {
 	to     *Recorder
 	front  Front
-	client string
+	client Client
 	start  time.Time
 
 	sent, received atomic.Int64
@@ -68,8 +69,15 @@ type Record struct {
 	ended     bool
 }
 
+// Client is who has asked. It is zero for the library.
+type Client struct {
+	Address string
+	// Name is from its certificate, if it showed one.
+	Name string
+}
+
 // Begin starts a record. The caller ends it.
-func (r *Recorder) Begin(front Front, client string) *Record {
+func (r *Recorder) Begin(front Front, client Client) *Record {
 	return &Record{to: r, front: front, client: client, start: time.Now()}
 }
 
@@ -189,12 +197,13 @@ func (r *Record) End(failure *fault.Error) *fault.Error {
 	if decided {
 		r.to.Metrics.Open.Dec()
 	}
-	result := "ok"
+	s, result := r.Snapshot(), "ok"
+	way := string(cmp.Or(s.Route, "none"))
 	if logged != nil {
 		result = string(logged.Cause)
+		r.to.Metrics.Failures.WithLabelValues(way, string(logged.Hop), result).Inc()
 	}
-	s := r.Snapshot()
-	r.to.Metrics.Connections.WithLabelValues(string(cmp.Or(s.Route, "none")), string(cmp.Or(s.Class, "none")), result).Inc()
+	r.to.Metrics.Connections.WithLabelValues(way, string(cmp.Or(s.Class, "none")), result).Inc()
 	r.log(s, result, logged)
 	return failure
 }
@@ -222,7 +231,7 @@ func (r *Record) Snapshot() Snapshot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := Snapshot{
-		Front: r.front, Client: r.client, Class: r.decision.Class, Route: r.decision.Route,
+		Front: r.front, Client: r.client.Address, Class: r.decision.Class, Route: r.decision.Route,
 		Address: r.address, Started: r.start, Sent: r.sent.Load(), Received: r.received.Load(),
 	}
 	if r.decision.Target.Port != 0 {

@@ -44,6 +44,8 @@ type relay struct {
 	dropped     atomic.Int64 // bytes that the far end no longer took
 	answered    atomic.Bool  // the far end has spoken
 	delivering  atomic.Bool  // a write to the client is under way
+	sending     atomic.Bool  // a write to the far end is under way
+	watching    atomic.Bool  // resetWatch is due
 	writeClosed atomic.Bool  // the far end takes no more
 	isTLS       atomic.Bool  // the client began with a TLS handshake
 
@@ -53,7 +55,7 @@ type relay struct {
 	running               int // of the two directions and the close
 	failure               *fault.Error
 	stopAbort             func() bool
-	timer                 *time.Timer
+	timer, resetWatch     *time.Timer
 	movedAtFIN, seen      int64
 	quiet                 time.Duration
 }
@@ -85,7 +87,9 @@ func (r toFar) Write(p []byte) (int, error) {
 		}
 		r.unanswered.Add(int64(len(p)))
 		var err error
+		r.setSending(true)
 		n, err = r.far.Write(p)
+		r.setSending(false)
 		r.moved.Add(int64(n))
 		r.observer.Sent(p[:n])
 		if err != nil {
@@ -169,6 +173,9 @@ func (r *relay) close(failure *fault.Error) {
 	r.closed, r.failure = true, failure
 	if r.stopAbort(); r.timer != nil {
 		r.timer.Stop()
+	}
+	if r.resetWatch != nil {
+		r.resetWatch.Stop()
 	}
 	if failure == nil {
 		_ = r.client.Close()

@@ -145,6 +145,7 @@ func TestHowAStreamEnds(t *testing.T) {
 		{direct, "client:much 1h", "", "much", "open"},
 		{direct, "client:a client:close", "-", "a<EOF>", "ok"},
 		{direct, "client:a client:reset", "-", "a<reset>", "client: canceled"},
+		{direct, "client:much 1h client:reset 4s", "-", "…<reset>", "client: canceled"},
 		{direct, "far:much client:close", "-", "<reset>", "client: canceled"},
 		{direct, "far:b far:reset", "b<reset>", "-", "target: broken"},
 		{direct, "client:fin far:b far:reset", "b<reset>", "-", "target: broken"},

@@ -103,3 +103,27 @@ func (r *relay) replyLimit() time.Duration {
 	}
 	return tick
 }
+
+// setSending starts a watch for the client's reset, which nobody would read
+// while the far end takes nothing. A write can wait only once buffers are full.
+func (r *relay) setSending(sending bool) {
+	if r.sending.Store(sending); sending && r.moved.Load() >= safeTail && !r.watching.Swap(true) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if !r.closed {
+			r.resetWatch = time.AfterFunc(awaitMore, r.checkReset)
+		}
+	}
+}
+
+func (r *relay) checkReset() {
+	r.mu.Lock()
+	defer r.unlock()
+	switch r.watching.Store(false); {
+	case r.closed || !r.sending.Load():
+	case !r.farDone && sock.WasReset(r.client.Conn):
+		r.close(ErrClientGone)
+	case !r.watching.Swap(true):
+		r.resetWatch.Reset(awaitMore)
+	}
+}

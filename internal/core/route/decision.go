@@ -39,6 +39,8 @@ type Reason string
 
 // The reasons.
 const (
+	ReasonNotAllowed        Reason = "allow"
+	ReasonDeniedNetwork     Reason = "deny-networks"
 	ReasonRule              Reason = "rule"
 	ReasonCloudAPI          Reason = "cloud-api"
 	ReasonManagementNoProxy Reason = "mgmt-no-proxy"
@@ -109,6 +111,17 @@ type Decision struct {
 // PerRequest reports that requests go to a proxy one by one, because proxies
 // refuse CONNECT to port 80.
 func (d Decision) PerRequest() bool { return d.Class == HTTP && d.Proxy != nil }
+
+// Denial says why the route is [Deny].
+func (d Decision) Denial() error {
+	switch d.Reason {
+	case ReasonNotAllowed:
+		return errors.New("it is not among the allowed targets")
+	case ReasonDeniedNetwork:
+		return errors.New("it is in the denied network " + d.Match)
+	}
+	return errors.New("by the rule for " + d.Match)
+}
 
 // Resolver says who resolves the target. tunnel is who does for the route [Tunnel].
 func (d Decision) Resolver(tunnel Resolver) Resolver {

@@ -15,6 +15,8 @@ import (
 // Config is what decisions rest on, with every default filled in. Package proxy describes the fields.
 type Config struct {
 	Customer, Management             Proxies
+	Allow                            []string
+	DenyNetworks                     []netip.Prefix
 	Rules                            []Rule
 	CloudAPIsDirect, LDAPCloudAPIs   bool
 	CloudAPIHosts, CloudAPIExclude   []string
@@ -36,7 +38,11 @@ type Table struct {
 	// Warnings lists what is amiss in the Config, but no reason to stop.
 	Warnings []string
 
+	// DenyNetworks is for the paths to check resolved addresses against. Decide checks the others.
+	DenyNetworks Networks
+
 	config               Config
+	allow                *noproxy.List // nil allows all
 	customer, management proxyPair
 	rules                []parsedRule
 	cloud                cloudList
@@ -61,6 +67,14 @@ func NewTable(config Config) (*Table, error) {
 	t.Warnings = slices.Concat(t.customer.warnings, t.management.warnings)
 	if t.cloud, err = newCloudList(config.CloudAPIHosts, config.CloudAPIExclude); err != nil {
 		return nil, err
+	}
+	if len(config.Allow) > 0 {
+		if t.allow, err = ParsePatterns(config.Allow...); err != nil {
+			return nil, fmt.Errorf("the allowed targets: %w", err)
+		}
+	}
+	if t.DenyNetworks, err = NewNetworks(config.DenyNetworks); err != nil {
+		return nil, fmt.Errorf("the denied networks: %w", err)
 	}
 	for i, rule := range config.Rules {
 		parsed, err := t.parseRule(rule)
@@ -127,6 +141,12 @@ func (t *Table) usesGateway(d Decision) bool {
 
 // choose is the routing table: the first match wins.
 func (t *Table) choose(to target.Target, class Class) (Way, Reason, string) {
+	if _, ok := t.allow.Match(to.Host, to.Port); t.allow != nil && !ok {
+		return Way{Route: Deny}, ReasonNotAllowed, ""
+	}
+	if network, ok := t.DenyNetworks.Match(to.Addr); ok {
+		return Way{Route: Deny}, ReasonDeniedNetwork, network.String()
+	}
 	for _, rule := range t.rules {
 		if entry, ok := rule.patterns.Match(to.Host, to.Port); ok {
 			return t.ruleWay(rule.route, class), ReasonRule, entry

@@ -37,28 +37,35 @@ func LoadIdentity(caPEM, certPEM, keyPEM PEM) (*Identity, error) {
 	if err != nil {
 		return nil, err
 	}
-	cert, err := certPEM.read("the client certificate")
+	pair, text, err := loadPair("the client", certPEM, keyPEM)
 	if err != nil {
 		return nil, err
-	}
-	key, err := keyPEM.read("the client key")
-	if err != nil {
-		return nil, err
-	}
-	pair, err := tls.X509KeyPair(cert, key)
-	if err != nil {
-		return nil, fmt.Errorf("%s and %s: %w", certPEM.describe("the client certificate"), keyPEM.describe("key"), err)
 	}
 	return &Identity{
 		TLS: &tls.Config{
 			RootCAs: roots,
 			// Offered even if the server names other CAs, so that it says what is wrong.
 			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
-			MinVersion:           tls.VersionTLS12,
 		},
-		Digest:     sha256.Sum256(slices.Concat(ca, cert, key)),
+		Digest:     sha256.Sum256(slices.Concat(ca, text)),
 		CertExpiry: pair.Leaf.NotAfter, CAExpiry: caExpiry, notBefore: pair.Leaf.NotBefore,
 	}, nil
+}
+
+// loadPair also returns what it has read. whose is for errors.
+func loadPair(whose string, certPEM, keyPEM PEM) (pair tls.Certificate, text []byte, err error) {
+	cert, err := certPEM.read(whose + " certificate")
+	if err != nil {
+		return pair, nil, err
+	}
+	key, err := keyPEM.read(whose + " key")
+	if err != nil {
+		return pair, nil, err
+	}
+	if pair, err = tls.X509KeyPair(cert, key); err != nil {
+		err = fmt.Errorf("%s and %s: %w", certPEM.describe(whose+" certificate"), keyPEM.describe("key"), err)
+	}
+	return pair, slices.Concat(cert, key), err
 }
 
 // Warnings lists the certificates that are not valid now.

@@ -21,15 +21,9 @@ type Proxy struct {
 // LoadProxy reads a proxy's CA and credentials, either of which may be unset. name is for errors.
 func LoadProxy(name string, ca PEM, credentialsFile string) (Proxy, error) {
 	p := Proxy{TLS: &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(2)}}
-	if ca.IsSet() {
-		roots, err := x509.SystemCertPool()
-		if err != nil {
-			roots = x509.NewCertPool()
-		}
-		if _, _, err := ca.addTo(roots, "the "+name+" CA"); err != nil {
-			return p, err
-		}
-		p.TLS.RootCAs = roots
+	var err error
+	if p.TLS.RootCAs, err = LoadRoots(ca, "the "+name+" CA"); err != nil {
+		return p, err
 	}
 	if credentialsFile == "" {
 		return p, nil
@@ -45,6 +39,19 @@ func LoadProxy(name string, ca PEM, credentialsFile string) (Proxy, error) {
 	}
 	p.credentials = &[2]string{user, password}
 	return p, nil
+}
+
+// LoadRoots returns the system's roots and ca, or nil for the system's alone. what is for errors.
+func LoadRoots(ca PEM, what string) (*x509.CertPool, error) {
+	if !ca.IsSet() {
+		return nil, nil
+	}
+	roots, err := x509.SystemCertPool()
+	if err != nil {
+		roots = x509.NewCertPool()
+	}
+	_, _, err = ca.addTo(roots, what)
+	return roots, err
 }
 
 // Apply returns u with the file's credentials, if there is a file.

@@ -32,7 +32,7 @@ type Front struct {
 
 // Dial opens a stream. invalid, if set, is why its target could not be read.
 func (f *Front) Dial(ctx context.Context, to target.Target, class route.Class, invalid error) (net.Conn, error) {
-	rec := f.Recorder.Begin(record.Library, "")
+	rec := f.Recorder.Begin(record.Library, record.Client{})
 	if invalid != nil {
 		return nil, f.Export(rec.End(fault.New(fault.Client, fault.BadRequest, invalid)))
 	}

@@ -23,7 +23,7 @@ import (
 // RoundTrip implements http.RoundTripper. Its record ends when the response's body is closed.
 func (f *Front) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, steps := trace.Ensure(req.Context())
-	x := &roundTrip{rec: f.Recorder.Begin(record.Library, ""), steps: steps}
+	x := &roundTrip{rec: f.Recorder.Begin(record.Library, record.Client{}), steps: steps}
 	out := req.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: x.gotConn}))
 	if failure := x.prepare(f.Policy, out); failure != nil {
 		if req.Body != nil {

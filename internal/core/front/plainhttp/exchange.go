@@ -102,8 +102,11 @@ func (x *exchange) connect() (failure *fault.Error) {
 		return failure
 	}
 	if x.upstream = c.take(x.plan.Key()); x.upstream != nil {
-		x.plan.Reuse(x.upstream.conn)
-		return nil
+		if x.plan.Reuse(x.upstream.conn) {
+			return nil
+		}
+		_ = x.upstream.Close()
+		x.upstream = nil
 	}
 	conn, failure := x.plan.DialHTTP(x.ctx, path.Request{Via: r.Header["Via"], UserAgent: r.UserAgent()})
 	if failure == nil {

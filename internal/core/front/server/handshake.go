@@ -2,7 +2,9 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"io"
 	"net/http"
@@ -33,15 +35,25 @@ type handshake struct {
 	overloaded *fault.Error
 }
 
-// serve tells the protocol by the first byte, and hands the session on.
-func (h handshake) serve() {
-	h.Name = h.Client.RemoteAddr().String()
+// serve tells the protocol by the first byte, and hands the session on. With
+// forward, there is no request to read.
+func (h handshake) serve(forward *stream.Request) {
+	if h.Who.Address = h.Client.RemoteAddr().String(); h.Client.RemoteAddr().Network() == "unix" {
+		h.Who.Address = "unix://" + h.Client.LocalAddr().String() // such a client has no address
+	}
+	if forward != nil {
+		h.Front = record.Forward
+	}
 	timeout := h.HandshakeTimeout
 	if h.overloaded != nil {
 		timeout = min(timeout, time.Second)
 	}
 	_ = h.Client.SetReadDeadline(time.Now().Add(timeout))
 	if !h.startTLS(timeout) {
+		return
+	}
+	if forward != nil {
+		h.open(*forward, nil)
 		return
 	}
 	if err := h.Client.Fill(); err != nil {
@@ -73,9 +85,24 @@ func (h handshake) startTLS(timeout time.Duration) bool {
 		h.Close()
 	default:
 		_ = secured.SetWriteDeadline(time.Time{})
+		if certs := secured.ConnectionState().PeerCertificates; len(certs) > 0 {
+			h.Who.Name = nameOf(certs[0])
+		}
 		return true
 	}
 	return false
+}
+
+func nameOf(cert *x509.Certificate) string {
+	switch {
+	case cert.Subject.CommonName != "":
+		return cert.Subject.CommonName
+	case len(cert.DNSNames) > 0:
+		return cert.DNSNames[0]
+	case len(cert.URIs) > 0:
+		return cert.URIs[0].Redacted()
+	}
+	return cmp.Or(cert.Subject.String(), "serial "+cert.SerialNumber.String())
 }
 
 // open serves a stream whose request has been read, with err if it was malformed.

@@ -13,9 +13,13 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/front/session"
+	"github.com/kegress/kegress/internal/core/front/stream"
+	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/record"
+	"github.com/kegress/kegress/internal/core/route"
 )
 
 // maxRefusals bounds the clients beyond the limit that are being told so.
@@ -45,7 +49,14 @@ func New(config session.Config, maxConnections int) *Server {
 
 // Serve accepts clients until l is closed, and closes l. It outlasts other
 // errors, such as running out of descriptors. After Shutdown it returns nil.
-func (s *Server) Serve(l net.Listener) error {
+func (s *Server) Serve(l net.Listener) error { return s.accept(l, nil) }
+
+// Forward is Serve for clients that make no request, and all go to one target.
+func (s *Server) Forward(l net.Listener, to target.Target, class route.Class) error {
+	return s.accept(l, &stream.Request{Request: path.Request{Target: to}, Class: class})
+}
+
+func (s *Server) accept(l net.Listener, forward *stream.Request) error {
 	defer l.Close()
 	s.mu.Lock()
 	s.listeners = append(s.listeners, l)
@@ -56,7 +67,7 @@ func (s *Server) Serve(l net.Listener) error {
 		switch {
 		case err == nil:
 			if h, ok := s.admit(conn); ok {
-				go h.serve()
+				go h.serve(forward)
 			}
 		case !errors.Is(err, net.ErrClosed):
 			complain.Do(func() { s.config.Recorder.Log.Error("cannot accept connections; retrying", "error", err) })

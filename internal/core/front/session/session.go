@@ -34,8 +34,8 @@ type Session struct {
 	*Config
 	Client *relay.Client
 	Front  record.Front
-	// Name is the client in its records.
-	Name string
+	// Who is the client in its records.
+	Who record.Client
 
 	ended   func(*Session)
 	current atomic.Pointer[record.Record]
@@ -48,7 +48,7 @@ func New(config *Config, conn net.Conn, ended func(*Session)) *Session {
 
 // Begin starts the record of a stream or request.
 func (s *Session) Begin() *record.Record {
-	rec := s.Recorder.Begin(s.Front, s.Name)
+	rec := s.Recorder.Begin(s.Front, s.Who)
 	s.current.Store(rec)
 	return rec
 }
@@ -60,7 +60,7 @@ func (s *Session) Current() *record.Record { return s.current.Load() }
 func (s *Session) EndRecord(failure *fault.Error) {
 	rec := s.current.Swap(nil)
 	if rec == nil {
-		rec = s.Recorder.Begin(s.Front, s.Name)
+		rec = s.Recorder.Begin(s.Front, s.Who)
 	}
 	_ = rec.End(s.Client.Blame(failure))
 }

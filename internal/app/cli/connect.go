@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/proxy"
+)
+
+func connectCommand(environ []string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "connect TARGET", Short: "Join standard input and output to a target, by its usual route", Args: cobra.ExactArgs(1),
+		Long: "Join standard input and output to a URL or host:port, by its usual route, as for ssh's ProxyCommand. It exits 1 unless the stream ended in good order.",
+	}
+	outcome := new(lastFailure)
+	return inspecting(cmd, environ, slog.New(outcome), func(in inspection, args []string) error {
+		if _, err := in.dialer.Decide(args[0]); err != nil {
+			return err
+		}
+		// The server's own relay, so that a half-close and a stall mean the same here.
+		server := &proxy.Server{Dialer: in.dialer, StallTimeout: in.options.StallTimeout}
+		near, far := pipe.New()
+		go func() { _ = server.Forward(newOneClient(far), args[0]) }()
+		go func() {
+			if _, err := io.Copy(near, cmd.InOrStdin()); err != nil && !near.Peer().Gone {
+				near.Reset()
+			}
+			_ = near.CloseWrite()
+		}()
+		_, err := io.Copy(cmd.OutOrStdout(), near)
+		_ = near.Close()
+		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
+		defer cancel()
+		_ = server.Shutdown(ctx) // the record tells
+		if failure := outcome.text.Load(); failure != nil {
+			return errors.New(*failure)
+		}
+		if err != nil {
+			return fmt.Errorf("the stream: %w", err)
+		}
+		return nil
+	})
+}
+
+// lastFailure is a log handler that keeps only the error of a failed stream's record.
+type lastFailure struct{ text atomic.Pointer[string] }
+
+func (*lastFailure) Enabled(context.Context, slog.Level) bool { return true }
+func (l *lastFailure) WithAttrs([]slog.Attr) slog.Handler     { return l }
+func (l *lastFailure) WithGroup(string) slog.Handler          { return l }
+
+func (l *lastFailure) Handle(_ context.Context, r slog.Record) error {
+	r.Attrs(func(a slog.Attr) bool {
+		if r.Message == "connection" && a.Key == "error" {
+			l.text.Store(new(a.Value.String()))
+		}
+		return true
+	})
+	return nil
+}
+
+// oneClient is a listener with one connection.
+type oneClient struct {
+	conns chan net.Conn
+	addr  net.Addr
+	close func()
+}
+
+func newOneClient(conn net.Conn) oneClient {
+	conns := make(chan net.Conn, 1)
+	conns <- conn
+	return oneClient{conns, conn.LocalAddr(), sync.OnceFunc(func() { close(conns) })}
+}
+
+func (l oneClient) Accept() (net.Conn, error) {
+	if conn, open := <-l.conns; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l oneClient) Addr() net.Addr { return l.addr }
+
+func (l oneClient) Close() error {
+	l.close()
+	return nil
+}

@@ -1,0 +1,56 @@
+package config
+
+import (
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/kegress/kegress/internal/app/monitor"
+	"github.com/kegress/kegress/internal/core/route"
+	"github.com/kegress/kegress/internal/core/secrets"
+)
+
+// maxMonitors bounds the series that a sidecar exports.
+const maxMonitors = 16
+
+// MonitorTargets returns the targets of --monitor.
+func (o *Options) MonitorTargets() (targets []monitor.Target, err error) {
+	switch {
+	case len(o.Monitor.items) > maxMonitors:
+		return nil, fmt.Errorf("--monitor takes at most %d URLs", maxMonitors)
+	case o.MonitorInterval > 0 && o.MonitorInterval < time.Second:
+		return nil, errors.New("--monitor-interval must be at least 1s")
+	}
+	for i, raw := range o.Monitor.items {
+		if _, _, err := route.ParseURL(raw); err != nil {
+			return nil, fmt.Errorf("--monitor, item %d: %w", i+1, err) // not quoted: it may hold a password
+		}
+		name := withoutSecrets(raw)
+		if slices.ContainsFunc(targets, func(t monitor.Target) bool { return t.Name == name }) {
+			return nil, fmt.Errorf("--monitor has %s twice", name)
+		}
+		targets = append(targets, monitor.Target{URL: raw, Name: name})
+	}
+	return targets, nil
+}
+
+// MonitorRoots returns the CAs that the monitor trusts. Nil is the system's.
+func (o *Options) MonitorRoots() (*x509.CertPool, error) {
+	return secrets.LoadRoots(secrets.PEM{File: o.MonitorCA}, "--monitor-ca-path")
+}
+
+// withoutSecrets drops a URL's credentials and query.
+func withoutSecrets(raw string) string {
+	if !strings.Contains(raw, "://") {
+		return raw[strings.LastIndexByte(raw, '@')+1:]
+	}
+	u, err := url.Parse(raw)
+	if err != nil {
+		return "(malformed)"
+	}
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
+}

@@ -1,0 +1,69 @@
+package sidecar
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/kegress/kegress/internal/app/config"
+)
+
+// open starts one of the proxy's listeners.
+func (s *sidecar) open(at config.Listener) (l net.Listener, err error) {
+	if at.Network == "unix" {
+		l, err = listenUnix(at.Address)
+	} else {
+		l, err = listen(at.Address, s.options.Gateway != "")
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%s: %w", at.Flag, err)
+	case at.TLS:
+		return tls.NewListener(l, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.listenerTLS.Load(), nil }}), nil
+	}
+	return l, nil
+}
+
+// listenUnix makes a socket for its owner and group only.
+func listenUnix(path string) (net.Listener, error) {
+	if err := removeStale(path); err != nil {
+		return nil, err
+	}
+	// Linux gives the file the socket's mode, so nobody else gets in before the chmod.
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) { _ = syscall.Fchmod(int(fd), 0o600) })
+	}}
+	l, err := config.Listen(context.Background(), "unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o660); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+// removeStale removes a socket that a killed process has left, and nothing else.
+func removeStale(path string) error {
+	info, err := os.Lstat(path)
+	if err != nil {
+		return nil //nolint:nilerr // if it matters, listening says so
+	}
+	if info.Mode().Type() != fs.ModeSocket {
+		return fmt.Errorf("%s exists and is no socket", path)
+	}
+	conn, err := net.DialTimeout("unix", path, time.Second)
+	switch {
+	case err == nil:
+		return errors.Join(fmt.Errorf("another process listens at %s", path), conn.Close())
+	case !errors.Is(err, syscall.ECONNREFUSED):
+		return err
+	}
+	return os.Remove(path)
+}
