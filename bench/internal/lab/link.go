@@ -1,14 +1,20 @@
 package lab
 
 import (
+	"errors"
+	"io"
 	"net"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // StartLink starts a TCP relay that deals its connections out to backends in
-// turn, as a Service does, and delays each direction by half of rtt.
+// turn, as a Service does, and delays each direction by half of rtt. Like a
+// Service's NAT, it passes a FIN on as a FIN and a reset as a reset.
 func (l *Lab) StartLink(rtt time.Duration, backends ...string) (*Server, error) {
 	var turn atomic.Uint64
 	return l.listen("", eachConn(func(near net.Conn) {
@@ -16,33 +22,71 @@ func (l *Lab) StartLink(rtt time.Duration, backends ...string) (*Server, error) 
 		if err != nil {
 			return
 		}
-		go delay(far, near, rtt/2)
-		delay(near, far, rtt/2)
+		defer far.Close()
+		a, b := &linkEnd{Conn: near}, &linkEnd{Conn: far}
+		var wg sync.WaitGroup
+		wg.Go(func() { a.passTo(b, rtt/2) })
+		b.passTo(a, rtt/2)
+		wg.Wait()
 	}))
 }
 
-// delay copies src to dst, each piece after d, and then closes dst.
-func delay(dst, src net.Conn, d time.Duration) {
+// linkEnd is one of a link's two connections.
+type linkEnd struct {
+	net.Conn
+	// broken is set by a failed write, which takes the error that a read would have had.
+	broken atomic.Bool
+	// ended is set once nothing more will be written to it.
+	ended atomic.Bool
+}
+
+// passTo gives dst all that e sends, and then how e ended, each after delay.
+func (e *linkEnd) passTo(dst *linkEnd, delay time.Duration) {
 	type piece struct {
 		data []byte
+		err  error
 		due  time.Time
 	}
 	inFlight := make(chan piece, 1024)
 	go func() {
 		defer close(inFlight)
-		for buf := make([]byte, 32<<10); ; {
-			n, err := src.Read(buf)
-			if err != nil {
-				return
-			}
-			inFlight <- piece{slices.Clone(buf[:n]), time.Now().Add(d)}
+		var err error
+		for buf := make([]byte, 32<<10); err == nil; {
+			var n int
+			n, err = e.Read(buf)
+			inFlight <- piece{slices.Clone(buf[:n]), err, time.Now().Add(delay)}
+		}
+		if errors.Is(err, io.EOF) && e.awaitReset() {
+			inFlight <- piece{nil, net.ErrClosed, time.Now().Add(delay)}
 		}
 	}()
 	for p := range inFlight {
-		time.Sleep(time.Until(p.due))
-		if _, err := dst.Write(p.data); err != nil {
-			_ = src.Close()
+		switch time.Sleep(time.Until(p.due)); {
+		case p.err == nil:
+			if _, err := dst.Write(p.data); err != nil {
+				dst.broken.Store(true)
+			}
+		case errors.Is(p.err, io.EOF):
+			dst.ended.Store(true)
+			sock.CloseWrite(dst.Conn)
+		default:
+			dst.ended.Store(true)
+			if tcp, ok := dst.Conn.(interface{ SetLinger(int) error }); ok {
+				_ = tcp.SetLinger(0)
+			}
+			_ = dst.Close()
 		}
 	}
-	_ = dst.Close()
+}
+
+// awaitReset polls, because no read tells of a reset that follows a FIN.
+func (e *linkEnd) awaitReset() bool {
+	for pause := time.Millisecond; ; pause = min(pause*5/4, 100*time.Millisecond) {
+		// In this order, since WasReset also holds once both sides have sent their FIN.
+		reset := e.broken.Load() || sock.WasReset(e.Conn) || e.SetReadDeadline(time.Time{}) != nil
+		if ended := e.ended.Load(); ended || reset {
+			return !ended
+		}
+		time.Sleep(pause)
+	}
 }
