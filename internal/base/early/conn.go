@@ -21,8 +21,8 @@ const MaxKept = 128 << 10
 type Conn struct {
 	life context.Context // ends with Close
 	stop context.CancelFunc
-	// patience is how long a write beyond MaxKept waits for a quick failure.
-	patience time.Time
+	// quickFailure is how long the first attempt's may take to show.
+	quickFailure time.Duration
 
 	done   chan struct{} // closed once the next two are final, and current is
 	err    error
@@ -37,6 +37,9 @@ type Conn struct {
 	attached bool // writes go to current; between attempts they are only kept
 	kept     []byte
 	overflow bool // kept no longer holds all that was written
+	// Until patience, a write beyond MaxKept waits for a quick failure.
+	patience time.Time
+	changed  chan struct{} // closed and replaced by attach
 }
 
 // detach closes an attempt that has failed, and reports whether another may have its bytes.
@@ -64,6 +67,11 @@ func (c *Conn) attach(conn net.Conn) {
 		c.mu.Lock()
 	}
 	c.attached = true
+	if next, ok := conn.(*Conn); ok {
+		c.patience = time.Now().Add(next.quickFailure)
+	}
+	close(c.changed)
+	c.changed = make(chan struct{})
 	_ = conn.SetWriteDeadline(c.writeDeadline.Time())
 }
 
@@ -99,17 +107,12 @@ func (c *Conn) WriteTo(w io.Writer) (int64, error) {
 func (c *Conn) Write(p []byte) (int, error) {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
-	conn, kept := c.keep(p)
+	conn, kept, err := c.keep(p)
 	switch {
-	case c.life.Err() != nil:
-		return 0, net.ErrClosed
-	case conn == nil && kept:
-		return len(p), nil
+	case err != nil:
+		return 0, err
 	case conn == nil:
-		if err := c.outcome(&c.writeDeadline); err != nil {
-			return 0, err
-		}
-		return c.current.Write(p)
+		return len(p), nil
 	}
 	n, err := conn.Write(p)
 	switch {
@@ -128,27 +131,49 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// keep stores p if it fits, and returns the attempt to write it to, if there is one.
-func (c *Conn) keep(p []byte) (attempt net.Conn, kept bool) {
+// keep stores p if it fits, and returns the attempt to write it to, if there is
+// one. If p does not fit, it waits for an attempt that is not about to fail.
+func (c *Conn) keep(p []byte) (attempt net.Conn, kept bool, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if wait := time.Until(c.patience); len(c.kept)+len(p) > MaxKept && wait > 0 {
-		c.mu.Unlock()
-		WaitFor(c.life, c, wait)
-		c.mu.Lock()
+	for err == nil {
+		switch {
+		case c.life.Err() != nil:
+			return nil, false, net.ErrClosed
+		case deadline.IsClosed(c.done):
+			return c.current, false, c.err
+		case !c.overflow && len(c.kept)+len(p) <= MaxKept:
+			if c.kept = append(c.kept, p...); c.attached {
+				attempt = c.current
+			}
+			return attempt, true, nil
+		case c.attached && !time.Now().Before(c.patience):
+			c.kept, c.overflow = nil, true
+			return c.current, false, nil
+		}
+		err = c.awaitChange()
 	}
-	switch {
-	case deadline.IsClosed(c.done):
-		return nil, false
-	case !c.overflow && len(c.kept)+len(p) <= MaxKept:
-		c.kept, kept = append(c.kept, p...), true
-	case c.attached:
-		c.kept, c.overflow = nil, true
-	}
+	return nil, false, err
+}
+
+// awaitChange releases mu while it waits for another attempt, the outcome or the end of patience.
+func (c *Conn) awaitChange() error {
+	var impatient <-chan time.Time
 	if c.attached {
-		attempt = c.current
+		impatient = time.After(time.Until(c.patience))
 	}
-	return attempt, kept
+	changed := c.changed
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	select {
+	case <-changed:
+	case <-impatient:
+	case <-c.done:
+	case <-c.life.Done():
+	case <-c.writeDeadline.Expired():
+		return os.ErrDeadlineExceeded
+	}
+	return nil
 }
 
 // Close ends the dial too, if that is still under way.

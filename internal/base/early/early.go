@@ -100,7 +100,8 @@ func WaitFor(ctx context.Context, conn net.Conn, d time.Duration) {
 
 // New starts to wait for the outcome of attempt's dial. The caller closes the result.
 func New(attempt Attempt) *Conn {
-	c := &Conn{current: attempt, attached: true, done: make(chan struct{}), patience: time.Now().Add(3 * attempt.RoundTrip())}
+	c := &Conn{current: attempt, attached: true, done: make(chan struct{}), changed: make(chan struct{}), quickFailure: 3 * attempt.RoundTrip()}
+	c.patience = time.Now().Add(c.quickFailure)
 	c.life, c.stop = context.WithCancel(context.Background())
 	go c.run(attempt.Await)
 	return c
