@@ -33,6 +33,10 @@ type grpcCarrier struct {
 // link is one connection to the server.
 type link struct {
 	cancel context.CancelFunc
+	// withAgent ends when the server says that it has no agent.
+	withAgent context.Context
+	agentGone context.CancelFunc
+
 	ready  chan struct{} // closed once the next three are set
 	conn   *linkConn
 	client *grpc.ClientConn
@@ -62,6 +66,9 @@ func (c *grpcCarrier) open(ctx context.Context, address string) (net.Conn, error
 	start := time.Now()
 	conn, err := dialStream(ctx, l, address, func() { c.release(l) })
 	trace.Note(ctx, trace.Agent, address, start, err)
+	if errors.Is(err, ErrNoAgent) {
+		l.agentGone()
+	}
 	if errors.Is(err, errStale) || errors.Is(err, ErrNoAgent) || errors.Is(err, ErrAgentSilent) {
 		c.retire(l)
 	}
@@ -81,6 +88,7 @@ func (c *grpcCarrier) acquire(ctx context.Context) *link {
 		// Others will wait for this link too, so it outlives its first caller.
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 		c.current = &link{cancel: cancel, ready: make(chan struct{})}
+		c.current.withAgent, c.current.agentGone = context.WithCancel(context.Background())
 		go c.connect(ctx, c.current)
 	}
 	c.current.users++

@@ -100,6 +100,9 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 		cancel()
 	} else {
 		s.cancelAfter(life, closeTimeout)
+		// Older servers never answer a dial whose agent has died.
+		stop := context.AfterFunc(l.withAgent, cancel)
+		context.AfterFunc(life, func() { stop() })
 		s.closeIfAbandoned()
 	}
 	return nil, err
