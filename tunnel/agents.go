@@ -80,7 +80,7 @@ func (a *agents) probe(ctx context.Context, host string) error {
 	}
 	defer conn.Close()
 	start := time.Now()
-	r, err := request(ctx, conn, net.JoinHostPort(host, probePort))
+	r, err := request(ctx, conn, net.JoinHostPort(host, probePort), "")
 	if err == nil && r.answeredEarly() {
 		defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 		if err = (&earlyStream{Prefixed: sock.Prefixed{Conn: conn, Pending: r.rest}}).screen(agentTimeout); errors.Is(err, io.EOF) {

@@ -8,7 +8,9 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/sock"
@@ -17,20 +19,28 @@ import (
 // Servers before August 2025, OpenShift's up to 4.22 among them, answer 200
 // before they look for an agent. What follows tells the outcome:
 //
-//	no agent                    EOF
-//	the dial failed             lateRefusal, a blank line, the agent's error, EOF
-//	connected, or a frozen agent   nothing
+//	no agent                      EOF
+//	the dial failed               lateRefusal, the agent's error, EOF
+//	connected, or a frozen agent  nothing
 //
 // They read none of the client's bytes until the dial has ended.
-const lateRefusal = "HTTP/0.0 503 "
+const lateRefusal = "HTTP/0.0 503 Service Unavailable\r\n\r\n"
+
+// noReadAhead announces a body that is never sent. Without one, the server's
+// net/http reads on while it sends the 200, and may swallow the client's first
+// bytes. The close of a server without an agent would then bring no reset.
+const noReadAhead = "Expect: 100-continue\r\nContent-Length: 1\r\n"
 
 const (
 	// After this much silence the agent is asked for a sign of life, and an EOF is the target's.
 	quietAfter = time.Second
 	// dialLimit is the agent's own, with time for its answer to arrive.
 	dialLimit = 5500 * time.Millisecond
-	// pieceWait is how long bytes that may be the start of lateRefusal are held.
-	pieceWait = 200 * time.Millisecond
+	// Bytes that may be the start of lateRefusal are held for pieceWait. Once there
+	// are surelyRefusal of them they are no target's, and the rest has restWait.
+	pieceWait     = 200 * time.Millisecond
+	surelyRefusal = len("HTTP/0.0 503")
+	restWait      = 2 * time.Second
 	// maxAtomicWrite is read by the server whole or not at all.
 	maxAtomicWrite = 4096
 )
@@ -51,6 +61,7 @@ type earlyStream struct {
 	mu              sync.Mutex
 	writes, written int
 	sawEOF          bool
+	readDeadline    time.Time // the caller's
 }
 
 func (s *earlyStream) RoundTrip() time.Duration { return s.agents.roundTrip() }
@@ -62,7 +73,10 @@ func (s *earlyStream) Await(ctx context.Context) (unread bool, err error) {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		err = s.awaitQuiet(ctx, start)
 	case errors.Is(err, io.EOF):
-		return s.explainEOF(ctx)
+		return s.explainClose(ctx, false)
+	case errors.Is(err, syscall.ECONNRESET) && s.agents.server.network == "unix":
+		// There the reset takes the place of the EOF.
+		return s.explainClose(ctx, true)
 	}
 	if _, refused := errors.AsType[refusal](err); refused || s.screened {
 		s.agents.noteAnswer()
@@ -79,33 +93,43 @@ func (r refusal) Unwrap() error { return r.error }
 // screen waits for the first bytes, and fails unless they are the target's.
 func (s *earlyStream) screen(wait time.Duration) error {
 	if len(s.Pending) == 0 {
-		_ = s.SetReadDeadline(time.Now().Add(wait))
-		if err := s.Fill(); errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
+		if err := s.fillWithin(wait); errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, io.EOF) || errors.Is(err, net.ErrClosed) {
 			return err
 		} else if err != nil {
 			return lost(err)
 		}
 	}
-	for len(s.Pending) < len(lateRefusal) && bytes.HasPrefix([]byte(lateRefusal), s.Pending) {
-		if _ = s.SetReadDeadline(time.Now().Add(pieceWait)); s.Fill() != nil {
-			break
-		}
-	}
 	return s.judge()
 }
 
+func (s *earlyStream) fillWithin(wait time.Duration) error {
+	_ = s.Conn.SetReadDeadline(time.Now().Add(wait))
+	return s.Fill()
+}
+
+// judge reads on until it can tell whose the pending bytes are. It leaves a read deadline set.
 func (s *earlyStream) judge() error {
-	if !bytes.HasPrefix(s.Pending, []byte(lateRefusal[:len("HTTP/0.0")])) {
+	for len(s.Pending) < len(lateRefusal) && strings.HasPrefix(lateRefusal, string(s.Pending)) {
+		if len(s.Pending) < surelyRefusal {
+			if s.fillWithin(pieceWait) != nil {
+				break
+			}
+		} else if s.fillWithin(restWait) != nil {
+			s.Pending = nil
+			_ = s.Close()
+			return fmt.Errorf("%w: the server's account of it breaks off", ErrNoRoute)
+		}
+	}
+	if !bytes.HasPrefix(s.Pending, []byte(lateRefusal)) {
 		s.screened = true
 		return nil
 	}
-	_ = s.SetReadDeadline(time.Now().Add(time.Second))
-	for len(s.Pending) < maxReplyBody && s.Fill() == nil { //nolint:revive // it reads to the EOF
+	for end := time.Now().Add(restWait); len(s.Pending) < maxReplyBody && s.fillWithin(time.Until(end)) == nil; { //nolint:revive // it reads to the EOF
 	}
-	_, text, _ := bytes.Cut(s.Pending, []byte("\r\n\r\n"))
+	text := string(s.Pending[len(lateRefusal):])
 	s.Pending = nil
 	_ = s.Close()
-	return refusal{dialFailure(string(text))}
+	return refusal{dialFailure(text)}
 }
 
 // awaitQuiet tells a quiet target from a frozen agent. Once a live agent's dial
@@ -133,24 +157,39 @@ func (s *earlyStream) awaitQuiet(ctx context.Context, since time.Time) error {
 	}
 }
 
-// explainEOF tells the lack of an agent from a target that closed without a word.
-func (s *earlyStream) explainEOF(ctx context.Context) (unread bool, err error) {
+// explainClose tells the lack of an agent from a target that closed without a word.
+func (s *earlyStream) explainClose(ctx context.Context, reset bool) (unread bool, err error) {
 	s.mu.Lock()
 	s.sawEOF = true
-	atomicWrite := s.writes == 1 && s.written <= maxAtomicWrite
+	writes, written := s.writes, s.written
 	s.mu.Unlock()
-	err = s.agents.checkReplicas(ctx, s.host)
-	// A close that leaves bytes unread is followed by a reset. If there was only
-	// one piece to read, none of it has gone on.
-	for wait := time.Millisecond; err != nil && atomicWrite && !unread && wait < 20*time.Millisecond; wait *= 2 {
-		if unread = sock.WasReset(s.Conn); !unread {
-			time.Sleep(wait)
+	if err = s.agents.checkReplicas(ctx, s.host); err == nil {
+		// The probes may have missed the one replica without an agent, so only a
+		// stream that has delivered its bytes is a success.
+		if writes == 0 || reset || sock.WasReset(s.Conn) {
+			return false, errClosedAtOnce
 		}
+		return false, nil
 	}
-	if err != nil && !errors.Is(err, ErrNoAgent) {
+	if !errors.Is(err, ErrNoAgent) {
 		err = fmt.Errorf("the stream ended at once, and then: %w", err)
 	}
-	return unread, err
+	// A close that leaves bytes unread is followed by a reset. If there was only
+	// one piece to read, none of it has gone on.
+	return writes == 0 || writes == 1 && written <= maxAtomicWrite && (reset || s.awaitReset(ctx)), err
+}
+
+// awaitReset reports whether the server's close was followed by a reset. Bytes
+// that crossed the close draw theirs a round trip later.
+func (s *earlyStream) awaitReset(ctx context.Context) bool {
+	end := time.Now().Add(missingWait + 2*s.RoundTrip())
+	for pause := time.Millisecond; !sock.WasReset(s.Conn); pause = min(2*pause, 16*time.Millisecond) {
+		if ctx.Err() != nil || time.Now().After(end) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
 }
 
 func (s *earlyStream) Write(p []byte) (int, error) {
@@ -172,7 +211,19 @@ func (s *earlyStream) screenLate() error {
 	if err := s.Fill(); err != nil {
 		return err
 	}
-	return s.judge()
+	err := s.judge()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.Conn.SetReadDeadline(s.readDeadline)
+	return err
+}
+
+// SetReadDeadline keeps t, for screenLate to put back.
+func (s *earlyStream) SetReadDeadline(t time.Time) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readDeadline = t
+	return s.Conn.SetReadDeadline(t)
 }
 
 func (s *earlyStream) Read(p []byte) (int, error) {

@@ -36,6 +36,10 @@ var (
 // anything of the caller's, so the dial is safe to repeat.
 var errStale = fmt.Errorf("%w: it dropped the connection", ErrUnreachable)
 
+// errClosedAtOnce is a stream that ended before it had carried a byte, on a
+// server that cannot say whether its dial had succeeded.
+var errClosedAtOnce = fmt.Errorf("%w: it closed the connection at once", ErrRefused)
+
 // StatusError is an HTTP proxy's refusal. The proxy's own words are left out,
 // since it may repeat the request and its credentials.
 type StatusError struct {

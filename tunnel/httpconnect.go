@@ -1,12 +1,14 @@
 package tunnel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/early"
@@ -20,6 +22,8 @@ type connectCarrier struct {
 	spares  *spares
 	agents  *agents
 	closing *closing
+	// answersEarly is set once any replica has.
+	answersEarly atomic.Bool
 }
 
 func (c *connectCarrier) close() { c.spares.close() }
@@ -35,11 +39,15 @@ func (c *connectCarrier) open(ctx context.Context, address string) (net.Conn, er
 	}
 	start := time.Now()
 	host, _, _ := net.SplitHostPort(address)
-	r, err := request(ctx, conn, address)
+	var fields string
+	if c.answersEarly.Load() {
+		fields = noReadAhead
+	}
+	r, err := request(ctx, conn, address, fields)
 	// If the server is sound, it is the target that has come and gone ahead of the 200.
 	if errors.Is(err, errNoReply) && (fresh || len(r.rest) > 0) && c.agents.probe(ctx, host) == nil {
 		if err = nil; len(r.rest) == 0 {
-			err = fmt.Errorf("%w: it closed the connection at once", ErrRefused)
+			err = errClosedAtOnce
 		}
 	}
 	if trace.Note(ctx, trace.Agent, address, start, err); err != nil {
@@ -53,6 +61,7 @@ func (c *connectCarrier) open(ctx context.Context, address string) (net.Conn, er
 	if !r.answeredEarly() {
 		return s, nil
 	}
+	c.answersEarly.Store(true)
 	attempt := &earlyStream{Prefixed: sock.Prefixed{Conn: s}, agents: c.agents, host: host}
 	conn, err = early.Observe(early.New(attempt), nil, func(err error) error {
 		if err != nil && !errors.Is(err, net.ErrClosed) {
@@ -88,7 +97,7 @@ func (c *connectCarrier) holdIfInDoubt(ctx context.Context, conn net.Conn, host 
 		err := c.agents.awaitAnswer(waiting, host, since)
 		if early.Pending(conn) && (errors.Is(err, ErrAgentSilent) || ctx.Err() != nil) {
 			_ = conn.Close()
-			return nil, c.dropSparesAfter(err)
+			return nil, c.dropSparesAfter(cmp.Or(err, ctx.Err()))
 		}
 	}
 	if c.agents.missingWithin(waryFor) {
@@ -98,8 +107,8 @@ func (c *connectCarrier) holdIfInDoubt(ctx context.Context, conn net.Conn, host 
 }
 
 // request asks for address. The caller closes conn.
-func request(ctx context.Context, conn net.Conn, address string) (*reply, error) {
-	r, err := connect(ctx, conn, address, "", func(waited time.Duration) error { return overdue(conn, waited) })
+func request(ctx context.Context, conn net.Conn, address, fields string) (*reply, error) {
+	r, err := connect(ctx, conn, address, fields, func(waited time.Duration) error { return overdue(conn, waited) })
 	if errors.Is(err, errNotHTTP) {
 		err = r.findEstablished(conn)
 	} else if errors.Is(err, io.EOF) && r.seen == 0 {

@@ -25,10 +25,11 @@ var errNoReply = errors.New("it ended without a reply")
 // What is left is the target's. Without a 200 it may be anybody's.
 func (r *reply) findEstablished(conn net.Conn) error {
 	_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+	defer conn.SetReadDeadline(time.Time{}) //nolint:errcheck // the next read reports a failure
 	for searched := 0; len(r.rest) < maxOvertaking; {
 		if at := bytes.Index(r.rest[searched:], []byte(established)); at >= 0 {
 			r.rest, r.status = slices.Delete(r.rest, searched+at, searched+at+len(established)), http.StatusOK
-			return conn.SetReadDeadline(time.Time{})
+			return nil
 		}
 		searched, r.seen = max(0, len(r.rest)-len(established)), 0
 		if err := r.fill(conn); errors.Is(err, io.EOF) {
