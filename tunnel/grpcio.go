@@ -1,10 +1,10 @@
 package tunnel
 
 import (
-	"bytes"
 	"io"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/deadline"
@@ -13,6 +13,10 @@ import (
 
 // maxPacket leaves room for a packet's header in grpc's 32 KiB buffers. Its next size is 1 MB.
 const maxPacket = 32<<10 - 64
+
+type packetBuffer [maxPacket]byte
+
+var packetBuffers = sync.Pool{New: func() any { return new(packetBuffer) }}
 
 // await waits until unread has data. It runs with readMu held.
 func (s *grpcStream) await() error {
@@ -90,9 +94,10 @@ func (s *grpcStream) Write(p []byte) (n int, err error) {
 		if err := s.awaitTurn(); err != nil {
 			return n, err
 		}
-		data := bytes.Clone(p[n:min(len(p), n+maxPacket)])
-		go s.send(data)
-		if n += len(data); n == len(p) {
+		buf := packetBuffers.Get().(*packetBuffer)
+		size := copy(buf[:], p[n:])
+		go s.send(buf, size)
+		if n += size; n == len(p) {
 			return n, nil
 		}
 	}
@@ -122,9 +127,10 @@ func (s *grpcStream) awaitTurn() error {
 	return io.ErrClosedPipe
 }
 
-func (s *grpcStream) send(data []byte) {
-	if len(data) > 0 {
-		if err := s.rpc.Send(dataPacket(s.order.id, data)); err != nil {
+func (s *grpcStream) send(buf *packetBuffer, size int) {
+	defer packetBuffers.Put(buf) // Send has made its own copy
+	if size > 0 {
+		if err := s.rpc.Send(dataPacket(s.order.id, buf[:size])); err != nil {
 			s.writeErr = brokenStream(err)
 		}
 	}
