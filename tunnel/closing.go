@@ -8,8 +8,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // In http-connect mode a close can deadlock the server (v0.37.2) with its agent.
@@ -35,9 +33,11 @@ type closing struct {
 
 	mu        sync.Mutex
 	uploading map[*stream]struct{} // open streams that have sent more than holdAllowance at once
-	holders   int
-	lingering int
-	settled   chan struct{} // closed when lingering returns to 0; nil if nobody waits
+	// lastUpload is when one of them was closed. The server may still hold its bytes.
+	lastUpload time.Time
+	holders    int
+	lingering  int
+	settled    chan struct{} // closed when lingering returns to 0; nil if nobody waits
 }
 
 type hold struct{ released chan struct{} }
@@ -48,8 +48,11 @@ func (c *closing) setUploading(s *stream, uploading bool) {
 	if c.uploading == nil {
 		c.uploading = map[*stream]struct{}{}
 	}
-	if delete(c.uploading, s); uploading {
+	if uploading {
 		c.uploading[s] = struct{}{}
+	} else if _, was := c.uploading[s]; was {
+		delete(c.uploading, s)
+		c.lastUpload = time.Now()
 	}
 }
 
@@ -58,7 +61,7 @@ func (c *closing) queued() bool {
 	c.mu.Lock()
 	streams := slices.Collect(maps.Keys(c.uploading))
 	c.mu.Unlock()
-	return slices.ContainsFunc(streams, func(s *stream) bool { return sock.Undelivered(s.Conn) > 0 })
+	return slices.ContainsFunc(streams, (*stream).queued)
 }
 
 // withUploadsHeld calls closeStream at a time when that is safe.
@@ -67,7 +70,7 @@ func (c *closing) withUploadsHeld(probe func(context.Context) error, closeStream
 	if c.holders++; c.holders == 1 {
 		c.hold.Store(&hold{make(chan struct{})})
 	}
-	uploads := len(c.uploading) > 0
+	uploads := len(c.uploading) > 0 || time.Since(c.lastUpload) < holdLimit
 	c.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), holdLimit)
 	defer cancel()

@@ -28,7 +28,7 @@ const (
 type stream struct {
 	net.Conn
 	closing *closing
-	// probe is nil in gRPC mode, where the agent confirms each close.
+	// probe is nil where no close needs a hold: on an early-200 server, and in gRPC mode.
 	probe func(context.Context) error
 
 	unanswered atomic.Bool  // the caller spoke last
@@ -171,6 +171,9 @@ func (s *stream) Close() error {
 	return err
 }
 
+// queued reports whether bytes that were written have yet to reach the server.
+func (s *stream) queued() bool { return sock.Undelivered(s.Conn) > 0 && !sock.WasReset(s.Conn) }
+
 func (s *stream) linger() {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
@@ -196,7 +199,7 @@ func (s *stream) linger() {
 	case ok:
 		closeNow()
 		<-confirmed.ended
-	case inMotion:
+	case inMotion && s.probe != nil:
 		// It is read all the while, or it would hold up the agent itself.
 		go func() {
 			<-drained
@@ -204,6 +207,10 @@ func (s *stream) linger() {
 		}()
 		s.closing.withUploadsHeld(s.probe, closeNow)
 	default:
+		// Until its bytes have left, a closed upload fills the way to the agent like an open one.
+		for end := time.Now().Add(holdLimit); s.uploading.Load() && s.queued() && time.Now().Before(end); {
+			time.Sleep(10 * time.Millisecond)
+		}
 		closeNow()
 	}
 }
