@@ -54,11 +54,11 @@ func (c *connectCarrier) open(ctx context.Context, address string) (net.Conn, er
 		_ = conn.Close()
 		return nil, c.dropSparesAfter(err)
 	}
-	if !c.agents.missingWithin(missingFor) {
-		c.spares.refillSoon()
-	}
-	s := &stream{Conn: r.stream(conn), closing: c.closing, probe: func(ctx context.Context) error { return c.agents.probe(ctx, host) }}
+	s := &stream{Conn: r.stream(conn), closing: c.closing}
 	if !r.answeredEarly() {
+		// Only a server of this age can deadlock.
+		s.probe = func(ctx context.Context) error { return c.agents.probe(ctx, host) }
+		c.spares.refillSoon()
 		return s, nil
 	}
 	c.answersEarly.Store(true)
@@ -69,10 +69,13 @@ func (c *connectCarrier) open(ctx context.Context, address string) (net.Conn, er
 		}
 		return c.dropSparesAfter(err)
 	})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		conn, err = c.holdIfInDoubt(ctx, conn, host, start)
 	}
-	return c.holdIfInDoubt(ctx, conn, host, start)
+	if err == nil {
+		c.spares.refillSoon()
+	}
+	return conn, err
 }
 
 // Whatever befell one connection has probably befallen the others.
@@ -87,7 +90,10 @@ func (c *connectCarrier) dropSparesAfter(err error) error {
 // behind it. Once the caller has written, a failure can no longer be given as a
 // reply, and sometimes not retried.
 func (c *connectCarrier) holdIfInDoubt(ctx context.Context, conn net.Conn, host string, since time.Time) (net.Conn, error) {
-	if c.agents.unproven() {
+	if c.agents.missingWithin(waryFor) {
+		early.WaitFor(ctx, conn, missingWait)
+	}
+	if early.Pending(conn) && c.agents.unproven() {
 		waiting, stop := context.WithCancel(ctx)
 		defer stop()
 		go func() {
@@ -99,9 +105,9 @@ func (c *connectCarrier) holdIfInDoubt(ctx context.Context, conn net.Conn, host 
 			_ = conn.Close()
 			return nil, c.dropSparesAfter(cmp.Or(err, ctx.Err()))
 		}
-	}
-	if c.agents.missingWithin(waryFor) {
-		early.WaitFor(ctx, conn, missingWait)
+		if c.agents.missingWithin(missingFor) { // the probes have just found that
+			early.WaitFor(ctx, conn, missingWait)
+		}
 	}
 	return early.Result(conn, nil)
 }
