@@ -1,8 +1,13 @@
+# increase() does not see a counter that is above 0 at its first scrape.
+# "x > 0 unless x offset 10m" does.
 groups:
   - name: kegress
     rules:
       - alert: KegressTunnelDown
-        expr: kegress_tunnel_up == 0 and on (instance, job) sum by (instance, job) (increase(kegress_connections_total[10m])) > 0
+        expr: |
+          kegress_tunnel_up == 0 and on (instance, job) (
+            increase(kegress_connections_total[10m]) > 0
+              or (kegress_connections_total > 0 unless kegress_connections_total offset 10m))
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -16,13 +21,15 @@ groups:
         annotations:
           summary: Over a quarter of connections fail. The result label and the log name the cause.
       - alert: KegressProxyRejectsCredentials
-        expr: increase(kegress_connections_total{result="proxy-407"}[10m]) > 0
+        expr: |
+          increase(kegress_connections_total{result="proxy-407"}[10m]) > 0
+            or (kegress_connections_total{result="proxy-407"} > 0 unless kegress_connections_total{result="proxy-407"} offset 10m)
         for: 5m
         labels: {severity: warning}
         annotations:
           summary: An upstream proxy answers 407.
       - alert: KegressFallingBack
-        expr: increase(kegress_fallbacks_total[10m]) > 0
+        expr: increase(kegress_fallbacks_total[10m]) > 0 or (kegress_fallbacks_total > 0 unless kegress_fallbacks_total offset 10m)
         for: 30m
         labels: {severity: info}
         annotations:
