@@ -2,7 +2,7 @@ package integration
 
 import (
 	"errors"
-
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -23,11 +23,9 @@ type visit struct {
 	dialled  string
 }
 
-// Each pod's arguments are HyperShift's own. labFlags only say where the lab is.
+// Each pod's arguments are HyperShift's own.
 func TestHyperShiftPods(t *testing.T) {
 	const (
-		labFlags = " --serving-port={port} --konnectivity-hostname={konnectivity_host} --konnectivity-port={konnectivity_port} --konnectivity-mode={mode}" +
-			" --ca-cert-path={ca} --tls-cert-path={cert} --tls-key-path={key} --local-dns-server={local_dns} --direct-deny="
 		https = "konnectivity-https-proxy run --http-proxy {http_proxy} --https-proxy {https_proxy} --no-proxy {no_proxy}"
 		socks = "konnectivity-socks5-proxy run"
 		cloud = " --connect-directly-to-cloud-apis=true"
@@ -122,4 +120,69 @@ func TestExplainProbeCheckAndReady(t *testing.T) {
 		})
 		as(1, "ready", "503")
 	})
+}
+
+func TestCloudAPIsOfEachCommand(t *testing.T) {
+	t.Parallel()
+	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
+	start := func(command string) sidecar {
+		return startSidecar(t, subject.At(l, server), command+" --connect-directly-to-cloud-apis=true"+proxyFlags, subject.Settings{MgmtProxy: true})
+	}
+	dropIn, serve := start("konnectivity-https-proxy run"), start("serve")
+	const cloud, customers = lab.ViaMgmtProxy, lab.ViaTunnelProxy
+	for _, c := range []struct {
+		dropIn, serve lab.Way
+		hosts         string
+	}{
+		{cloud, cloud, "sts.amazonaws.com a.c2s.ic.gov a.hci.ic.gov a.sc2s.sgov.gov login.microsoftonline.com management.azure.com iam.cloud.ibm.com"},
+		{customers, cloud, "oauth2.googleapis.com ec2.us-east-1.api.aws a.api.aws.ic.gov a.api.aws.scloud a.api.cloud-aws.adc-e.uk " +
+			"a.blob.core.windows.net a.vault.azure.net a.managedhsm.azure.net s3.us.cloud-object-storage.appdomain.cloud"},
+		{cloud, customers, "a.us-east-1.elb.amazonaws.com a.eastus.cloudapp.azure.com"},
+		{customers, customers, "accounts.google.com a.z1.web.core.windows.net a.s3-web.us.cloud-object-storage.appdomain.cloud"},
+	} {
+		for host := range strings.FieldsSeq(c.hosts) {
+			dropIn.goes(c.dropIn, client.Connect, client.HTTPS, host+":443")
+			serve.goes(c.serve, client.Connect, client.HTTPS, host+":443")
+		}
+	}
+	for _, front := range []client.Front{client.SOCKS5, client.Connect} {
+		dropIn.goes(cloud, front, client.LDAPS, "vpce-1.vpce.amazonaws.com:636")
+		serve.goes(lab.ViaTunnel, front, client.LDAPS, "vpce-1.vpce.amazonaws.com:636")
+	}
+}
+
+func TestDropInStartsWithAnyProxyURL(t *testing.T) {
+	t.Parallel()
+	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
+	start := func(url string) sidecar {
+		// With a fallback, and a target that every way can reach.
+		args := "konnectivity-https-proxy run --fallback-direct --http-proxy={http_proxy} --no-proxy={no_proxy} --https-proxy='" + url + "'"
+		return startSidecar(t, subject.At(l, server), args, subject.Settings{})
+	}
+	const proxy = lab.ProxyHost + ":" + lab.ProxyPort
+	target := "idp.shared.test:" + l.DirectPort(lab.HTTPS)
+	for _, url := range []string{"socks5://bob:secret@" + proxy, "http://bob:secret@", "http://" + lab.ProxyHost + ":99999", "http://a b", "http://a:1,http://bob:secret@b:1"} {
+		s := start(url)
+		s.logs(`"level":"WARN"`, "cannot be used")
+		for _, front := range []client.Front{client.Connect, client.SOCKS5} {
+			to := map[client.Front]string{client.Connect: target, client.SOCKS5: "idp.shared.test:443"}[front]
+			if way, err := s.visit(front, client.HTTPS, to); way != "" || err == nil {
+				t.Errorf("%s: a stream that needs it came by %q with error %v", url, way, err)
+			}
+			s.logs(to, `"result":"bad-config","hop":"customer-proxy"`)
+		}
+		s.goes(lab.ViaTunnel, client.Connect, client.HTTPS, "idp.corp.test:443")
+		s.goes(lab.ViaTunnel, client.SOCKS5, client.LDAP, "dc.shared.test:389")
+		s.goes(lab.ViaTunnelProxy, client.Forward, client.HTTP, "idp.shared.test:80")
+		if log := s.Process.Log(); strings.Contains(log, "secret") {
+			t.Errorf("the password is in the log:\n%s", log)
+		}
+		run(t, 1, slices.Concat([]string{s.Argv[0], "serve"}, s.Argv[3:]), s.Env, "URL for https")
+		s.Process.Kill()
+	}
+	for _, path := range []string{"/proxy.pac", "/?x=1"} {
+		s := start("http://" + proxy + path)
+		s.logs(`"level":"WARN"`, "is ignored")
+		s.goes(lab.ViaTunnelProxy, client.Connect, client.HTTPS, target)
+	}
 }
