@@ -1,0 +1,119 @@
+package integration
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/labtest"
+	"github.com/kegress/kegress/bench/internal/process"
+	"github.com/kegress/kegress/bench/internal/subject"
+)
+
+func TestBlockedLogStopsNothing(t *testing.T) {
+	t.Parallel()
+	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
+	command := labtest.Must(subject.Kegress(labtest.Kegress(t)))(t).Commands[0]
+	e := labtest.Must(command.Fill(subject.At(l, server), subject.Settings{Flags: "--admin-address={admin} --shutdown-delay=0s --rule=.denied.test=deny"}))(t)
+	unread, stderr, err := os.Pipe()
+	labtest.Check(t, err)
+	defer unread.Close()
+	defer stderr.Close()
+	cmd := exec.CommandContext(t.Context(), e.Argv[0], e.Argv[1:]...)
+	cmd.Env, cmd.Stderr = e.Env, stderr
+	labtest.Check(t, cmd.Start())
+	exited := make(chan error, 1)
+	go func() { exited <- cmd.Wait() }()
+	labtest.Eventually(t, patience, process.Listening("tcp", e.Admin))
+
+	s, long := sidecar{e, t, l}, strings.Repeat(strings.Repeat("x", 59)+".", 4)+"denied.test:7"
+	for records := 0; !t.Failed(); records += 200 {
+		for i := 0; i < 200 && !t.Failed(); i++ {
+			s.fails(client.SOCKS5, long, "")
+		}
+		if dropped, _ := s.metric("kegress_log_records_dropped_total"); dropped > 0 {
+			break
+		} else if records > 20_000 {
+			t.Fatalf("none of %d records was counted as dropped", records)
+		}
+	}
+	s.goes(lab.ViaTunnel, client.SOCKS5, client.LDAPS, "dc.corp.test:636")
+	labtest.Check(t, cmd.Process.Signal(syscall.SIGTERM))
+	select {
+	case err := <-exited:
+		labtest.Check(t, err)
+	case <-time.After(patience):
+		t.Error("SIGTERM did not end it")
+	}
+}
+
+func TestNoAgentCostsFewConnections(t *testing.T) {
+	t.Parallel()
+	atOnce(t, generations, func(t *testing.T, version string) {
+		labtest.EachMode(t, func(t *testing.T, mode string) {
+			options := serverOf(t, version, mode)
+			options.NoAgent = true
+			l, server := labtest.Start(t, options)
+			link := labtest.Must(l.StartLink(0, server.Address))(t)
+			s := startSidecar(t, subject.Place{Lab: l, Mode: mode, Address: link.Address}, "serve", subject.Settings{})
+			var names int
+			cost := func(dials int) int {
+				_, before := link.Count()
+				for range dials {
+					names++
+					s.fails(client.SOCKS5, fmt.Sprintf("n%d.corp.test:7", names), "")
+				}
+				_, after := link.Count()
+				return after - before
+			}
+			first, second, start := cost(1), cost(1), time.Now()
+			many := cost(100)
+			// All dials share eight attempts a second. An early-200 server adds a probe to some.
+			allowed := 12 + int(12*time.Since(start).Seconds())
+			if first > 8 || second > 4 || many > allowed {
+				t.Errorf("the first dial made %d connections, the second %d, and 100 more %d; want at most 8, 4 and %d", first, second, many, allowed)
+			}
+		})
+	})
+}
+
+func TestSeriesOfA407StartsAtZero(t *testing.T) {
+	t.Parallel()
+	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
+	s := startSidecar(t, subject.At(l, server), "serve --https-proxy={https_proxy}", subject.Settings{Proxy: subject.ProxyWrongAuth})
+	const series = `kegress_connections_total{class="https",result="proxy-407",route="tunnel-proxy"}`
+	s.metricIs(series, 0)
+	s.fails(client.Connect, "idp.public.test:443", "")
+	s.metricIs(series, 1)
+}
+
+// In http-connect mode the server ends each stream as its target would, so no error can be given.
+func TestServerThatIsTerminated(t *testing.T) {
+	t.Parallel()
+	atOnce(t, generations, func(t *testing.T, version string) {
+		labtest.EachMode(t, func(t *testing.T, mode string) {
+			options, script := serverOf(t, version, mode), t.TempDir()+"/server"
+			program := cmp.Or(options.Konnectivity.Server, options.Program+" "+lab.ServerRole)
+			labtest.Check(t, os.WriteFile(script, []byte("#!/bin/sh\nprintf $$ >$0.pid\nexec "+program+` "$@"`), 0o700))
+			options.Konnectivity.Server = script
+			l, server := labtest.Start(t, options)
+			download := startSidecar(t, subject.At(l, server), "serve", subject.Settings{}).download(endless)
+			pid := labtest.Must(strconv.Atoi(string(labtest.Must(os.ReadFile(script + ".pid"))(t))))(t)
+			labtest.Check(t, syscall.Kill(pid, syscall.SIGTERM))
+			_ = download.SetDeadline(time.Now().Add(patience))
+			if _, err := io.Copy(io.Discard, download); !errors.Is(err, syscall.ECONNRESET) && (err != nil || mode == lab.GRPC) {
+				t.Errorf("the download ended with %v", err)
+			}
+		})
+	})
+}
