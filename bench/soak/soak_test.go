@@ -29,6 +29,7 @@ import (
 var (
 	duration = flag.Duration("duration", 10*time.Minute, "how long to run")
 	seed     = flag.Uint64("seed", 1, "seed of the traffic")
+	version  = flag.String("konnectivity", labtest.BuiltIn, "`version` of the server, such as "+labtest.EarlyOK)
 )
 
 func TestMain(m *testing.M) { labtest.Main(m) }
@@ -46,10 +47,13 @@ func TestSoak(t *testing.T) {
 		t.Parallel()
 		l := labtest.Must(lab.Start(lab.Options{Quiet: true}))(t)
 		defer l.Close()
-		server := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: mode}))(t)
+		// With the built-in agent, which needs no relay.
+		binaries := lab.Binaries{Server: labtest.Konnectivity(t, *version).Server}
+		server := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: mode, Konnectivity: binaries}))(t)
 		link := labtest.Must(l.StartLink(0, server.Address))(t)
 		settings := subject.Settings{CloudDirect: true, MgmtProxy: true, Flags: "--idle-timeout=2s --stall-timeout=2s --log-level=error"}
-		running := labtest.Must(labtest.Must(subject.Kegress("../../bin/kegress"))(t).Start(subject.Place{Lab: l, Mode: mode, Address: link.Address}, settings))(t)
+		kegress, place := labtest.Must(subject.Kegress("../../bin/kegress"))(t), subject.Place{Lab: l, Mode: mode, Address: link.Address}
+		running := labtest.Must(kegress.Start(place, settings))(t)
 		defer running.Stop()
 		s := &soak{T: t, lab: l, proxy: running.Endpoints[client.Connect]}
 		defer s.explainFailure(server)
@@ -67,7 +71,7 @@ func TestSoak(t *testing.T) {
 			})
 		}
 		var memory []int64
-		faults := s.faults(server, link)
+		faults := slices.Concat(s.strains(kegress, subject.At(l, server)), s.faults(server, link))
 		for i := 0; ctx.Err() == nil; i++ {
 			fault := faults[i%len(faults)]
 			labtest.Check(t, fault.begin())
