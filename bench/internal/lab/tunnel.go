@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/process"
@@ -27,7 +26,7 @@ var Modes = []string{HTTPConnect, GRPC}
 // TunnelOptions describes a Konnectivity server and its agent.
 type TunnelOptions struct {
 	Mode string
-	// UDS serves clients on a Unix socket instead of mTLS.
+	// UDS serves clients on a Unil.translation(o.Ports) socket instead of mTLS.
 	UDS bool
 	// RTT is added between server and agent.
 	RTT time.Duration
@@ -35,7 +34,7 @@ type TunnelOptions struct {
 	NoAgent bool
 	// Konnectivity chooses this tunnel's binaries. The zero value is the built-in pair.
 	Konnectivity Binaries
-	// Program is the binary, which calls RunChild, that has the built-in pair. Empty is this one.
+	// Program is the binary, which calls RunChild, that has the built-in pair. Empty is BuiltInProgram.
 	Program string
 	// Ports gives the data plane further ports, each leading to a loopback address.
 	Ports map[string]string
@@ -53,7 +52,8 @@ type Tunnel struct {
 
 	lab                             *Lab
 	serverArgv, agentArgv, agentEnv []string
-	health                          string
+	health, agentHealth, forAgents  string
+	options                         TunnelOptions
 	server, agent                   *process.Process
 }
 
@@ -72,18 +72,18 @@ func StartWithTunnel(options Options, tunnelOptions TunnelOptions) (*Lab, *Tunne
 }
 
 // StartTunnel starts a server and an agent, and waits until they are connected.
-// The program's main, or TestMain, must call RunChild first.
 func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
-	self, err := os.Executable()
+	builtIn, err := BuiltInProgram()
 	if err != nil {
 		return nil, err
 	}
-	o.Program = cmp.Or(o.Program, self)
+	o.Program = cmp.Or(o.Program, builtIn)
 	t := &Tunnel{Mode: o.Mode, Konnectivity: o.Konnectivity, lab: l}
 	forAgents, err := t.configureServer(o)
 	if err != nil {
 		return nil, err
 	}
+	t.options, t.forAgents = o, forAgents
 	if err := t.configureAgent(o, forAgents); err != nil {
 		return nil, err
 	}
@@ -158,6 +158,7 @@ func (t *Tunnel) configureAgent(o TunnelOptions, server string) (err error) {
 	if err := freePorts(&health, &admin); err != nil {
 		return err
 	}
+	t.agentHealth = "127.0.0.1:" + health
 	_, serverPort, _ := net.SplitHostPort(server)
 	t.agentArgv, err = commandLine(o.Konnectivity.Agent, o.Program, AgentRole, []string{
 		"--proxy-server-host=127.0.0.1", "--proxy-server-port", serverPort,
@@ -211,16 +212,18 @@ func (t *Tunnel) StopAgent() error {
 // Agent returns the agent's process.
 func (t *Tunnel) Agent() *process.Process { return t.agent }
 
-func (t *Tunnel) hasAgent(want bool) func() error {
+func (t *Tunnel) hasAgent(want bool) func() error { return isReady(t.health, want) }
+
+func isReady(health string, want bool) func() error {
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
 	return func() error {
-		resp, err := client.Get("http://" + t.health + "/readyz")
+		resp, err := client.Get("http://" + health + "/readyz")
 		if err != nil {
 			return err
 		}
 		defer resp.Body.Close()
 		if ready := resp.StatusCode == http.StatusOK; ready != want {
-			return fmt.Errorf("the server's readiness is still %t", ready)
+			return fmt.Errorf("its readiness is still %t", ready)
 		}
 		return nil
 	}
@@ -229,6 +232,7 @@ func (t *Tunnel) hasAgent(want bool) func() error {
 // dialReports turns the agent's output, an address a line, into events.
 type dialReports struct {
 	journal *Journal
+	detail  string
 	partial []byte
 }
 
@@ -239,7 +243,7 @@ func (r *dialReports) Write(p []byte) (int, error) {
 		if !whole {
 			return len(p), nil
 		}
-		r.journal.add(Event{Kind: AgentDial, Subject: string(line)})
+		r.journal.add(Event{Kind: AgentDial, Subject: string(line), Detail: r.detail})
 		r.partial = rest
 	}
 }
