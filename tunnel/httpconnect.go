@@ -1,12 +1,14 @@
 package tunnel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/early"
@@ -20,6 +22,8 @@ type connectCarrier struct {
 	spares  *spares
 	agents  *agents
 	closing *closing
+	// answersEarly is set once any replica has.
+	answersEarly atomic.Bool
 }
 
 func (c *connectCarrier) close() { c.spares.close() }
@@ -35,24 +39,29 @@ func (c *connectCarrier) open(ctx context.Context, address string) (net.Conn, er
 	}
 	start := time.Now()
 	host, _, _ := net.SplitHostPort(address)
-	r, err := request(ctx, conn, address)
+	var fields string
+	if c.answersEarly.Load() {
+		fields = noReadAhead
+	}
+	r, err := request(ctx, conn, address, fields)
 	// If the server is sound, it is the target that has come and gone ahead of the 200.
 	if errors.Is(err, errNoReply) && (fresh || len(r.rest) > 0) && c.agents.probe(ctx, host) == nil {
 		if err = nil; len(r.rest) == 0 {
-			err = fmt.Errorf("%w: it closed the connection at once", ErrRefused)
+			err = errClosedAtOnce
 		}
 	}
 	if trace.Note(ctx, trace.Agent, address, start, err); err != nil {
 		_ = conn.Close()
 		return nil, c.dropSparesAfter(err)
 	}
-	if !c.agents.missingWithin(missingFor) {
-		c.spares.refillSoon()
-	}
-	s := &stream{Conn: r.stream(conn), closing: c.closing, probe: func(ctx context.Context) error { return c.agents.probe(ctx, host) }}
+	s := &stream{Conn: r.stream(conn), closing: c.closing}
 	if !r.answeredEarly() {
+		// Only a server of this age can deadlock.
+		s.probe = func(ctx context.Context) error { return c.agents.probe(ctx, host) }
+		c.spares.refillSoon()
 		return s, nil
 	}
+	c.answersEarly.Store(true)
 	attempt := &earlyStream{Prefixed: sock.Prefixed{Conn: s}, agents: c.agents, host: host}
 	conn, err = early.Observe(early.New(attempt), nil, func(err error) error {
 		if err != nil && !errors.Is(err, net.ErrClosed) {
@@ -60,10 +69,13 @@ func (c *connectCarrier) open(ctx context.Context, address string) (net.Conn, er
 		}
 		return c.dropSparesAfter(err)
 	})
-	if err != nil {
-		return nil, err
+	if err == nil {
+		conn, err = c.holdIfInDoubt(ctx, conn, host, start)
 	}
-	return c.holdIfInDoubt(ctx, conn, host, start)
+	if err == nil {
+		c.spares.refillSoon()
+	}
+	return conn, err
 }
 
 // Whatever befell one connection has probably befallen the others.
@@ -78,7 +90,10 @@ func (c *connectCarrier) dropSparesAfter(err error) error {
 // behind it. Once the caller has written, a failure can no longer be given as a
 // reply, and sometimes not retried.
 func (c *connectCarrier) holdIfInDoubt(ctx context.Context, conn net.Conn, host string, since time.Time) (net.Conn, error) {
-	if c.agents.unproven() {
+	if c.agents.missingWithin(waryFor) {
+		early.WaitFor(ctx, conn, missingWait)
+	}
+	if early.Pending(conn) && c.agents.unproven() {
 		waiting, stop := context.WithCancel(ctx)
 		defer stop()
 		go func() {
@@ -88,18 +103,18 @@ func (c *connectCarrier) holdIfInDoubt(ctx context.Context, conn net.Conn, host 
 		err := c.agents.awaitAnswer(waiting, host, since)
 		if early.Pending(conn) && (errors.Is(err, ErrAgentSilent) || ctx.Err() != nil) {
 			_ = conn.Close()
-			return nil, c.dropSparesAfter(err)
+			return nil, c.dropSparesAfter(cmp.Or(err, ctx.Err()))
 		}
-	}
-	if c.agents.missingWithin(waryFor) {
-		early.WaitFor(ctx, conn, missingWait)
+		if c.agents.missingWithin(missingFor) { // the probes have just found that
+			early.WaitFor(ctx, conn, missingWait)
+		}
 	}
 	return early.Result(conn, nil)
 }
 
 // request asks for address. The caller closes conn.
-func request(ctx context.Context, conn net.Conn, address string) (*reply, error) {
-	r, err := connect(ctx, conn, address, "", func(waited time.Duration) error { return overdue(conn, waited) })
+func request(ctx context.Context, conn net.Conn, address, fields string) (*reply, error) {
+	r, err := connect(ctx, conn, address, fields, func(waited time.Duration) error { return overdue(conn, waited) })
 	if errors.Is(err, errNotHTTP) {
 		err = r.findEstablished(conn)
 	} else if errors.Is(err, io.EOF) && r.seen == 0 {
