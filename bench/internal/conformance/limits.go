@@ -50,7 +50,7 @@ func limitCases() []Case {
 			_, err := t.rest(conn)
 			t.want(errors.Is(err, syscall.ECONNRESET), "a reset", "%v", err)
 			recovers(t)
-		}).flags("--stall-timeout=1s").alone(ownLab).on(client.Connect, client.Forward),
+		}).flags("--stall-timeout=1s --gateway=").alone(ownLab).on(client.Connect, client.Forward),
 		[]Case{
 			check("faults/slow-client", Choice, "A client that reads slowly, or is idle, is left alone.", func(t *T) {
 				_, err := t.proxy.Process.Usage()
