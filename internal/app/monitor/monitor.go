@@ -27,25 +27,16 @@ type Monitor struct {
 	Interval time.Duration
 	Probe    func(ctx context.Context, url string) explain.Report
 	Log      *slog.Logger
-
-	up, failing, duration, expiry *prometheus.GaugeVec
 }
 
 // Start registers the metrics and probes until stop is called.
 func (m *Monitor) Start(registerer prometheus.Registerer) (stop func()) {
-	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
-		g := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, append(labels, "target"))
-		registerer.MustRegister(g)
-		return g
-	}
-	m.up = gauge("kegress_monitor_up", "Whether the last probe of a target got through.")
-	m.failing = gauge("kegress_monitor_failing", "Where and why the last probe failed. It is absent while the target is up.", "hop", "cause")
-	m.duration = gauge("kegress_monitor_duration_seconds", "How long the last probe took.")
-	m.expiry = gauge("kegress_monitor_certificate_expiry_timestamp_seconds", "When the certificate that the target last presented expires.")
+	exported := &results{byName: map[string]result{}}
+	registerer.MustRegister(exported)
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	for _, target := range m.Targets {
-		wg.Go(func() { m.watch(ctx, target) })
+		wg.Go(func() { m.watch(ctx, target, exported) })
 	}
 	return func() {
 		cancel()
@@ -55,8 +46,8 @@ func (m *Monitor) Start(registerer prometheus.Registerer) (stop func()) {
 
 // watch starts at a random point of the interval and varies it by a tenth, so
 // that a fleet that is restarted at once does not probe at once.
-func (m *Monitor) watch(ctx context.Context, target Target) {
-	var last *explain.Failure
+func (m *Monitor) watch(ctx context.Context, target Target, exported *results) {
+	var latest result
 	for wait, first := rand.N(m.Interval), true; ; wait, first = m.Interval*9/10+rand.N(m.Interval/5), false {
 		select {
 		case <-ctx.Done():
@@ -68,25 +59,30 @@ func (m *Monitor) watch(ctx context.Context, target Target) {
 		if ctx.Err() != nil {
 			return
 		}
-		m.duration.WithLabelValues(target.Name).Set(time.Since(start).Seconds())
+		changed := first || !sameOutcome(latest.failure, report.Failure)
+		latest.failure, latest.took = report.Failure, time.Since(start)
 		if !report.CertificateExpiry.IsZero() {
-			m.expiry.WithLabelValues(target.Name).Set(float64(report.CertificateExpiry.Unix()))
+			latest.expiry = report.CertificateExpiry
 		}
-		if now := report.Failure; first || (now == nil) != (last == nil) || now != nil && (now.Hop != last.Hop || now.Cause != last.Cause) {
-			m.changed(target.Name, now)
-			last = now
+		exported.set(target.Name, latest)
+		if changed {
+			m.log(target.Name, report.Failure)
 		}
 	}
 }
 
-func (m *Monitor) changed(name string, failure *explain.Failure) {
-	m.failing.DeletePartialMatch(prometheus.Labels{"target": name})
+// sameOutcome ignores the error's text, which may differ with each probe.
+func sameOutcome(a, b *explain.Failure) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.Hop == b.Hop && a.Cause == b.Cause
+}
+
+func (m *Monitor) log(name string, failure *explain.Failure) {
 	if failure == nil {
-		m.up.WithLabelValues(name).Set(1)
 		m.Log.Info("monitor", "target", name, "result", "ok")
 		return
 	}
-	m.failing.WithLabelValues(string(failure.Hop), string(failure.Cause), name).Set(1)
-	m.up.WithLabelValues(name).Set(0)
 	m.Log.Warn("monitor", "target", name, "result", string(failure.Cause), "hop", string(failure.Hop), "error", failure.Error, "check", failure.Check)
 }
