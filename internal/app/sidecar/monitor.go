@@ -10,9 +10,11 @@ import (
 )
 
 // forProbes returns settings for the monitor's own Dialer, which shares no
-// counter, log record or limit with the clients'.
+// counter, log record or limit with the clients'. It never falls back, since
+// that would hide the tunnel's fault.
 func forProbes(settings proxy.Config) proxy.Config {
 	settings.Logger, settings.Registerer, settings.Konnectivity.MaxSpares = nil, nil, -1
+	settings.Routing.FallbackDirect, settings.Routing.FallbackLocalNames = false, false
 	return settings
 }
 
