@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,6 +18,9 @@ import (
 // maxMonitors bounds the series that a sidecar exports.
 const maxMonitors = 16
 
+// strayAt finds an @ after the host. An unescaped password may end there, and would become part of a label.
+var strayAt = regexp.MustCompile(`://.*[/?#].*@`)
+
 // MonitorTargets returns the targets of --monitor.
 func (o *Options) MonitorTargets() (targets []monitor.Target, err error) {
 	switch {
@@ -26,8 +30,9 @@ func (o *Options) MonitorTargets() (targets []monitor.Target, err error) {
 		return nil, errors.New("--monitor-interval must be at least 1s")
 	}
 	for i, raw := range o.Monitor.items {
-		if _, _, err := route.ParseURL(raw); err != nil {
-			return nil, fmt.Errorf("--monitor, item %d: %w", i+1, err) // not quoted: it may hold a password
+		// Neither the item nor the parser's error is quoted: they may hold a password.
+		if _, _, err := route.ParseURL(raw); err != nil || strayAt.MatchString(raw) {
+			return nil, fmt.Errorf("--monitor, item %d: write a URL such as https://idp.example, or host:port; percent-encode a password, and any , ; or @ after the host", i+1)
 		}
 		name := withoutSecrets(raw)
 		if slices.ContainsFunc(targets, func(t monitor.Target) bool { return t.Name == name }) {
