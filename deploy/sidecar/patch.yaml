@@ -4,6 +4,8 @@ metadata:
   name: any
 spec:
   template:
+    metadata:
+      labels: {kegress: sidecar} # for deploy/monitoring's PodMonitor
     spec:
       initContainers:
         - name: kegress
@@ -13,20 +15,22 @@ spec:
           env:
             # As a variable, so that "kubectl exec ... kegress explain" sees it too.
             - {name: KEGRESS_CONFIG, value: /etc/kegress/config.yaml}
-            - {name: KEGRESS_ADMIN_ADDRESS, value: ":8091"}
+            # The pod network gets probes and metrics. /config and /connections need "kubectl port-forward".
+            - {name: KEGRESS_METRICS_ADDRESS, value: ":8091"}
+            - {name: KEGRESS_ADMIN_ADDRESS, value: "127.0.0.1:8099"}
             # A native sidecar is stopped after the application.
             - {name: KEGRESS_SHUTDOWN_DELAY, value: 0s}
             - {name: KUBECONFIG, value: /etc/kubernetes/secrets/kubeconfig/kubeconfig}
           ports:
-            - {name: kegress-admin, containerPort: 8091}
+            - {name: kegress-metrics, containerPort: 8091}
           startupProbe:
-            httpGet: {path: /readyz, port: kegress-admin}
+            httpGet: {path: /readyz, port: kegress-metrics}
             periodSeconds: 1
             failureThreshold: 30
           readinessProbe:
-            httpGet: {path: /readyz, port: kegress-admin}
+            httpGet: {path: /readyz, port: kegress-metrics}
           livenessProbe:
-            httpGet: {path: /healthz, port: kegress-admin}
+            httpGet: {path: /healthz, port: kegress-metrics}
             timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 30Mi}
