@@ -1,56 +1,132 @@
 # promtool test rules deploy/alerts_test.yaml
+#
+# Each test lists all that fires, just before and just after an alert's time is up.
 rule_files: [alerts.yaml]
 tests:
-  - interval: 1m
+  - name: no agent
+    interval: 1m
     input_series:
-      - {series: 'kegress_tunnel_up{instance="failing",job="k"}', values: 0x60}
-      - {series: 'kegress_connections_total{instance="failing",job="k",result="no-agent"}', values: 0+1x60}
+      - {series: 'kegress_tunnel_up{instance="failing"}', values: _x20 0x40}
+      - {series: 'kegress_connections_total{instance="failing",result="no-agent"}', values: _x20 1x7 2x7 3x7}
+      - {series: 'kegress_failures_total{instance="failing",hop="konnectivity",cause="no-agent"}', values: _x20 1x7 2x7 3x7}
+      - {series: 'kegress_gateway_misses_total{instance="failing"}', values: _x20 1x7 2x7 3x7}
       # Its last dial failed long ago, and nobody has asked since.
-      - {series: 'kegress_tunnel_up{instance="idle",job="k"}', values: 0x60}
-      - {series: 'kegress_connections_total{instance="idle",job="k",result="no-agent"}', values: 1x60}
-      - {series: 'kegress_tunnel_up{instance="sound",job="k"}', values: 1x60}
-      - {series: 'kegress_connections_total{instance="sound",job="k",result="ok"}', values: 0+9x60}
-      - {series: 'kegress_connections_total{instance="sound",job="k",result="refused"}', values: 0+1x60}
-    alert_rule_test:
-      - eval_time: 30m
-        alertname: KegressTunnelDown
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: failing, job: k}
-            exp_annotations: {summary: Dials through Konnectivity reach no agent.}
-      - eval_time: 30m
-        alertname: KegressConnectionsFailing
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: failing, job: k}
-            exp_annotations: {summary: Over a quarter of connections fail. The result label and the log name the cause.}
-  # The first 407 fires, whether or not its series was scraped at zero.
-  - interval: 1m
+      - {series: 'kegress_tunnel_up{instance="idle"}', values: 0x60}
+      - {series: 'kegress_connections_total{instance="idle",result="no-agent"}', values: 1x60}
+      - {series: 'kegress_failures_total{instance="idle",hop="konnectivity",cause="no-agent"}', values: 1x60}
+    promql_expr_test:
+      - {eval_time: 29m, expr: &firing 'count by (alertname, instance, owner, hop) (ALERTS{alertstate="firing"})', exp_samples: []}
+      - eval_time: 34m
+        expr: *firing
+        exp_samples:
+          - &tunnel {labels: '{alertname="KegressTunnelDown",instance="failing",owner="platform"}', value: 1}
+      - {eval_time: 30m, expr: *firing, exp_samples: [*tunnel]}
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - *tunnel
+          - {labels: '{alertname="KegressConnectionsFailing",instance="failing",owner="platform",hop="konnectivity"}', value: 1}
+
+  - name: shares of failures
+    interval: 1m
     input_series:
-      - {series: 'kegress_connections_total{instance="from-zero",result="proxy-407"}', values: 0x19 1x40}
-      - {series: 'kegress_connections_total{instance="born-at-one",result="proxy-407"}', values: _x20 1x40}
-      - {series: 'kegress_connections_total{instance="never",result="proxy-407"}', values: _x20 0x40}
-    alert_rule_test:
-      - eval_time: 26m
-        alertname: KegressProxyRejectsCredentials
-        exp_alerts:
-          - exp_labels: {severity: warning, instance: from-zero, result: proxy-407}
-            exp_annotations: {summary: An upstream proxy answers 407.}
-          - exp_labels: {severity: warning, instance: born-at-one, result: proxy-407}
-            exp_annotations: {summary: An upstream proxy answers 407.}
-      - {eval_time: 35m, alertname: KegressProxyRejectsCredentials, exp_alerts: []}
-  # A first failure counts towards the alerts that wait for more of them.
-  - interval: 1m
+      - {series: 'kegress_connections_total{instance="sound"}', values: 0+100x30}
+      - {series: 'kegress_failures_total{instance="sound",hop="target",cause="refused"}', values: 0+20x30}
+      - {series: 'kegress_failures_total{instance="sound",hop="client",cause="canceled"}', values: 0+30x30}
+      - {series: 'kegress_failures_total{instance="sound",hop="kegress",cause="denied"}', values: 0+30x30}
+      - {series: 'kegress_connections_total{instance="mixed"}', values: 0+100x30}
+      - {series: 'kegress_failures_total{instance="mixed",hop="dns",cause="timeout"}', values: 0+15x30}
+      - {series: 'kegress_failures_total{instance="mixed",hop="mgmt-proxy",cause="refused"}', values: 0+15x30}
+      - {series: 'kegress_failures_total{instance="mixed",hop="target",cause="refused"}', values: 0+1x30}
+    promql_expr_test:
+      - eval_time: 30m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="KegressConnectionsFailing",instance="mixed",owner="customer",hop="dns"}', value: 1}
+          - {labels: '{alertname="KegressConnectionsFailing",instance="mixed",owner="platform",hop="mgmt-proxy"}', value: 1}
+
+  - name: the first 407 or lost record fires, whether or not its series was scraped at zero
+    interval: 1m
     input_series:
-      - {series: 'kegress_tunnel_up{instance="new",job="k"}', values: _x20 0x40}
-      - {series: 'kegress_connections_total{instance="new",job="k",result="no-agent"}', values: _x20 1x7 2x30}
-      - {series: 'kegress_fallbacks_total{instance="new",job="k"}', values: _x20 1x7 2x7 3x7 4x7}
+      - {series: 'kegress_connections_total{instance="from-zero",route="tunnel-proxy",result="proxy-407"}', values: 0x19 1x40}
+      - {series: 'kegress_connections_total{instance="born-at-one",route="tunnel-proxy",result="proxy-407"}', values: _x20 1x40}
+      - {series: 'kegress_connections_total{instance="born-at-one",route="mgmt-proxy",result="proxy-407"}', values: _x20 1x40}
+      - {series: 'kegress_connections_total{instance="never",route="tunnel-proxy",result="proxy-407"}', values: _x20 0x40}
+      - {series: 'kegress_log_records_dropped_total{instance="born-at-one"}', values: _x20 1x40}
+      - {series: 'kegress_log_records_dropped_total{instance="never"}', values: _x20 0x40}
+    promql_expr_test:
+      - {eval_time: 24m, expr: *firing, exp_samples: []}
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="KegressProxyRejectsCredentials",instance="from-zero",owner="customer"}', value: 1}
+          - {labels: '{alertname="KegressProxyRejectsCredentials",instance="born-at-one",owner="customer"}', value: 1}
+          - {labels: '{alertname="KegressProxyRejectsCredentials",instance="born-at-one",owner="platform"}', value: 1}
+          - {labels: '{alertname="KegressLogRecordsDropped",instance="born-at-one",owner="platform"}', value: 1}
+      - {eval_time: 35m, expr: *firing, exp_samples: []}
+
+  - name: the monitor
+    interval: 1m
+    input_series:
+      - {series: 'kegress_monitor_failing{instance="once",target="t",hop="target",cause="timeout"}', values: 1 stale}
+      # Its cause changes, which must not restart the wait.
+      - {series: 'kegress_monitor_failing{instance="down",target="t",hop="customer-proxy",cause="timeout"}', values: 1x2 stale}
+      - {series: 'kegress_monitor_failing{instance="down",target="t",hop="customer-proxy",cause="refused"}', values: _x3 1x5 stale}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 11m, expr: *firing, exp_samples: []}
     alert_rule_test:
-      - eval_time: 31m
-        alertname: KegressTunnelDown
+      - eval_time: 5m
+        alertname: KegressMonitorFailing
         exp_alerts:
-          - exp_labels: {severity: warning, instance: new, job: k}
-            exp_annotations: {summary: Dials through Konnectivity reach no agent.}
-      - eval_time: 51m
-        alertname: KegressFallingBack
-        exp_alerts:
-          - exp_labels: {severity: info, instance: new, job: k}
-            exp_annotations: {summary: Traffic meant for the tunnel leaves from the management cluster.}
+          - exp_labels: {severity: warning, owner: customer, instance: down, target: t, hop: customer-proxy, section: customers-proxy}
+            exp_annotations:
+              summary: Probes of t fail at the hop customer-proxy.
+              runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#customers-proxy
+              monitor_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#monitor
+
+  - name: the gateway and the fallback
+    interval: 1m
+    input_series:
+      - {series: 'kegress_tunnel_up{instance="a"}', values: 1x40}
+      - {series: 'kegress_gateway_misses_total{instance="a"}', values: 1x7 2x7 3x7 4x7}
+      - {series: 'kegress_fallbacks_total{instance="a"}', values: 1x7 2x7 3x7 4x7}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - &gateway {labels: '{alertname="KegressGatewayBypassed",instance="a",owner="platform"}', value: 1}
+      - {eval_time: 29m, expr: *firing, exp_samples: [*gateway]}
+      - eval_time: 30m
+        expr: *firing
+        exp_samples: [*gateway, {labels: '{alertname="KegressFallingBack",instance="a",owner="platform"}', value: 1}]
+
+  - name: reloads and scrapes
+    interval: 1m
+    input_series:
+      - {series: 'kegress_last_reload_successful{instance="a"}', values: 0x10}
+      - {series: 'up{instance="a",job="kegress"}', values: 0x10}
+      - {series: 'up{instance="b",job="other"}', values: 0x10}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="KegressReloadFailing",instance="a",owner="platform"}', value: 1}
+          - {labels: '{alertname="KegressScrapeFailing",instance="a",owner="platform"}', value: 1}
+
+  - name: certificates with six and eight days left
+    interval: 1m
+    input_series:
+      - {series: 'kegress_certificate_expiry_timestamp_seconds{instance="six"}', values: 518400x60}
+      - {series: 'kegress_certificate_expiry_timestamp_seconds{instance="eight"}', values: 691200x60}
+      - {series: 'kegress_monitor_certificate_expiry_timestamp_seconds{instance="six"}', values: 518400x60}
+      - {series: 'kegress_monitor_certificate_expiry_timestamp_seconds{instance="eight"}', values: 691200x60}
+    promql_expr_test:
+      - {eval_time: 59m, expr: *firing, exp_samples: []}
+      - eval_time: 60m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="KegressCertificateExpiring",instance="six",owner="platform"}', value: 1}
+          - {labels: '{alertname="KegressTargetCertificateExpiring",instance="six",owner="customer"}', value: 1}
