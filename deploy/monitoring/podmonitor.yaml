@@ -1,0 +1,24 @@
+# Scrapes every pod that deploy/sidecar has patched. It needs the Prometheus Operator.
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: kegress
+spec:
+  namespaceSelector: {any: true}
+  selector:
+    matchLabels: {kegress: sidecar}
+  podMetricsEndpoints:
+    - port: kegress-metrics
+      interval: 30s
+      relabelings:
+        - {action: replace, targetLabel: job, replacement: kegress}
+        - {action: labeldrop, regex: container|endpoint}
+      metricRelabelings:
+        # Of the runtime's series, only those that show a leak or a restart.
+        - action: keep
+          sourceLabels: [__name__]
+          regex: kegress_.*|go_goroutines|process_(cpu_seconds_total|open_fds|resident_memory_bytes|start_time_seconds)
+        # A dial's stages keep their sum and count, and its total keeps its buckets.
+        - action: drop
+          sourceLabels: [__name__, stage]
+          regex: kegress_dial_seconds_bucket;(dns|mtls|agent|connect|proxy)
