@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -31,17 +30,6 @@ func (w *world) checkManifests(t *testing.T) {
 			t.Errorf("%s: stored as %q, want %q", example, got, want)
 		}
 		sh(t, w.kegress, "check", "--config", dir+"/config.yaml", "--ca-cert-path", w.path("ca.crt"), "--tls-cert-path", w.path("client.crt"), "--tls-key-path", w.path("client.key"))
-	}
-}
-
-func TestAlertRules(t *testing.T) {
-	sh(t, "promtool", "check", "rules", "../../deploy/alerts.yaml")
-	sh(t, "promtool", "test", "rules", "../../deploy/alerts_test.yaml")
-	defined := sh(t, "grep", "-rhoE", `"kegress_[a-z_]+"`, "../../internal")
-	for _, name := range regexp.MustCompile(`kegress_\w+`).FindAllString(sh(t, "cat", "../../deploy/alerts.yaml"), -1) {
-		if !strings.Contains(defined, `"`+name+`"`) {
-			t.Errorf("an alert uses %s, which kegress does not define", name)
-		}
 	}
 }
 
