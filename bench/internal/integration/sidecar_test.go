@@ -26,7 +26,7 @@ const labFlags = " --serving-port={port} --konnectivity-hostname={konnectivity_h
 
 // serverOf returns the options for a version's server with the built-in agent, which needs no relay.
 func serverOf(t *testing.T, version, mode string) lab.TunnelOptions {
-	return lab.TunnelOptions{Mode: mode, Konnectivity: lab.Binaries{Server: labtest.Konnectivity(t, version).Server}, Program: labtest.Bench(t)}
+	return lab.TunnelOptions{Mode: mode, Konnectivity: lab.Binaries{Server: labtest.Konnectivity(t, version).Server}}
 }
 
 // sidecar is a running kegress.

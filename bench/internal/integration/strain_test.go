@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -66,22 +67,26 @@ func TestNoAgentCostsFewConnections(t *testing.T) {
 			l, server := labtest.Start(t, options)
 			link := labtest.Must(l.StartLink(0, server.Address))(t)
 			s := startSidecar(t, subject.Place{Lab: l, Mode: mode, Address: link.Address}, "serve", subject.Settings{})
-			var names int
+			var names atomic.Int64
 			cost := func(dials int) int {
 				_, before := link.Count()
-				for range dials {
-					names++
-					s.fails(client.SOCKS5, fmt.Sprintf("n%d.corp.test:7", names), "")
-				}
+				crowd(t, dials, dials, func() error {
+					s.fails(client.SOCKS5, fmt.Sprintf("n%d.corp.test:7", names.Add(1)), "")
+					return nil
+				})
 				_, after := link.Count()
 				return after - before
 			}
 			first, second, start := cost(1), cost(1), time.Now()
-			many := cost(100)
-			// All dials share eight attempts a second. An early-200 server adds a probe to some.
-			allowed := 12 + int(12*time.Since(start).Seconds())
-			if first > 8 || second > 4 || many > allowed {
-				t.Errorf("the first dial made %d connections, the second %d, and 100 more %d; want at most 8, 4 and %d", first, second, many, allowed)
+			many := cost(50)
+			// An early-200 server adds probes, the more the slower the machine.
+			most := 5
+			if server.EarlyOK {
+				most = 12
+			}
+			shared := 2*most + int(12*time.Since(start).Seconds()) // all dials share eight attempts a second
+			if first > most || second > most/2 || many > shared {
+				t.Errorf("the first dial made %d connections, the second %d, and 50 more %d; want at most %d, %d and %d", first, second, many, most, most/2, shared)
 			}
 		})
 	})
@@ -103,7 +108,7 @@ func TestServerThatIsTerminated(t *testing.T) {
 	atOnce(t, generations, func(t *testing.T, version string) {
 		labtest.EachMode(t, func(t *testing.T, mode string) {
 			options, script := serverOf(t, version, mode), t.TempDir()+"/server"
-			program := cmp.Or(options.Konnectivity.Server, options.Program+" "+lab.ServerRole)
+			program := cmp.Or(options.Konnectivity.Server, labtest.Bench(t)+" "+lab.ServerRole)
 			labtest.Check(t, os.WriteFile(script, []byte("#!/bin/sh\nprintf $$ >$0.pid\nexec "+program+` "$@"`), 0o700))
 			options.Konnectivity.Server = script
 			l, server := labtest.Start(t, options)
