@@ -46,10 +46,15 @@ type StatusError struct {
 	Code int
 	// Err is what befell the proxy's own dial, if it said so.
 	Err error
+	// Schemes lists the authentication schemes that a 407 offers, as in "Negotiate, NTLM".
+	Schemes string
 }
 
 func (e *StatusError) Error() string {
 	text := strings.TrimSpace(fmt.Sprintf("the proxy answered %d %s", e.Code, http.StatusText(e.Code)))
+	if e.Schemes != "" {
+		text += " and offers " + e.Schemes
+	}
 	if e.Err != nil {
 		text += ": " + e.Err.Error()
 	}

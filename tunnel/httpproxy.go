@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -57,7 +58,7 @@ func (p *HTTPProxy) DialContext(ctx context.Context, network, address string) (_
 	_ = conn.Close()
 	switch {
 	case err == nil:
-		return nil, &StatusError{Code: r.status, Err: proxyCause(r)}
+		return nil, NewStatusError(r.status, func(name string) []string { return slices.Collect(r.head.Values(name)) })
 	case ctx.Err() != nil, errors.Is(err, ErrBadReply):
 		return nil, err
 	}
@@ -92,20 +93,4 @@ func (p *HTTPProxy) DialProxy(ctx context.Context) (net.Conn, error) {
 		return nil, err
 	}
 	return nil, fmt.Errorf("%w: %w", ErrTLS, err)
-}
-
-// proxyCause reads Squid's and RFC 9209's accounts of a failed dial.
-func proxyCause(r *reply) error {
-	account := r.head.Get("X-Squid-Error") + " " + r.head.Get("Proxy-Status")
-	switch {
-	case strings.Contains(account, "ERR_DNS_FAIL"), strings.Contains(account, "error=dns_error"):
-		return ErrNoSuchHost
-	case strings.Contains(account, "ERR_CONNECT_FAIL 111"), strings.Contains(account, "error=connection_refused"):
-		return ErrRefused
-	case strings.Contains(account, "ERR_CONNECT_FAIL 110"), r.status == http.StatusGatewayTimeout:
-		return ErrTimeout
-	case strings.Contains(account, "ERR_CONNECT_FAIL"), strings.Contains(account, "ERR_CANNOT_FORWARD"):
-		return ErrNoRoute // Squid 5 says the latter of a CONNECT to an unknown name
-	}
-	return nil
 }

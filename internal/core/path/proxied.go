@@ -63,7 +63,7 @@ func (p *Proxied) Address(header http.Header) {
 // not the client's to see. Any other status may be the origin's.
 func (p *Proxied) Refusal(resp *http.Response) *fault.Error {
 	if resp.StatusCode == http.StatusProxyAuthRequired || resp.Status == fault.ErrLoop.StatusText() {
-		return fault.BlameProxy(&tunnel.StatusError{Code: resp.StatusCode}, p.Hop)
+		return fault.BlameProxy(tunnel.NewStatusError(resp.StatusCode, resp.Header.Values), p.Hop)
 	}
 	return nil
 }
