@@ -12,7 +12,14 @@ import (
 
 // serveLDAP accepts any bind, whose DN is the token, and StartTLS. Any search
 // finds one entry, which says which way the client came.
-func (l *Lab) serveLDAP(conn net.Conn, way Way) {
+func (l *Lab) serveLDAP(conn net.Conn, way Way) { l.serveDirectory(conn, way, true) }
+
+// StartLDAPWithoutTLS starts a directory that refuses StartTLS, for [TunnelOptions.Ports].
+func (l *Lab) StartLDAPWithoutTLS() (*Server, error) {
+	return l.listen("", eachConn(func(conn net.Conn) { l.serveDirectory(conn, ViaTunnel, false) }))
+}
+
+func (l *Lab) serveDirectory(conn net.Conn, way Way, startTLS bool) {
 	for in := bufio.NewReader(conn); ; {
 		message, err := ber.ReadPacket(in)
 		if err != nil || len(message.Children) < 2 {
@@ -26,6 +33,8 @@ func (l *Lab) serveLDAP(conn net.Conn, way Way) {
 			reply = ldapSuccess(id, ldap.ApplicationBindResponse)
 		case op.Tag == ldap.ApplicationSearchRequest:
 			reply = append(ldapEntry(id, "reached by "+string(way)), ldapSuccess(id, ldap.ApplicationSearchResultDone)...)
+		case op.Tag == ldap.ApplicationExtendedRequest && !startTLS:
+			reply = ldapResult(id, ldap.ApplicationExtendedResponse, ldap.LDAPResultProtocolError)
 		case op.Tag == ldap.ApplicationExtendedRequest:
 			reply = ldapSuccess(id, ldap.ApplicationExtendedResponse)
 		default:
@@ -34,7 +43,7 @@ func (l *Lab) serveLDAP(conn net.Conn, way Way) {
 		if _, err := conn.Write(reply); err != nil {
 			return
 		}
-		if op.Tag == ldap.ApplicationExtendedRequest {
+		if op.Tag == ldap.ApplicationExtendedRequest && startTLS {
 			conn = tls.Server(conn, l.originTLS())
 			in.Reset(conn)
 		}
@@ -42,7 +51,11 @@ func (l *Lab) serveLDAP(conn net.Conn, way Way) {
 }
 
 func ldapSuccess(id *ber.Packet, kind ber.Tag) []byte {
-	code := ber.NewInteger(ber.ClassUniversal, ber.TypePrimitive, ber.TagEnumerated, ldap.LDAPResultSuccess, "")
+	return ldapResult(id, kind, ldap.LDAPResultSuccess)
+}
+
+func ldapResult(id *ber.Packet, kind ber.Tag, result int) []byte {
+	code := ber.NewInteger(ber.ClassUniversal, ber.TypePrimitive, ber.TagEnumerated, result, "")
 	matchedDN, diagnostic := berString(""), berString("")
 	return ldapMessage(id, kind, code, matchedDN, diagnostic)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -24,7 +25,7 @@ const (
 
 // Proxy is a corporate proxy. Like Squid, it refuses CONNECT to HTTP's ports
 // and keeps the connection open after a refusal. For the faults that Squid
-// cannot be made to show, see proxyScripts.
+// cannot be made to show, see proxyScripts and proxyRefusals, and filters.
 type Proxy struct {
 	*Server
 	// Password is what ProxyAuthPort accepts.
@@ -82,11 +83,18 @@ func (l *Lab) proxyHandler(way Way, password *atomic.Pointer[string]) http.Handl
 	return func(w http.ResponseWriter, r *http.Request) {
 		l.Journal.add(Event{Kind: Proxied, Subject: r.RequestURI, Way: way, Detail: r.Method, Header: r.Header.Clone()})
 		label, _, _ := strings.Cut(r.Host, ".")
+		refusal, refused := proxyRefusals[label]
 		switch service := l.byPort[r.URL.Port()]; {
 		case password != nil && r.Header.Get("Proxy-Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte(ProxyUser+":"+*password.Load())):
 			w.Header().Set("Proxy-Authenticate", `Basic realm="lab"`)
 			http.Error(w, "who are you?", http.StatusProxyAuthRequired)
+		case refused:
+			maps.Copy(w.Header(), refusal.header)
+			w.WriteHeader(refusal.status)
+		case r.Method == http.MethodConnect && filters[label] != nil:
+			l.filter(w, r.URL.Hostname(), filters[label])
 		case label == "forbidden" || r.Method == http.MethodConnect && service == HTTP:
+			w.Header().Set("X-Squid-Error", "ERR_ACCESS_DENIED 0")
 			http.Error(w, "not here", http.StatusForbidden)
 		case r.Method != http.MethodConnect:
 			forward.ServeHTTP(w, r)

@@ -57,6 +57,8 @@ func (l *Lab) webHandler(way Way) http.HandlerFunc {
 			}
 			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+r.Header.Get("Upgrade")+"\r\n\r\n"+Greeting)
 			_, _ = io.Copy(conn, in.Reader)
+		case strings.HasPrefix(r.Host, "oidc.") || strings.HasPrefix(r.URL.Path, "/lab/"):
+			servePage(w, r)
 		case do == "checksum":
 			fmt.Fprint(w, Checksum(r.Body))
 		case do == "source":
