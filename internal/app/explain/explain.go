@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/proxy"
 )
 
@@ -28,7 +29,19 @@ type Report struct {
 	Steps   []Step   `json:"steps,omitempty"`
 	// CertificateExpiry is of the certificate that the target presented to a probe.
 	CertificateExpiry time.Time `json:"certificate_expiry,omitzero"`
-	Failure           *Failure  `json:"failure,omitempty"`
+	// Certificate is that certificate, trusted or not.
+	Certificate *Certificate `json:"certificate,omitempty"`
+	// Status is the HTTP status that a probe got.
+	Status int `json:"status,omitempty"`
+	// Fallback is set if a probe left from this network in the tunnel's place.
+	Fallback bool     `json:"fallback,omitempty"`
+	Failure  *Failure `json:"failure,omitempty"`
+}
+
+// Certificate names a certificate.
+type Certificate struct {
+	Subject string `json:"subject"`
+	Issuer  string `json:"issuer"`
 }
 
 // Step is one hop of a probe.
@@ -52,14 +65,14 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 	routing := settings.Routing
 	decision, err := d.Decide(rawURL)
 	if err != nil {
-		return Report{Failure: failureOf(err)}
+		return Report{Failure: failureOf(blame(err, fault.Client, fault.BadRequest), "")}
 	}
 	r := Report{
 		Target: net.JoinHostPort(decision.Host, strconv.Itoa(int(decision.Port))),
 		Class:  decision.Class, Route: decision.Route, Rule: decision.Reason, Match: decision.Match,
 		Proxy: decision.Proxy, Resolver: decision.Resolver, Service: decision.Service,
 	}
-	tunnelled := decision.Route == proxy.Tunnel || decision.Route == proxy.TunnelProxy
+	tunnelled := r.tunnelled()
 	if decision.Gateway {
 		r.Carrier = "gateway"
 	} else if tunnelled && settings.Konnectivity.Gateway != "" {
@@ -96,6 +109,8 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 	}
 	return r
 }
+
+func (r Report) tunnelled() bool { return r.Route == proxy.Tunnel || r.Route == proxy.TunnelProxy }
 
 func (r Report) because() string {
 	switch r.Rule {
@@ -151,15 +166,18 @@ func (r Report) WriteText(out io.Writer) error {
 			fmt.Fprintf(w, "  carried by\t%s\n", carriers[r.Carrier])
 		}
 	}
-	for _, note := range r.Notes {
-		fmt.Fprintf(w, "  note\t%s\n", note)
-	}
 	for _, step := range r.Steps {
 		verdict := "ok"
 		if step.Error != "" {
 			verdict = "FAILED"
 		}
 		fmt.Fprintf(w, "  %s\t%-6s %8.1f ms  %s\n", step.Stage, verdict, step.Millis, step.Subject)
+	}
+	if c := r.Certificate; c != nil {
+		fmt.Fprintf(w, "  certificate\t%s, issued by %s, valid until %s\n", c.Subject, c.Issuer, r.CertificateExpiry.Format(time.RFC3339))
+	}
+	for _, note := range r.Notes {
+		fmt.Fprintf(w, "  note\t%s\n", note)
 	}
 	if f := r.Failure; f != nil {
 		fmt.Fprintf(w, "  failure\t%s\n  check\t%s\n", f.Error, f.Check)

@@ -1,139 +1,183 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
+	"io"
 	"net"
-	"net/http"
+	"net/url"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/proxy"
 )
 
 const (
 	stageTargetTLS trace.Stage = "target-tls"
 	stageHTTP      trace.Stage = "http"
-	probeTimeout               = 30 * time.Second
+	stageOIDC      trace.Stage = "oidc"
+	stageLDAP      trace.Stage = "ldap"
 )
 
-// Probe walks the path that r describes, and adds each hop to r. config is for TLS with the target.
-func Probe(ctx context.Context, d *proxy.Dialer, _ proxy.Config, r *Report, rawURL string, config *tls.Config) {
-	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
-	defer cancel()
+// probe is one walk to a target.
+type probe struct {
+	dialer   *proxy.Dialer
+	settings proxy.Config
+	tls      *tls.Config
+	report   *Report
+	host     string
+	// url is empty for a "host:port".
+	url url.URL
+	// patience bounds the dial, and then the far end's answers.
+	patience time.Duration
+	// proxy is the hop of the proxy that was really used, or empty.
+	proxy fault.Hop
+}
+
+// finding is a failure. An empty check leaves the advice to its hop and cause.
+type finding struct {
+	err   *fault.Error
+	check string
+}
+
+// Probe walks the path that r describes, speaks the URL's protocol at its end,
+// and adds what it finds to r. settings are d's, and config is for TLS with the target.
+func Probe(ctx context.Context, d *proxy.Dialer, settings proxy.Config, r *Report, rawURL string, config *tls.Config) {
+	p := &probe{dialer: d, settings: settings, tls: config, report: r, patience: cmp.Or(settings.DialTimeout, proxy.Defaults().DialTimeout)}
+	p.host, _, _ = net.SplitHostPort(r.Target)
+	if u, err := url.Parse(rawURL); err == nil && strings.Contains(rawURL, "://") {
+		p.url = *u
+	}
 	ctx, steps := trace.Ensure(ctx)
-	var err error
+	var found *finding
 	if r.Class == proxy.HTTP {
-		err = probeHTTP(ctx, d, r.Target)
+		found = p.fetchPlain(ctx)
 	} else {
-		secure := r.Class == proxy.HTTPS || strings.HasPrefix(strings.ToLower(rawURL), "ldaps://")
-		err = probeStream(ctx, d, r.Target, rawURL, secure, config)
+		found = p.stream(ctx, rawURL)
+	}
+	p.noteFallbacks(steps.Steps(), found == nil)
+	if found != nil {
+		found = p.secondOpinion(ctx, found)
+		r.Failure = failureOf(found.err, found.check)
 	}
 	for _, s := range steps.Steps() {
-		step := Step{Stage: string(s.Stage), Subject: s.Subject, Millis: float64(s.Took.Microseconds()) / 1000}
-		if s.Err != nil {
-			step.Error = s.Err.Error()
-		}
-		// A retry repeats steps; the first time says it all.
-		if !slices.ContainsFunc(r.Steps, func(seen Step) bool {
-			return seen.Stage == step.Stage && seen.Subject == step.Subject && seen.Error == step.Error
-		}) {
-			r.Steps = append(r.Steps, step)
-		}
-	}
-	if err != nil {
-		r.Failure = failureOf(err)
+		r.addStep(s)
 	}
 }
 
-// probeHTTP sends a request, since a proxy says nothing of plain HTTP until it has one.
-func probeHTTP(ctx context.Context, d *proxy.Dialer, target string) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodHead, "http://"+target+"/", nil)
-	if err != nil {
-		return err
+func (r *Report) addStep(s trace.Step) {
+	step := Step{Stage: string(s.Stage), Subject: printable(s.Subject), Millis: float64(s.Took.Microseconds()) / 1000}
+	if s.Err != nil {
+		step.Error = printable(s.Err.Error())
 	}
-	start := time.Now()
-	resp, err := d.RoundTrip(req)
-	if err != nil {
-		return err
+	// A retry repeats steps; the first time says it all.
+	if !slices.ContainsFunc(r.Steps, func(seen Step) bool {
+		return seen.Stage == step.Stage && seen.Subject == step.Subject && seen.Error == step.Error
+	}) {
+		r.Steps = append(r.Steps, step)
 	}
-	trace.Note(ctx, stageHTTP, "HEAD / answered "+http.StatusText(resp.StatusCode), start, nil)
-	return resp.Body.Close()
 }
 
-func probeStream(ctx context.Context, d *proxy.Dialer, target, rawURL string, secure bool, config *tls.Config) error {
-	conn, err := d.DialURL(ctx, rawURL)
+func (p *probe) note(text string) { p.report.Notes = append(p.report.Notes, printable(text)) }
+
+// noteFallbacks tells of a path other than the one decided.
+func (p *probe) noteFallbacks(steps []trace.Step, gotThrough bool) {
+	var byGateway bool
+	for _, s := range steps {
+		switch s.Stage {
+		case trace.Connect:
+			p.report.Fallback = p.report.tunnelled()
+		case trace.Agent:
+			byGateway = strings.HasSuffix(s.Subject, " by the gateway") // the last one is the stream's own
+		}
+	}
+	switch {
+	case !gotThrough:
+	case p.report.Fallback:
+		p.note("it got through only by a fallback, from this network and not the data plane; mend the step that FAILED")
+	case p.report.Carrier == "gateway" && !byGateway:
+		p.note("it got through by plain Konnectivity: the gateway did not answer, or --gateway-exclude lists the address")
+	}
+}
+
+// proxyHop is the hop of the route's proxy.
+func (p *probe) proxyHop() fault.Hop {
+	if p.report.Route == proxy.ManagementProxy {
+		return fault.ManagementProxy
+	}
+	return fault.CustomerProxy
+}
+
+// stream probes all but plain HTTP.
+func (p *probe) stream(ctx context.Context, rawURL string) *finding {
+	dialling, cancel := context.WithTimeout(ctx, 2*p.patience) // NO_PROXY may need a lookup first
+	defer cancel()
+	conn, err := p.dialer.DialURL(dialling, rawURL)
 	if err != nil {
-		return err
+		return &finding{err: blame(err, fault.Target, fault.Unreachable)}
 	}
 	defer conn.Close()
-	if !secure {
-		// An old Konnectivity server tells of a failed dial only afterwards.
-		if early, ok := conn.(interface{ Confirm(context.Context) error }); ok {
-			return early.Confirm(ctx)
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_ = conn.SetDeadline(time.Now().Add(p.patience))
+	if slices.ContainsFunc(trace.From(ctx).Steps(), func(s trace.Step) bool { return s.Stage == trace.Proxy }) {
+		p.proxy = p.proxyHop()
+	}
+	found := p.speak(ctx, conn)
+	// An old Konnectivity server tells of a failed dial only afterwards.
+	if early, ok := conn.(interface{ Confirm(context.Context) error }); ok {
+		if err := early.Confirm(dialling); err != nil {
+			return &finding{err: blame(err, fault.Target, fault.Unreachable)}
 		}
-		return nil
 	}
-	host, _, _ := net.SplitHostPort(target)
-	start := time.Now()
-	config = config.Clone()
-	config.ServerName = host
-	err = tls.Client(conn, config).HandshakeContext(ctx)
-	if _, lateDial := errors.AsType[*proxy.Error](err); lateDial {
-		return err
+	return found
+}
+
+func (p *probe) speak(ctx context.Context, conn net.Conn) *finding {
+	switch scheme := p.url.Scheme; {
+	case scheme == "ldap":
+		if found := p.searchRootDSE(ctx, conn); found != nil {
+			return found
+		}
+		return p.startTLS(ctx, conn)
+	case scheme == "ldaps", p.report.Class == proxy.HTTPS:
+		secured, found := p.handshake(ctx, conn)
+		switch {
+		case found != nil:
+			return found
+		case scheme == "ldaps":
+			return p.searchRootDSE(ctx, secured)
+		case scheme != "":
+			return p.fetchOver(ctx, secured)
+		}
 	}
-	trace.Note(ctx, stageTargetTLS, host, start, err)
-	if err != nil {
-		return &proxy.Error{Hop: proxy.HopTarget, Cause: proxy.TLSFailure, Err: err}
-	}
+	p.note("it was asked nothing; an http, https, ldap or ldaps URL is probed further")
 	return nil
 }
 
-func failureOf(err error) *Failure {
-	e, ok := errors.AsType[*proxy.Error](err)
-	if !ok {
-		e = &proxy.Error{Hop: proxy.HopClient, Cause: proxy.BadRequest, Err: err}
+// step notes a stage, unless the failure is the path's and so an earlier stage's.
+func step(ctx context.Context, stage trace.Stage, subject string, start time.Time, err error) {
+	if failure, ofPath := errors.AsType[*proxy.Error](err); !ofPath || failure.Cause == proxy.Broken {
+		trace.Note(ctx, stage, subject, start, err)
 	}
-	return &Failure{Hop: e.Hop, Cause: e.Cause, Error: e.Error(), Check: whatToCheck(e)}
 }
 
-// checks is tried in order. An empty hop or cause matches any.
-var checks = []struct {
-	hop   proxy.Hop
-	cause proxy.Cause
-	text  string
-}{
-	{"", proxy.BadRequest, "write a URL such as https://idp.example, or host:port"},
-	{proxy.HopCustomerProxy, proxy.BadConfig, "the URL in --http-proxy or --https-proxy"},
-	{"", proxy.BadConfig, `run "kegress check" with the same flags`},
-	{"", proxy.Denied, "--allow, --deny-networks, --rule and --direct-deny"},
-	{"", proxy.Loop, "HTTP_PROXY and HTTPS_PROXY in the sidecar's own environment: they must not point at the sidecar"},
-	{"", proxy.Overloaded, "the descriptor limit and the number of open connections at that hop"},
-	{"", proxy.NoAgent, "that the cluster has a ready worker, and that its konnectivity-agent pods can reach the server"},
-	{"", proxy.ProxyAuth, "the user and password in the proxy's URL or in --proxy-credentials-file"},
-	{"", proxy.ProxyForbidden, "the proxy's access rules for this host and port; or list the host in NO_PROXY"},
-	{proxy.HopKonnectivity, proxy.TLSFailure, "--ca-cert-path, --tls-cert-path and their expiry, and that the server's certificate names --konnectivity-hostname"},
-	{proxy.HopKonnectivity, "", "that the Konnectivity server runs, and --konnectivity-hostname, --konnectivity-port and --konnectivity-mode"},
-	{proxy.HopAgent, "", "the link between agent and server, and whether another client that stopped reading has frozen the agent"},
-	{proxy.HopDNS, proxy.NoSuchHost, "the name's spelling, --dns-search, and the forwarders of the data plane's DNS"},
-	{proxy.HopDNS, "", "that the data plane's DNS pods run and answer on TCP, and --dns-server or --dns-service"},
-	{proxy.HopLocalDNS, "", "whether the name exists in this network; if only the data plane knows it, --resolve-from-guest-cluster-dns"},
-	{proxy.HopKubernetes, "", "that the hosted API server runs, and that --kubeconfig may get Services"},
-	{proxy.HopTarget, proxy.TLSFailure, "the target's certificate; if it has a private CA, pass that with --probe-ca-path"},
-	{proxy.HopTarget, proxy.NoSuchHost, "that the proxy or the agent's node can resolve the name; if only cluster DNS can, --no-proxy and --dns-server"},
-	{proxy.HopTarget, "", "that the last hop can resolve the target, that the target listens on that port, and the firewalls between them"},
-	{"", proxy.TLSFailure, "--proxy-ca-path, and that the proxy really speaks https://"},
-	{"", "", "the proxy's URL, that it runs, and its own log"},
+// blame is [fault.BlameTunnel] for the errors that the library exports too.
+func blame(err error, hop fault.Hop, otherwise fault.Cause) *fault.Error {
+	if e, ok := errors.AsType[*proxy.Error](err); ok {
+		return fault.New(fault.Hop(e.Hop), fault.Cause(e.Cause), e.Err)
+	}
+	if hungUp(err) {
+		otherwise = fault.Broken
+	}
+	return fault.BlameTunnel(err, hop, otherwise)
 }
 
-func whatToCheck(e *proxy.Error) (text string) {
-	for _, c := range checks {
-		if text = c.text; (c.hop == "" || c.hop == e.Hop) && (c.cause == "" || c.cause == e.Cause) {
-			break
-		}
-	}
-	return text
+func hungUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }

@@ -1,0 +1,187 @@
+package explain
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/tunnel"
+)
+
+const (
+	// maxBody is as much of a body as is read.
+	maxBody = 256 << 10
+	// maxReply leaves room for heads and chunk sizes.
+	maxReply = 4 * maxBody
+)
+
+// request is a GET of the URL without its credentials, on a connection of its own.
+func (p *probe) request(ctx context.Context, scheme, defaultPort string) *http.Request {
+	u := &url.URL{
+		Scheme: scheme, Host: strings.TrimSuffix(p.report.Target, ":"+defaultPort),
+		Path: p.url.Path, RawPath: p.url.RawPath, RawQuery: strings.ReplaceAll(p.url.RawQuery, " ", "%20"),
+	}
+	header := http.Header{"User-Agent": {"kegress"}, "Accept": {"application/json, */*"}}
+	return (&http.Request{Method: http.MethodGet, URL: u, Host: u.Host, Header: header, Close: true}).WithContext(ctx)
+}
+
+// fetchPlain leaves the connection to the Dialer, since a proxy takes plain HTTP request by request.
+func (p *probe) fetchPlain(ctx context.Context) *finding {
+	ctx, cancel := context.WithTimeout(ctx, 2*p.patience)
+	defer cancel()
+	// The decision may be provisional, but only a request to a proxy is given a Via.
+	var proxied atomic.Bool
+	var sent atomic.Pointer[time.Time]
+	sent.Store(new(time.Now()))
+	resp, err := p.dialer.RoundTrip(p.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn:          func(httptrace.GotConnInfo) { sent.Store(new(time.Now())) },
+		WroteHeaderField: func(name string, _ []string) { proxied.CompareAndSwap(false, name == "Via") },
+	}), "http", "80"))
+	if proxied.Load() {
+		p.proxy = p.proxyHop()
+	}
+	if err != nil {
+		return &finding{err: blame(err, fault.Target, fault.BadReply)}
+	}
+	defer resp.Body.Close()
+	return p.readReply(ctx, resp, *sent.Load())
+}
+
+// fetchOver fetches the URL over TLS that is established.
+func (p *probe) fetchOver(ctx context.Context, conn io.ReadWriter) *finding {
+	req, start := p.request(ctx, "https", "443"), time.Now()
+	resp, err := exchange(conn, req)
+	if err != nil {
+		step(ctx, stageHTTP, p.requestLine(), start, err)
+		return &finding{err: blame(err, fault.Target, fault.BadReply)}
+	}
+	return p.readReply(ctx, resp, start) // to close the body would be to read it all
+}
+
+func exchange(conn io.ReadWriter, req *http.Request) (*http.Response, error) {
+	if err := req.Write(conn); err != nil {
+		return nil, err
+	}
+	far := &errorKeeper{Reader: io.LimitReader(conn, maxReply)}
+	for in := bufio.NewReader(far); ; {
+		resp, err := http.ReadResponse(in, req)
+		switch {
+		case err != nil && far.err != nil:
+			return nil, far.err
+		case err != nil || resp.StatusCode < http.StatusContinue:
+			return nil, errors.New("the reply is not HTTP") // err quotes it, and it may repeat the query
+		case resp.StatusCode >= http.StatusOK:
+			return resp, nil
+		}
+	}
+}
+
+// errorKeeper tells a connection's failure from its parser's.
+type errorKeeper struct {
+	io.Reader
+	err error
+}
+
+func (r *errorKeeper) Read(b []byte) (n int, _ error) {
+	n, r.err = r.Reader.Read(b)
+	return n, r.err
+}
+
+func (p *probe) requestLine() string {
+	return "GET /" + strings.TrimPrefix(p.url.EscapedPath(), "/")
+}
+
+func (p *probe) readReply(ctx context.Context, resp *http.Response, start time.Time) *finding {
+	p.report.Status = resp.StatusCode
+	subject := p.requestLine() + " answered " + statusOf(resp)
+	if to := resp.Header.Get("Location"); to != "" && isRedirect(resp) {
+		subject += ", to " + p.showURL(to)
+	}
+	var body []byte
+	found := p.judgeStatus(resp)
+	if found == nil && resp.StatusCode >= http.StatusOK {
+		var err error
+		if body, err = io.ReadAll(io.LimitReader(resp.Body, maxBody)); err != nil {
+			found = &finding{err: blame(fmt.Errorf("reading the body: %w", fault.WithoutQuote(err)), fault.Target, fault.BadReply)}
+		}
+	}
+	if found != nil {
+		step(ctx, stageHTTP, subject, start, found.err)
+		return found
+	}
+	step(ctx, stageHTTP, subject, start, nil)
+	if strings.HasSuffix(p.url.Path, discoveryPath) {
+		return p.judgeDiscovery(ctx, resp, body)
+	}
+	p.noteStatus(resp)
+	return nil
+}
+
+// judgeStatus fails a proxy's own error page, and a server's error.
+func (p *probe) judgeStatus(resp *http.Response) *finding {
+	if p.proxy != "" && p.isProxysOwn(resp) {
+		return &finding{err: fault.BlameProxy(tunnel.NewStatusError(resp.StatusCode, resp.Header.Values), p.proxy)}
+	}
+	if resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusProxyAuthRequired {
+		return &finding{fault.Newf(fault.Target, fault.BadReply, "it answered %s", statusOf(resp)), "the target's own log, and any load balancer before it: the path to it works"}
+	}
+	return nil
+}
+
+func (p *probe) isProxysOwn(resp *http.Response) bool {
+	switch code := resp.StatusCode; {
+	case code < http.StatusBadRequest:
+		return false
+	case resp.Header.Get("X-Squid-Error") != "", code == http.StatusProxyAuthRequired, code == http.StatusNetworkAuthenticationRequired:
+		return true
+	case p.report.Certificate != nil:
+		return false // within TLS, the signs below are as likely a load balancer's
+	default:
+		return strings.Contains(resp.Header.Get("Proxy-Status"), "error=") || code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout
+	}
+}
+
+func (p *probe) noteStatus(resp *http.Response) {
+	switch {
+	case isRedirect(resp):
+		p.note("the redirect was not followed; probe where it leads too")
+	case p.proxy != "" && isBlock(resp):
+		p.note(statusOf(resp) + " counts as a working path, since the probe sends no credentials; but a proxy's block page can look the same, and an OIDC discovery URL tells them apart")
+	case resp.StatusCode >= http.StatusBadRequest:
+		p.note(statusOf(resp) + " counts as a working path: the target answered, and the probe sends no credentials")
+	}
+}
+
+func isRedirect(resp *http.Response) bool { return resp.StatusCode/100 == 3 }
+
+func isBlock(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusForbidden || resp.StatusCode == http.StatusUnavailableForLegalReasons
+}
+
+// statusOf leaves out the far end's own reason phrase.
+func statusOf(resp *http.Response) string {
+	return strings.TrimSpace(fmt.Sprint(resp.StatusCode, " ", http.StatusText(resp.StatusCode)))
+}
+
+// showURL returns a URL of the far end's without its secrets. Its path goes too
+// if it could repeat one of ours: the query, or the proxy's credentials.
+func (p *probe) showURL(raw string) string {
+	u, err := url.Parse(raw)
+	if err != nil || u.Opaque != "" {
+		return "(malformed)"
+	}
+	path, _, _ := strings.Cut(u.EscapedPath(), ";")
+	if len(path) > 1 && (p.url.RawQuery != "" || p.proxy != "" && strings.Contains(p.report.Proxy, "@") || p.settings.CustomerProxy.CredentialsFile != "") {
+		path = "/..."
+	}
+	return shorten((&url.URL{Scheme: u.Scheme, Host: u.Host}).String()+path, maxName)
+}

@@ -1,0 +1,106 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/names"
+	"github.com/kegress/kegress/internal/core/route"
+	"github.com/kegress/kegress/proxy"
+	"github.com/kegress/kegress/tunnel"
+)
+
+// secondOpinion asks whether a name that the proxy may not know would resolve without that proxy.
+func (p *probe) secondOpinion(ctx context.Context, found *finding) *finding {
+	refusal, ok := errors.AsType[*tunnel.StatusError](found.err)
+	if !ok || p.report.Resolver != proxy.ByProxy || p.report.Fallback {
+		return found
+	}
+	unresolved := errors.Is(refusal, tunnel.ErrNoSuchHost) || errors.Is(refusal, tunnel.ErrCannotForward)
+	unexplained := found.err.Cause == fault.ProxyFailure && (refusal.Code >= http.StatusInternalServerError || refusal.Code == http.StatusNotFound)
+	if !unresolved && !unexplained {
+		return found
+	}
+	start := time.Now()
+	resolved, by, err := p.lookup(trace.With(ctx, nil))
+	if unexplained && len(resolved.Addrs) == 0 {
+		return found // a data plane behind a proxy often knows no public name
+	}
+	if err == nil && len(resolved.Addrs) == 0 {
+		p.note("the agent's node may know the name, but cannot be asked without connecting; if it does, " + p.bypass())
+		return found
+	}
+	if trace.Note(ctx, trace.DNS, p.host+", without the proxy", start, err); err != nil {
+		if errors.Is(err, fault.NoSuchHost) {
+			found.check = "the name's spelling, and the proxy's DNS: " + by + " cannot resolve it either"
+		}
+		return found
+	}
+	evidence := fmt.Sprintf("%s resolves %s to %s", by, p.host, resolved.Addrs[0])
+	mend := p.bypass()
+	if denied, _ := route.NewNetworks(p.settings.Routing.DenyNetworks); !slices.ContainsFunc(resolved.Addrs, func(addr netip.Addr) bool {
+		_, isDenied := denied.Match(addr)
+		return !isDenied
+	}) {
+		mend = "mend the proxy's DNS, since --deny-networks has that address"
+	}
+	if unexplained {
+		return &finding{found.err, "the proxy's own log, since it does not say why. But " + evidence + ": if the proxy cannot, " + mend}
+	}
+	check := "the proxy cannot resolve the name: " + mend
+	if errors.Is(refusal, tunnel.ErrCannotForward) {
+		check += ". Squid gives the same answer if its parent proxy is down"
+	}
+	return &finding{fault.Newf(p.proxyHop(), fault.NoSuchHost, "%w; but %s", refusal, evidence), check}
+}
+
+// bypass says how to take the target off the proxy.
+func (p *probe) bypass() string {
+	switch {
+	case p.report.Rule == proxy.ReasonRule:
+		return fmt.Sprintf("take %s out of the --rule for %q", p.host, p.report.Match)
+	case p.report.Route == proxy.ManagementProxy:
+		return "add " + p.host + " to the sidecar's own NO_PROXY"
+	}
+	return "add " + p.host + " to NO_PROXY (--no-proxy)"
+}
+
+// lookup resolves the target as a route without the proxy would. It dials only
+// DNS servers, and returns no address where that is left to the agent.
+func (p *probe) lookup(ctx context.Context) (_ names.Resolved, by string, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, p.patience)
+	defer cancel()
+	// A Dialer of its own, since the routing of targets does not apply to DNS servers.
+	k, dns := p.settings.Konnectivity, p.settings.DNS
+	k.MaxSpares, k.Gateway, k.GatewayExclude = -1, "", nil
+	toDNS, err := proxy.New(proxy.Config{Konnectivity: k, TLS: p.settings.TLS, DNS: proxy.DNS{Resolver: proxy.ByAgent, Local: dns.Local}})
+	if err != nil {
+		return names.Resolved{}, "", err
+	}
+	defer toDNS.Close()
+	if dns.DNSServices == nil {
+		dns.DNSServices = proxy.Defaults().DNS.DNSServices
+	}
+	n, err := names.New(names.Config{
+		Resolver: route.Resolver(dns.Resolver), Servers: dns.Servers, DNSServices: dns.DNSServices, Search: dns.Search, Services: dns.Services,
+		ClusterDomain: cmp.Or(dns.ClusterDomain, "cluster.local"), PreferIPv4: dns.PreferIPv4, Local: dns.Local,
+	}, toDNS, nil)
+	if err != nil {
+		return names.Resolved{}, "", err
+	}
+	defer n.Close()
+	resolve, by := n.Remote, "the data plane"
+	if resolver, service := n.Plan(p.host); !p.report.tunnelled() || resolver == route.ByLocalDNS && !service {
+		resolve, by = n.Local, resolvers[proxy.ByLocalDNS]
+	}
+	resolved, err := resolve(ctx, p.host)
+	return resolved, by, err
+}

@@ -1,0 +1,91 @@
+package explain
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/kegress/kegress/internal/core/fault"
+)
+
+// heardConn notes whether the far end has sent anything.
+type heardConn struct {
+	net.Conn
+	heard bool
+}
+
+func (c *heardConn) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	c.heard = c.heard || n > 0
+	return n, err
+}
+
+// handshake starts TLS with the target. The caller still closes conn.
+func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *finding) {
+	config := new(tls.Config)
+	if p.tls != nil {
+		config = p.tls.Clone()
+	}
+	config.ServerName = p.host
+	// The handshake can fail after a good certificate, as for want of the client's.
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		p.presented(state.PeerCertificates[0])
+		return nil
+	}
+	far, start := &heardConn{Conn: conn}, time.Now()
+	secured := tls.Client(far, config)
+	err := secured.HandshakeContext(ctx)
+	if step(ctx, stageTargetTLS, p.host, start, err); err == nil {
+		return secured, nil
+	}
+	if refused, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		p.presented(refused.UnverifiedCertificates[0])
+		return nil, p.judgeCertificate(refused)
+	}
+	found := &finding{err: blame(err, fault.Target, fault.TLSFailure)}
+	switch _, notTLS := errors.AsType[tls.RecordHeaderError](err); {
+	case found.err.Hop != fault.Target:
+	case found.err.Cause == fault.Broken && p.proxy != "" && !far.heard:
+		found.err = fault.Newf(p.proxy, fault.Broken, "it answered 200, and closed the connection before any byte of TLS")
+	case notTLS:
+		found.check = "the URL's scheme and port: what answers there does not speak TLS"
+	case found.err.Cause == fault.TLSFailure:
+		found.check = "whether the target wants a client certificate, and its TLS versions against --tls-min-version and --tls-cipher-suites"
+	default:
+		found.check = "that the port speaks TLS, and any firewall or filter that judges by the name in the handshake"
+	}
+	return nil, found
+}
+
+func (p *probe) presented(leaf *x509.Certificate) {
+	p.report.CertificateExpiry = leaf.NotAfter
+	p.report.Certificate = &Certificate{Subject: shorten(leaf.Subject.String(), maxName), Issuer: shorten(leaf.Issuer.String(), maxName)}
+}
+
+// judgeCertificate suspects the proxy only of what an interceptor makes: a
+// current certificate for the right name, signed by a CA that is not trusted.
+func (p *probe) judgeCertificate(refused *tls.CertificateVerificationError) *finding {
+	const trustIt = "give that CA to the application, and to the probe with --probe-ca-path or --monitor-ca-path"
+	leaf, shown, now := refused.UnverifiedCertificates[0], p.report.Certificate, time.Now()
+	hop, check := fault.Target, "the target's certificate and the chain that it sends"
+	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](refused)
+	switch {
+	case now.After(leaf.NotAfter), now.Before(leaf.NotBefore):
+		check = "the dates of the target's certificate, and this node's clock; renew it if it has expired"
+	case leaf.VerifyHostname(p.host) != nil:
+		check = "the URL's host against the names in the target's certificate"
+	case !unknownCA:
+	case p.proxy != "" && !bytes.Equal(leaf.RawIssuer, leaf.RawSubject):
+		hop = p.proxy
+		check = fmt.Sprintf("whether %s is the proxy's CA: then it intercepts TLS, and should exempt %s. To accept that, or if it is the target's own CA, %s", shown.Issuer, p.host, trustIt)
+	default:
+		check = fmt.Sprintf("that the target sends its whole chain; if %s is its private CA, %s", shown.Issuer, trustIt)
+	}
+	return &finding{fault.Newf(hop, fault.TLSFailure, "the certificate %s, issued by %s, valid until %s: %s",
+		shown.Subject, shown.Issuer, leaf.NotAfter.Format(time.RFC3339), shorten(refused.Err.Error(), maxName)), check}
+}
