@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/kegress/kegress/internal/app/config"
@@ -17,31 +19,35 @@ import (
 // runningSources returns the sources of the sidecar that runs in this container,
 // with the flags of given laid over them. It moves to that sidecar's directory.
 func runningSources(given *pflag.FlagSet) (sources config.Sources, err error) {
+	if given.Changed("as") {
+		return sources, errors.New("--running takes the sidecar's own command; leave out --as")
+	}
 	processes, err := running.Find()
 	if err != nil {
 		return sources, fmt.Errorf("--running: %w", err)
 	}
 	processes = slices.DeleteFunc(processes, func(p running.Process) bool {
-		args := commandLine(p.Args)
-		return len(args) == 0 || !slices.Contains(config.Presets, config.Preset(args[0]))
+		cmd, _ := sidecarCommand(p)
+		return cmd == nil
 	})
 	switch len(processes) {
 	case 0:
 		return sources, errors.New("--running: no sidecar runs in this container, as this user and from this binary; with kubectl exec, name its container with -c")
 	case 1:
 	default:
-		return sources, fmt.Errorf("--running: %d sidecars run here, as processes %d and %d; give the flags of one instead", len(processes), processes[0].PID, processes[1].PID)
+		return sources, fmt.Errorf("--running: %d sidecars run here, among them processes %d and %d; give the flags of one instead", len(processes), processes[0].PID, processes[1].PID)
 	}
 	p := processes[0]
-	args := commandLine(p.Args)
-	sources = config.Sources{Preset: config.Preset(args[0]), Environ: p.Environ}
-	its := config.New(sources.Preset).Flags()
-	if its.Parse(args[1:]) != nil {
+	its, args := sidecarCommand(p)
+	if its.ParseFlags(args) != nil {
 		return sources, fmt.Errorf("--running: the arguments of process %d cannot be read", p.PID) // the error may quote one
 	}
-	sources.Parsed = pflag.NewFlagSet("", pflag.ContinueOnError)
-	given.Visit(sources.Parsed.AddFlag)
-	sources.Parsed.AddFlagSet(its)
+	sources = config.Sources{Preset: config.Preset(its.Name()), Environ: p.Environ, Parsed: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	given.Visit(func(f *pflag.Flag) {
+		err = cmp.Or(err, makeAbsolute(f))
+		sources.Parsed.AddFlag(f)
+	})
+	sources.Parsed.AddFlagSet(its.Flags())
 	// Go and client-go read these for themselves.
 	for _, name := range []string{"SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"} {
 		var value string
@@ -51,4 +57,25 @@ func runningSources(given *pflag.FlagSet) (sources config.Sources, err error) {
 		err = cmp.Or(err, os.Setenv(name, value))
 	}
 	return sources, cmp.Or(err, os.Chdir(p.Dir))
+}
+
+// sidecarCommand reads a process's arguments as that process did. It returns nil unless they start a sidecar.
+func sidecarCommand(p running.Process) (_ *cobra.Command, args []string) {
+	cmd, args, err := newRoot(nil).Find(commandLine(p.Args))
+	if err != nil || !slices.Contains(config.Presets, config.Preset(cmd.Name())) {
+		return nil, nil
+	}
+	return cmd, args
+}
+
+// makeAbsolute keeps a flag that names a file pointing at it after the change of directory.
+func makeAbsolute(f *pflag.Flag) error {
+	if kind, _ := pflag.UnquoteUsage(f); kind != "file" && kind != "path" || f.Value.String() == "" {
+		return nil
+	}
+	path, err := filepath.Abs(f.Value.String())
+	if err != nil {
+		return fmt.Errorf("--%s: %w", f.Name, err)
+	}
+	return f.Value.Set(path)
 }
