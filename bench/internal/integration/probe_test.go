@@ -49,7 +49,8 @@ func (p prober) finds(cases ...probeCase) (reports []explain.Report) {
 	if all := text + encoded; strings.Contains(all, "secret") || strings.ContainsAny(all, "\x1b\a") || strings.Contains(all, `\u001b`) {
 		t.Errorf("a secret or a control character is shown:\n%q", all)
 	}
-	labtest.Check(t, json.Unmarshal([]byte(encoded[strings.Index(encoded, "[\n"):]), &reports))
+	_, encoded, _ = strings.Cut(encoded, "[\n") // warnings come first
+	labtest.Check(t, json.Unmarshal([]byte("["+encoded), &reports))
 	var texts []string
 	for line := range strings.Lines(text) {
 		if strings.HasPrefix(line, " ") {
