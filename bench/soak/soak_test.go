@@ -43,64 +43,81 @@ type soak struct {
 }
 
 func TestSoak(t *testing.T) {
-	labtest.EachMode(t, func(t *testing.T, mode string) {
-		t.Parallel()
-		l := labtest.Must(lab.Start(lab.Options{Quiet: true}))(t)
-		defer l.Close()
-		// With the built-in agent, which needs no relay.
-		binaries := lab.Binaries{Server: labtest.Konnectivity(t, *version).Server}
-		server := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: mode, Konnectivity: binaries}))(t)
-		link := labtest.Must(l.StartLink(0, server.Address))(t)
-		settings := subject.Settings{CloudDirect: true, MgmtProxy: true, Flags: "--idle-timeout=2s --stall-timeout=2s --log-level=error"}
-		kegress, place := labtest.Must(subject.Kegress("../../bin/kegress"))(t), subject.Place{Lab: l, Mode: mode, Address: link.Address}
-		running := labtest.Must(kegress.Start(place, settings))(t)
-		defer running.Stop()
-		s := &soak{T: t, lab: l, proxy: running.Endpoints[client.Connect]}
-		defer s.explainFailure(server)
-		atRest := labtest.Must(s.proxy.Process.Usage())(t)
+	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, false) })
+}
 
-		ctx, cancel := context.WithTimeout(t.Context(), *duration)
-		var wg sync.WaitGroup
-		defer wg.Wait()
-		defer cancel()
-		for i := range uint64(8) {
-			wg.Go(func() {
-				for rng := rand.New(rand.NewPCG(*seed, i)); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-					s.stream(rng)
-				}
-			})
-		}
-		var memory []int64
-		faults := slices.Concat(s.strains(kegress, subject.At(l, server)), s.faults(server, link))
-		for i := 0; ctx.Err() == nil; i++ {
-			fault := faults[i%len(faults)]
-			labtest.Check(t, fault.begin())
-			time.Sleep(2 * time.Second)
-			labtest.Check(t, fault.end())
-			labtest.Eventually(t, 2*time.Second, func() error {
-				if err := s.everyRouteWorks(); err != nil {
-					return fmt.Errorf("after fault %d, of the %s: %w", i, fault.name, err)
-				}
-				return nil
-			})
-			time.Sleep(2 * time.Second)
-			memory = append(memory, labtest.Must(s.proxy.Process.Usage())(t).Private)
-		}
-		wg.Wait()
+func TestSoakWithGateway(t *testing.T) {
+	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, true) })
+}
 
-		third := max(1, len(memory)/3)
-		early, late := median(memory[:third]), median(memory[len(memory)-third:])
-		t.Logf("%d faults; %d streams whole, %d failed or cut; %d MB checked; private memory %.1f MB early, %.1f MB late",
-			len(memory), s.whole.Load(), s.cut.Load(), s.bytes.Load()/1e6, float64(early)/1e6, float64(late)/1e6)
-		if late > early*5/4 || s.whole.Load() < s.cut.Load() {
-			t.Error("memory grew, or most streams failed")
-		}
-		labtest.Eventually(t, 45*time.Second, func() error {
-			if now := labtest.Must(s.proxy.Process.Usage())(t); now.Descriptors > atRest.Descriptors {
-				return fmt.Errorf("%d descriptors, from %d", now.Descriptors, atRest.Descriptors)
+func run(t *testing.T, mode string, withGateway bool) {
+	t.Parallel()
+	l := labtest.Must(lab.Start(lab.Options{Quiet: true}))(t)
+	defer l.Close()
+	// With the built-in agent, which needs no relay.
+	binaries := lab.Binaries{Server: labtest.Konnectivity(t, *version).Server}
+	server := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: mode, Konnectivity: binaries}))(t)
+	link := labtest.Must(l.StartLink(0, server.Address))(t)
+	settings := subject.Settings{CloudDirect: true, MgmtProxy: true, Flags: "--idle-timeout=2s --stall-timeout=2s --log-level=error --admin-address={admin}"}
+	kegress, place := labtest.Must(subject.Kegress("../../bin/kegress"))(t), subject.Place{Lab: l, Mode: mode, Address: link.Address}
+	gateway := &gateway{lab: l}
+	if withGateway {
+		kegress = kegress.WithGateway()
+		labtest.Check(t, gateway.start())
+	}
+	running := labtest.Must(kegress.Start(place, settings))(t)
+	defer running.Stop()
+	s := &soak{T: t, lab: l, proxy: running.Endpoints[client.Connect]}
+	defer s.explainFailure(server)
+	atRest := labtest.Must(s.proxy.Process.Usage())(t)
+
+	ctx, cancel := context.WithTimeout(t.Context(), *duration)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer cancel()
+	for i := range uint64(8) {
+		wg.Go(func() {
+			for rng := rand.New(rand.NewPCG(*seed, i)); ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+				s.stream(rng)
+			}
+		})
+	}
+	var memory []int64
+	faults := slices.Concat(s.strains(kegress, subject.At(l, server)), s.faults(server, link))
+	if withGateway {
+		faults = append(faults, gateway.faults()...)
+	}
+	for i := 0; ctx.Err() == nil; i++ {
+		fault := faults[i%len(faults)]
+		labtest.Check(t, fault.begin())
+		time.Sleep(2 * time.Second)
+		labtest.Check(t, fault.end())
+		labtest.Eventually(t, 2*time.Second, func() error {
+			if err := s.everyRouteWorks(); err != nil {
+				return fmt.Errorf("after fault %d, of the %s: %w", i, fault.name, err)
 			}
 			return nil
 		})
+		time.Sleep(2 * time.Second)
+		if withGateway {
+			labtest.Eventually(t, 5*time.Second, s.gatewayIsUsed)
+		}
+		memory = append(memory, labtest.Must(s.proxy.Process.Usage())(t).Private)
+	}
+	wg.Wait()
+
+	third := max(1, len(memory)/3)
+	early, late := median(memory[:third]), median(memory[len(memory)-third:])
+	t.Logf("%d faults; %d streams whole, %d failed or cut; %d MB checked; private memory %.1f MB early, %.1f MB late",
+		len(memory), s.whole.Load(), s.cut.Load(), s.bytes.Load()/1e6, float64(early)/1e6, float64(late)/1e6)
+	if late > early*5/4 || s.whole.Load() < s.cut.Load() {
+		t.Error("memory grew, or most streams failed")
+	}
+	labtest.Eventually(t, 45*time.Second, func() error {
+		if now := labtest.Must(s.proxy.Process.Usage())(t); now.Descriptors > atRest.Descriptors {
+			return fmt.Errorf("%d descriptors, from %d", now.Descriptors, atRest.Descriptors)
+		}
+		return nil
 	})
 }
 
@@ -120,13 +137,14 @@ type fault struct {
 	begin, end func() error
 }
 
-func (s *soak) faults(server *lab.Tunnel, link *lab.Server) []fault {
-	always := func(f func()) func() error {
-		return func() error {
-			f()
-			return nil
-		}
+func always(f func()) func() error {
+	return func() error {
+		f()
+		return nil
 	}
+}
+
+func (s *soak) faults(server *lab.Tunnel, link *lab.Server) []fault {
 	var stalled net.Conn
 	return []fault{
 		{"agent", server.StopAgent, server.StartAgent},

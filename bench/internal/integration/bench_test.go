@@ -30,9 +30,9 @@ func TestKegressPassesEveryCase(t *testing.T) {
 	for _, version := range []string{labtest.BuiltIn, labtest.EarlyOK} {
 		t.Run(version, func(t *testing.T) {
 			path := t.TempDir() + "/r.json"
-			bench(t, 0, append([]string{"conformance", "--kegress", labtest.Kegress(t), "--json", path}, konnectivityFlags(t, version)...))
+			bench(t, 0, append([]string{"conformance", "--kegress", labtest.Kegress(t), "--gateway", "--json", path}, konnectivityFlags(t, version)...))
 			runs := labtest.Must(report.Read(path))(t).Conformance
-			if len(runs) != 2 {
+			if len(runs) != 4 {
 				t.Fatalf("%d runs", len(runs))
 			}
 			for _, r := range runs {

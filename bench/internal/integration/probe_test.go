@@ -259,7 +259,7 @@ func TestLogNamesTheProxysSchemes(t *testing.T) {
 	if _, err := s.visit(client.Forward, client.HTTP, "digest.public.test:80"); err == nil {
 		t.Error("the request got through")
 	}
-	s.logs(`"front":"http"`, `"result":"proxy-407"`)
+	s.logs(`"front":"http"`, `"result":"proxy-407"`, `offers Digest"`)
 	s.logs(`"msg":"monitor"`, "offers Negotiate, NTLM", "only Basic")
 	if log := s.Process.Log(); strings.Contains(log, "secret") {
 		t.Errorf("a realm, a password or a query is in the log:\n%s", log)

@@ -120,3 +120,12 @@ func TestStrayVariables(t *testing.T) {
 		t.Errorf("got %q, %v", o.Warnings, err)
 	}
 }
+
+func TestAShortDialTimeoutWarnsOnlyWithAMonitor(t *testing.T) {
+	const monitor = "monitor: [https://idp.test]\n"
+	for file, want := range map[string]int{monitor + "dial-timeout: 5s": 1, monitor + "dial-timeout: 10s": 0, monitor: 0, "dial-timeout: 5s": 0} {
+		if o, err := load(t, file, nil); err != nil || len(o.Warnings) != want {
+			t.Errorf("%q: got %q, %v", file, o.Warnings, err)
+		}
+	}
+}

@@ -69,6 +69,7 @@ func (s Sources) Load() (*Options, error) {
 		o.GuestDNS = true
 	}
 	o.warnOfStrays(s.Environ)
+	o.warnOfHastyProbes()
 	return o, nil
 }
 

@@ -59,3 +59,10 @@ func withoutSecrets(raw string) string {
 	}
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
+
+// A frozen agent is told from a silent DNS server or proxy only after several seconds.
+func (o *Options) warnOfHastyProbes() {
+	if len(o.Monitor.items) > 0 && o.DialTimeout > 0 && o.DialTimeout < 10*time.Second {
+		o.Warnings = append(o.Warnings, "with a --dial-timeout under 10s, the monitor may blame a frozen agent on DNS or the customer's proxy")
+	}
+}

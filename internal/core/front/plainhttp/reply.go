@@ -112,9 +112,12 @@ func (x *exchange) readHead(first bool) *fault.Error {
 	if head.Get("Cache-Control") == "" {
 		delete(h, "Cache-Control") // net/http makes one of Pragma
 	}
-	upgrade := h["Upgrade"]
+	upgrade, challenges := h["Upgrade"], h["Proxy-Authenticate"]
 	if dropHopByHop(h, slices.Collect(head.Values("Connection"))); x.resp.StatusCode == http.StatusSwitchingProtocols {
 		h["Upgrade"] = upgrade
+	}
+	if x.resp.StatusCode == http.StatusProxyAuthRequired && x.plan.Proxy() != nil {
+		h["Proxy-Authenticate"] = challenges // for Refusal; the client never gets this reply
 	}
 	if x.resp.Body != http.NoBody {
 		x.resp.Body = replyBody{x, x.resp.Body}
