@@ -99,6 +99,10 @@ func (l *Listener) parseForward(text string) error {
 	if l.Forward = to; !ok {
 		return errors.New("write ADDRESS=TARGET, as in 127.0.0.1:1389=ldap://dc1.corp.example")
 	}
+	// They would be ignored, and /config would show them.
+	if strings.ContainsAny(to, "@?#") {
+		return errors.New("its target takes no credentials and no query; the client sends those itself")
+	}
 	if _, _, err := route.ParseURL(to); err != nil {
 		return fmt.Errorf("its target: %w", err)
 	}
