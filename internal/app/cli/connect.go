@@ -31,13 +31,22 @@ func connectCommand(environ []string) *cobra.Command {
 		server := &proxy.Server{Dialer: in.dialer, StallTimeout: in.options.StallTimeout}
 		near, far := pipe.New()
 		go func() { _ = server.Forward(newOneClient(far), args[0]) }()
+		input, sent := timedInput{cmd.InOrStdin(), time.NewTimer(inputLinger)}, make(chan struct{})
 		go func() {
-			if _, err := io.Copy(near, cmd.InOrStdin()); err != nil && !near.Peer().Gone {
+			defer close(sent)
+			if _, err := io.Copy(near, input); err != nil && !near.Peer().Gone {
 				near.Reset()
 			}
 			_ = near.CloseWrite()
 		}()
 		_, err := io.Copy(cmd.OutOrStdout(), near)
+		if err == nil {
+			// The target may have only half-closed, and still be reading.
+			select {
+			case <-sent:
+			case <-input.silent.C:
+			}
+		}
 		_ = near.Close()
 		ctx, cancel := context.WithTimeout(cmd.Context(), 5*time.Second)
 		defer cancel()
@@ -50,6 +59,22 @@ func connectCommand(environ []string) *cobra.Command {
 		}
 		return nil
 	})
+}
+
+// inputLinger is how long input may be silent once the target's output has
+// ended. ssh and a terminal never end theirs.
+const inputLinger = time.Second
+
+// timedInput fires silent when a read has waited for inputLinger.
+type timedInput struct {
+	from   io.Reader
+	silent *time.Timer
+}
+
+func (in timedInput) Read(p []byte) (int, error) {
+	in.silent.Reset(inputLinger)
+	defer in.silent.Stop()
+	return in.from.Read(p)
 }
 
 // lastFailure is a log handler that keeps only the error of a failed stream's record.
