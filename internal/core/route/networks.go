@@ -32,20 +32,24 @@ func NewNetworks(prefixes []netip.Prefix) (Networks, error) {
 // Match returns the network that holds addr, or the address that a dial to addr would reach.
 func (n Networks) Match(addr netip.Addr) (netip.Prefix, bool) {
 	addr = addr.Unmap().WithZone("")
-	reached := addr
-	switch bytes := addr.As16(); {
-	case addr == netip.IPv4Unspecified():
-		reached = netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	case addr == netip.IPv6Unspecified():
-		reached = netip.IPv6Loopback()
-	case nat64.Contains(addr), compatible.Contains(addr) && !addr.IsLoopback():
-		reached = netip.AddrFrom4([4]byte(bytes[12:]))
-	}
 	for _, network := range n {
-		// Go dials 0.0.0.0 when :: fails.
-		if network.Contains(addr) || network.Contains(reached) || addr == netip.IPv6Unspecified() && network.Contains(netip.AddrFrom4([4]byte{127, 0, 0, 1})) {
+		if network.Contains(addr) || leadsInto(network, addr) {
 			return network, true
 		}
 	}
 	return netip.Prefix{}, false
+}
+
+// leadsInto reports whether addr stands for another address, in network.
+func leadsInto(network netip.Prefix, addr netip.Addr) bool {
+	switch bytes := addr.As16(); {
+	case addr == netip.IPv4Unspecified():
+		return network.Contains(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	case addr == netip.IPv6Unspecified():
+		// Go dials 0.0.0.0 when :: fails.
+		return network.Contains(netip.IPv6Loopback()) || network.Contains(netip.IPv4Unspecified()) || leadsInto(network, netip.IPv4Unspecified())
+	case nat64.Contains(addr), compatible.Contains(addr) && !addr.IsLoopback():
+		return network.Contains(netip.AddrFrom4([4]byte(bytes[12:])))
+	}
+	return false
 }
