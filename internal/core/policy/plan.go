@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strings"
 
@@ -113,7 +112,7 @@ func (pl Plan) DialHTTP(ctx context.Context, request path.Request) (path.Conn, *
 // Reuse notes that a connection of an earlier plan with the same Key serves this
 // one. It refuses if a reload has denied the address since.
 func (pl Plan) Reuse(conn path.Conn) bool {
-	if address, err := netip.ParseAddrPort(conn.Info().Address); err == nil && pl.policy.check(pl.decision.Way, address) != nil {
+	if !pl.policy.mayKeep(pl.decision.Way, conn.Info()) {
 		return false
 	}
 	pl.rec.Dialled(conn, pl.steps)

@@ -123,6 +123,18 @@ func (p *Policy) check(way route.Way, address netip.AddrPort) error {
 	return nil
 }
 
+// mayKeep is check for a connection that an earlier policy may have dialled.
+func (p *Policy) mayKeep(way route.Way, info path.Info) bool {
+	if info.Fallback {
+		way = way.AsFallback()
+	}
+	address, err := netip.ParseAddrPort(info.Address)
+	if err != nil { // the agent was given a name
+		return way.Proxy != nil || len(p.DenyNetworks) == 0 || p.Network.AgentResolves
+	}
+	return p.check(way, address) == nil
+}
+
 // remoteAddresses is Remote where a name's addresses must be checked. The name
 // does not slip past that check while no DNS server is known.
 func (n *Network) remoteAddresses(ctx context.Context, host string) (names.Resolved, error) {
