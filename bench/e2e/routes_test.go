@@ -33,7 +33,7 @@ const (
 )
 
 func (w *world) serve(t *testing.T, mode, name, flags string, env ...string) *process.Process {
-	p := w.start(t, "kegress-"+name, nil, w.kegress+" serve --konnectivity-port=8190 --konnectivity-mode="+mode+
+	p := w.start(t, "kegress-"+name+"-"+mode, nil, w.kegress+" serve --konnectivity-port=8190 --konnectivity-mode="+mode+
 		" --ca-cert-path=DIR/ca.crt --tls-cert-path=DIR/client.crt --tls-key-path=DIR/client.key "+flags, append(env, "KUBECONFIG="+w.path("kubeconfig"))...)
 	labtest.Check(t, p.Await(func() error {
 		if strings.Count(p.Log(), `"mode":"`+mode) == 0 {
@@ -95,8 +95,9 @@ func TestRealNetworks(t *testing.T) {
 		w.unreachable(address)
 	}
 	customer := (&url.URL{Scheme: "http", User: url.UserPassword("alice", proxyPassword), Host: "proxy.corp.test:3128"}).String()
-	flags := "--http-proxy=" + customer + " --https-proxy=" + customer + " --no-proxy=.corp.test,.cluster.test,.svc,.apps,.cluster.local," + serviceIP + "/31 --connect-directly-to-cloud-apis"
-	startAPI := sync.OnceFunc(w.startAPIServer)
+	flags := "--http-proxy=" + customer + " --https-proxy=" + customer + " --no-proxy=.corp.test,.cluster.test,.svc,.apps,.cluster.local," + serviceIP + "/31 --connect-directly-to-cloud-apis" +
+		" --forward=127.0.0.1:1389=ldap://dc.other.test --forward=127.0.0.1:1636=ldaps://dc.other.test"
+	startAPI := sync.OnceFunc(w.startCluster)
 
 	labtest.EachMode(t, func(t *testing.T, mode string) {
 		// In the order of a new cluster: the sidecar first, the agent last.
@@ -104,53 +105,75 @@ func TestRealNetworks(t *testing.T) {
 		w.says(t, sidecar, "https://idp.cluster.test", "konnectivity: unreachable")
 		w.goes(t, "https://kegress-e2e.amazonaws.com", byMgmtProxy)
 		w.goes(t, "http://kegress-e2e.amazonaws.com", cloudIP+">"+cloudIP)
-		startAgent := w.startKonnectivity(t, mode)
+		startAgent := w.startKonnectivity(t, mode, onMutualTLS)
 		startAPI()
 		w.says(t, sidecar, "https://idp.cluster.test", "konnectivity: no agent")
 		startAgent()
 		labtest.Eventually(t, 2*time.Second, w.works("https://idp.cluster.test"))
 
-		t.Run("web", func(t *testing.T) {
-			for _, scheme := range []string{"http://", "https://"} {
-				w.goes(t, scheme+"idp.cluster.test", byTunnel)
-				w.goes(t, scheme+"login.public.test", byProxy)
-				w.goes(t, scheme+"sso.corp.test", byTunnel) // and not Service sso in namespace corp
-			}
-			w.goes(t, "http://"+podIP, agentIP+">"+podIP) // a CIDR in NO_PROXY
-			w.goes(t, "http://"+originIP, byProxy)
-			if dns, squid := w.read("coredns.log"), w.read("squid-access.log"); !strings.Contains(dns, "A IN idp.cluster.test. tcp") ||
-				!strings.Contains(squid, "CONNECT login.public.test:443 alice") || strings.Contains(squid, "corp.test") {
-				t.Errorf("CoreDNS saw:\n%s\nSquid saw:\n%s", dns, squid)
-			}
-		})
-		t.Run("services", func(t *testing.T) {
-			w.goes(t, "https://web.apps.svc", agentIP+">"+serviceIP)
-			w.goes(t, "http://web.apps", agentIP+">"+serviceIP)
-			w.goes(t, "http://web.apps.svc.cluster.local", agentIP+">"+serviceIP)
-			w.goes(t, "https://pods.apps.svc", agentIP+">"+podIP)
-			w.goes(t, "https://outside.apps.svc", byTunnel)
-		})
-		t.Run("ldap", func(t *testing.T) { w.checkLDAP(t) })
-		t.Run("errors", func(t *testing.T) {
-			w.says(t, sidecar, "https://login.public.test:8443", "customer-proxy: proxy 403")
-			w.says(t, sidecar, "https://nowhere.public.test", "target: unreachable") // Squid does not say that it was DNS
-			w.says(t, sidecar, "https://dc.other.test", "target: refused")           // as Squid tells it
-			w.says(t, sidecar, "https://nowhere.corp.test", "dns: no such host")
-			w.says(t, sidecar, "https://sso.corp.test:444", "target: refused")
-			w.serve(t, mode, "anonymous", "--serving-port=8099 --https-proxy=proxy.corp.test:3128")
-			w.says(t, "127.0.0.1:8099", "https://login.public.test", "customer-proxy: proxy 407")
-			if strings.Contains(kegress.Log(), "alice") {
-				t.Error("the log has the proxy's credentials")
-			}
-		})
+		w.checkRoutes(t, kegress, func(flags string) *process.Process { return w.serve(t, mode, "anonymous", flags) })
 		t.Run("silent link", func(t *testing.T) {
 			sh(t, "nft", "add table inet cut; add chain inet cut in { type filter hook input priority 0; }; add rule inet cut in tcp dport 8190 drop")
 			w.says(t, sidecar, "https://sso.corp.test", "konnectivity: unreachable")
 			sh(t, "nft", "delete table inet cut")
 			labtest.Eventually(t, 2*time.Second, w.works("https://sso.corp.test"))
 		})
+		t.Run("gateway", func(t *testing.T) {
+			kegress.Kill()
+			gateway := w.startGateway(t)
+			kegress := w.serve(t, mode, "gateway", flags+useGateway)
+			w.checkRoutes(t, kegress, func(flags string) *process.Process { return w.serve(t, mode, "anonymous-gateway", flags+useGateway) })
+			gateway.carriedAll(t, kegress)
+		})
 	})
 	t.Run("deploy", func(t *testing.T) { w.checkManifests(t) })
+	t.Run("kube-apiserver", func(t *testing.T) { w.checkAPIServerEgress(t) })
+}
+
+// checkRoutes takes each way through the tunnel. serveAnother starts a second sidecar.
+func (w *world) checkRoutes(t *testing.T, kegress *process.Process, serveAnother func(flags string) *process.Process) {
+	t.Run("web", func(t *testing.T) {
+		for _, scheme := range []string{"http://", "https://"} {
+			w.goes(t, scheme+"idp.cluster.test", byTunnel)
+			w.goes(t, scheme+"login.public.test", byProxy)
+			w.goes(t, scheme+"sso.corp.test", byTunnel) // and not Service sso in namespace corp
+		}
+		w.goes(t, "http://"+podIP, agentIP+">"+podIP) // a CIDR in NO_PROXY
+		w.goes(t, "http://"+originIP, byProxy)
+		if dns, squid := w.read("coredns.log"), w.read("squid-access.log"); !strings.Contains(dns, "A IN idp.cluster.test. tcp") ||
+			!strings.Contains(squid, "CONNECT login.public.test:443 alice") || strings.Contains(squid, "corp.test") {
+			t.Errorf("CoreDNS saw:\n%s\nSquid saw:\n%s", dns, squid)
+		}
+	})
+	t.Run("services", func(t *testing.T) {
+		w.goes(t, "https://web.apps.svc", agentIP+">"+serviceIP)
+		w.goes(t, "http://web.apps", agentIP+">"+serviceIP)
+		w.goes(t, "http://web.apps.svc.cluster.local", agentIP+">"+serviceIP)
+		w.goes(t, "https://pods.apps.svc", agentIP+">"+podIP)
+		w.goes(t, "https://outside.apps.svc", byTunnel)
+	})
+	t.Run("ldap", func(t *testing.T) { w.checkLDAP(t) })
+	t.Run("ldapsearch", func(t *testing.T) { w.checkLDAPSearch(t) })
+	t.Run("connect", func(t *testing.T) {
+		for target, want := range map[string]string{"http://web.apps": agentIP + ">" + serviceIP, "http://login.public.test": byProxy} {
+			got := sh(t, "sh", "-c", `printf 'GET / HTTP/1.0\r\n\r\n' | timeout 20 "$0" connect --running "$1"`, w.kegress, target)
+			if !strings.HasSuffix(got, want) {
+				t.Errorf("%s: %q, want %s", target, got, want)
+			}
+		}
+	})
+	t.Run("errors", func(t *testing.T) {
+		w.says(t, sidecar, "https://login.public.test:8443", "customer-proxy: proxy 403")
+		w.says(t, sidecar, "https://nowhere.public.test", "target: unreachable") // Squid does not say that it was DNS
+		w.says(t, sidecar, "https://dc.other.test", "target: refused")           // as Squid tells it
+		w.says(t, sidecar, "https://nowhere.corp.test", "dns: no such host")
+		w.says(t, sidecar, "https://sso.corp.test:444", "target: refused")
+		defer serveAnother("--serving-port=8099 --https-proxy=proxy.corp.test:3128").Kill()
+		w.says(t, "127.0.0.1:8099", "https://login.public.test", "customer-proxy: proxy 407")
+		if strings.Contains(kegress.Log(), "alice") {
+			t.Error("the log has the proxy's credentials")
+		}
+	})
 }
 
 // checkLDAP binds as the OAuth server does. NO_PROXY does not list the directory.
@@ -176,5 +199,20 @@ func (w *world) checkLDAP(t *testing.T) {
 	}
 	if log := w.read("slapd.log"); strings.Count(log, "ACCEPT from IP="+agentIP+":") != before+3 || strings.Contains(log, squidIP+":") {
 		t.Errorf("slapd was not called three times by the agent alone:\n%s", log)
+	}
+}
+
+// checkLDAPSearch has OpenLDAP's client, which knows no proxy, use the forwarded ports.
+func (w *world) checkLDAPSearch(t *testing.T) {
+	before := strings.Count(w.read("slapd.log"), "ACCEPT from IP="+agentIP+":")
+	// The certificate must name what the client asks for, so the hosts file has dc.other.test at 127.0.0.1.
+	for _, server := range []string{"-H ldap://127.0.0.1:1389", "-H ldap://dc.other.test:1389 -ZZ", "-H ldaps://dc.other.test:1636"} {
+		got := sh(t, strings.Fields("timeout 20 env LDAPTLS_CACERT="+w.path("ca.crt")+" ldapsearch -x -D cn=admin,dc=test -w secret -s base -b cn=Subschema cn "+server)...)
+		if !strings.Contains(got, "cn: Subschema") {
+			t.Errorf("ldapsearch %s:\n%s", server, got)
+		}
+	}
+	if log := w.read("slapd.log"); strings.Count(log, "ACCEPT from IP="+agentIP+":") != before+3 {
+		t.Errorf("slapd was not called three times from the agent's node:\n%s", log)
 	}
 }

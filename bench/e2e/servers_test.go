@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"testing"
@@ -21,13 +22,19 @@ import (
 
 const originRole = "origin"
 
-// serveOrigin answers each request with its caller's address and its own.
+// wayOf returns a request's caller's address and the origin's own.
+func wayOf(r *http.Request) string {
+	caller, _, _ := net.SplitHostPort(r.RemoteAddr)
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	return fmt.Sprintf("%s>%s", caller, local.IP)
+}
+
+// serveOrigin answers each request with its way. It is an OIDC issuer and a webhook too.
 func serveOrigin(certPrefix string, addresses []string) {
-	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		caller, _, _ := net.SplitHostPort(r.RemoteAddr)
-		local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
-		fmt.Fprintf(w, "%s>%s", caller, local.IP)
-	})
+	handler := http.NewServeMux()
+	handler.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, wayOf(r)) })
+	handler.HandleFunc("/.well-known/", serveIssuer(filepath.Dir(certPrefix)))
+	handler.HandleFunc("/admit", refuseAdmission)
 	failed := make(chan error)
 	for _, ip := range addresses {
 		go func() { failed <- http.ListenAndServe(ip+":80", handler) }()
@@ -93,12 +100,17 @@ rootpw secret
 	w.awaitInDataPlane(w.start(t, "slapd", slices.Concat(w.dataPlane, []string{"slapd", "-h", urls}), "-f DIR/slapd.conf -d stats"), ":636")
 }
 
+// How the Konnectivity server takes its clients.
+const (
+	onMutualTLS  = "--server-bind-address=127.0.0.1 --server-port=8190 --server-ca-cert=DIR/ca.crt --server-cert=DIR/server.crt --server-key=DIR/server.key"
+	onUnixSocket = "--server-port=0 --uds-name=DIR/konnectivity-server.socket"
+)
+
 // startKonnectivity starts the server, and returns a function that starts an agent.
-func (w *world) startKonnectivity(t *testing.T, mode string) (startAgent func() *process.Process) {
-	server := w.start(t, "konnectivity-server", nil, benchProgram+" "+lab.ServerRole+" --mode="+mode+` --server-bind-address=127.0.0.1 --server-port=8190 --agent-port=8091
-		--server-ca-cert=DIR/ca.crt --server-cert=DIR/server.crt --server-key=DIR/server.key
-		--cluster-ca-cert=DIR/ca.crt --cluster-cert=DIR/server.crt --cluster-key=DIR/server.key`)
-	labtest.Check(t, server.Await(process.Listening("tcp", "127.0.0.1:8190")))
+func (w *world) startKonnectivity(t *testing.T, mode, clients string) (startAgent func() *process.Process) {
+	server := w.start(t, "konnectivity-server", nil, benchProgram+" "+lab.ServerRole+" --mode="+mode+" "+clients+
+		" --agent-port=8091 --cluster-ca-cert=DIR/ca.crt --cluster-cert=DIR/server.crt --cluster-key=DIR/server.key")
+	labtest.Check(t, server.Await(process.Listening("tcp", "127.0.0.1:8091"))) // it opens this one last
 	return func() *process.Process {
 		agent := w.start(t, "konnectivity-agent", w.dataPlane, benchProgram+" "+lab.AgentRole+" --proxy-server-host="+serverIP+
 			" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms")
@@ -119,11 +131,25 @@ func (w *world) kubectl(args ...string) string {
 	return sh(w.T, append([]string{"kubectl", "--kubeconfig", w.path("kubeconfig"), "--cache-dir", w.path("kubectl")}, args...)...)
 }
 
-func (w *world) startAPIServer() {
-	w.start(w.T, "etcd", nil, "etcd --data-dir DIR/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379")
-	api := w.start(w.T, "kube-apiserver", nil, `kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=`+serverIP+`
+// startAPIServer replaces the one that runs. selector is a file in deploy/kube-apiserver.
+func (w *world) startAPIServer(selector string) {
+	w.api.Kill()
+	w.api = w.start(w.T, "kube-apiserver", nil, `kube-apiserver --etcd-servers=http://127.0.0.1:2379 --bind-address=127.0.0.1 --advertise-address=`+serverIP+`
 		--service-cluster-ip-range=10.50.0.0/24 --tls-cert-file=DIR/server.crt --tls-private-key-file=DIR/server.key --client-ca-file=DIR/ca.crt
-		--service-account-key-file=DIR/server.crt --service-account-signing-key-file=DIR/server.key --service-account-issuer=https://e2e.test`)
+		--service-account-key-file=DIR/server.crt --service-account-signing-key-file=DIR/server.key --service-account-issuer=https://e2e.test
+		--egress-selector-config-file=`+w.write(selector, w.example(selector))+
+		" --authentication-config="+w.write("authentication.yaml", w.example("authentication.yaml")), "SSL_CERT_FILE="+w.path("ca.crt"))
+	labtest.Check(w, w.api.Await(process.Listening("tcp", "127.0.0.1:6443")))
+	labtest.Eventually(w, time.Minute, func() error {
+		_, err := w.askAPI(http.MethodGet, "/readyz", "", "")
+		return err
+	})
+}
+
+// startCluster starts etcd and the API server, and creates the Services.
+func (w *world) startCluster() {
+	w.start(w.T, "etcd", nil, "etcd --data-dir DIR/etcd --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379")
+	w.startAPIServer("egress-selector.yaml")
 	services := w.write("services.yaml", fmt.Sprintf(`apiVersion: v1
 kind: List
 items:
@@ -135,9 +161,5 @@ items:
 - {apiVersion: v1, kind: Service, metadata: {namespace: apps, name: pods}, spec: {clusterIP: None}}
 - {apiVersion: v1, kind: Service, metadata: {namespace: apps, name: outside}, spec: {type: ExternalName, externalName: idp.cluster.test}}
 - {apiVersion: v1, kind: Service, metadata: {namespace: corp, name: sso}, spec: {clusterIP: 10.50.0.66, ports: [{port: 443}]}}`, dnsIP, serviceIP))
-	labtest.Check(w, api.Await(process.Listening("tcp", "127.0.0.1:6443")))
-	labtest.Eventually(w, time.Minute, func() error {
-		return exec.Command("curl", "-fsS", "--cacert", w.path("ca.crt"), "--cert", w.path("client.crt"), "--key", w.path("client.key"), "https://127.0.0.1:6443/readyz").Run()
-	})
 	w.kubectl("create", "-f", services)
 }

@@ -65,6 +65,7 @@ type world struct {
 	dataPlane []string // runs a command there
 	self      string
 	kegress   string
+	api       *process.Process
 }
 
 // sh runs a command to its end and returns its output.
@@ -141,7 +142,7 @@ func newWorld(t *testing.T) *world {
 		ip addr add %s/24 dev uplink; ip link set uplink up; ip route add 10.50.0.0/24 via 10.99.0.2
 		ip addr add %s dev lo; ip addr add %s dev lo
 		mount --bind %s /etc/resolv.conf; mount --bind %s /etc/hosts`, holder.PID(), serverIP, cloudIP, mgmtSquidIP, resolv,
-		w.write("hosts", fmt.Sprintf("127.0.0.1 localhost konnectivity-server-local\n%s kegress-e2e.amazonaws.com\n", cloudIP))))
+		w.write("hosts", fmt.Sprintf("127.0.0.1 localhost konnectivity-server-local\n127.0.0.1 dc.other.test\n%s kegress-e2e.amazonaws.com\n", cloudIP))))
 	w.inDataPlane(fmt.Sprintf(`ip link set lo up; ip addr add 10.99.0.2/24 dev uplink; ip link set uplink up
 		ip addr add %s dev lo; ip route add local 10.50.0.0/24 dev lo src %[1]s
 		mount --bind %s /etc/resolv.conf
