@@ -43,7 +43,7 @@ func (o *Options) Listeners() (all []Listener, err error) {
 		}
 	}
 	for i, text := range slices.Concat(o.Listen.items, o.Forward.items) {
-		l, err := Listener{Flag: "--listen"}, error(nil)
+		l := Listener{Flag: "--listen"}
 		if i < len(o.Listen.items) {
 			err = l.parse(text)
 		} else {
