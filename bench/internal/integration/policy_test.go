@@ -183,6 +183,8 @@ func TestPolicyInTheLibrary(t *testing.T) {
 	for _, req := range []*http.Request{
 		{URL: &url.URL{Scheme: "http", Host: "idp.shared.test"}, Host: "smuggled.shared.test"},
 		{URL: &url.URL{Scheme: "http", Host: "idp.shared.test", Opaque: "//smuggled.shared.test/"}},
+		{URL: &url.URL{Scheme: "http", Host: "idp.shared.test", Path: "@smuggled.shared.test/"}},
+		{URL: &url.URL{Scheme: "http", Host: "idp.shared.test", Path: ".smuggled.shared.test/"}},
 	} {
 		if resp, err := d.RoundTrip(req.WithContext(t.Context())); err == nil {
 			_ = resp.Body.Close()

@@ -96,6 +96,8 @@ func (x *roundTrip) address(out *http.Request, to target.Target) {
 		out.Host = strings.TrimSuffix(u.Host, ":80") // net/http builds the URL from it
 		if u.Opaque != "" {
 			u.Opaque = "//" + out.Host + opaquePath(u.Opaque)
+		} else if u.Path != "" && u.Path != "*" && !strings.HasPrefix(u.EscapedPath(), "/") {
+			u.Path, u.RawPath = "/"+u.Path, "/"+u.EscapedPath() // or it would lengthen the host
 		}
 	}
 	out.URL = &u
