@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -13,7 +14,7 @@ import (
 	"github.com/kegress/kegress/resolver"
 )
 
-// These tests decide and never dial. The ways that streams really take are
+// These tests decide, and open no stream. The ways that streams really take are
 // checked by the conformance suite.
 func everything() Config {
 	return Config{
@@ -81,6 +82,23 @@ func TestDefaultDirectDeny(t *testing.T) {
 		if got := slices.ContainsFunc(Defaults().Routing.DirectDeny, func(p netip.Prefix) bool { return p.Contains(addr) }); got != want {
 			t.Errorf("%s: denied is %t", text, got)
 		}
+	}
+}
+
+func TestDirectDenyReadsAMappedNetworkAsIPv4(t *testing.T) {
+	deny := []netip.Prefix{{}, netip.MustParsePrefix("::ffff:127.0.0.0/104")}
+	d, err := New(Config{Konnectivity: Konnectivity{Disabled: true}, Routing: Routing{DirectDeny: deny}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer d.Close()
+	own, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer own.Close()
+	if _, err := d.DialContext(t.Context(), "tcp", own.Addr().String()); err == nil || !strings.Contains(err.Error(), "denied") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -135,6 +136,12 @@ func (d *Dialer) newPolicy(config Config) (*policy.Policy, error) {
 		return nil, err
 	}
 	r := config.Routing
+	// A zero Prefix matches nothing, and callers rely on its being no error.
+	directDeny, err := route.NewNetworks(slices.DeleteFunc(slices.Clone(orDefault(r.DirectDeny, Defaults().Routing.DirectDeny)),
+		func(p netip.Prefix) bool { return !p.IsValid() }))
+	if err != nil {
+		return nil, err
+	}
 	for what, set := range map[string]bool{"the denied networks apply": len(r.DenyNetworks) > 0, "NO_PROXY's networks apply": r.NoProxyMatchResolved} {
 		if set && d.network.AgentResolves && d.tunnel != nil {
 			table.Warnings = append(table.Warnings, "the agent resolves names, so "+what+" only to targets given by address; name a DNS server or a kubeconfig")
@@ -142,7 +149,7 @@ func (d *Dialer) newPolicy(config Config) (*policy.Policy, error) {
 	}
 	return &policy.Policy{
 		Table: table, Network: &d.network, OriginTLS: config.OriginTLS, Profile: secrets.Profile(config.TLS),
-		DirectDeny: orDefault(r.DirectDeny, Defaults().Routing.DirectDeny), FallbackDirect: r.FallbackDirect, FallbackLocalNames: r.FallbackLocalNames,
+		DirectDeny: directDeny, FallbackDirect: r.FallbackDirect, FallbackLocalNames: r.FallbackLocalNames,
 	}, nil
 }
 

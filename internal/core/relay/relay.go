@@ -10,6 +10,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/early"
@@ -42,6 +43,7 @@ type relay struct {
 	moved       atomic.Int64 // bytes in both directions
 	unanswered  atomic.Int64 // bytes sent since the far end last spoke
 	dropped     atomic.Int64 // bytes that the far end no longer took
+	refused     atomic.Int64 // bytes that the client no longer took
 	answered    atomic.Bool  // the far end has spoken
 	delivering  atomic.Bool  // a write to the client is under way
 	sending     atomic.Bool  // a write to the far end is under way
@@ -112,10 +114,20 @@ func (r toClient) Write(p []byte) (int, error) {
 	r.moved.Add(int64(n))
 	r.delivering.Store(false)
 	r.observer.Received(n)
-	if err != nil {
-		err = ErrClientGone
+	switch {
+	case err == nil:
+		return n, nil
+	case r.isGoodbye(len(p)-n, err):
+		return len(p), nil
 	}
-	return n, err
+	return n, ErrClientGone
+}
+
+// isGoodbye reports whether bytes that the client refused may be the far end's
+// close_notify. TCP takes those after a close, but a Unix socket fails at once.
+func (r toClient) isGoodbye(refused int, err error) bool {
+	return r.isTLS.Load() && errors.Is(err, syscall.EPIPE) && r.client.LocalAddr().Network() == "unix" &&
+		r.refused.Add(int64(refused)) <= LastWords
 }
 
 func (r *relay) up() {
