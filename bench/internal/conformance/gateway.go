@@ -161,21 +161,21 @@ func (t *T) othersGoOn() {
 }
 
 func gatewayCutCases() []Case {
-	cut := func(id string, within time.Duration, hop string, end func(*T)) Case {
+	cut := func(id string, within time.Duration, end func(*T)) Case {
 		return gatewayCase("cut-"+id, "A stream that is cut by the "+id+" is reset, and logged as broken.", "", func(t *T) {
 			conn, _ := t.echoing()
 			t.carriedByGateway(true)
 			end(t)
 			t.isReset(conn, within)
-			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"`+hop+`"`)
+			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"gateway"`)
 		})
 	}
 	return []Case{
-		cut("agent", patience, "gateway", stopAgent),
-		cut("server", patience, "gateway", func(t *T) { t.tunnel.StopServer() }),
-		cut("gateway", patience, "gateway", func(t *T) { t.gateway.Kill() }),
+		cut("agent", patience, stopAgent),
+		cut("server", patience, func(t *T) { t.tunnel.StopServer() }),
+		cut("gateway", patience, func(t *T) { t.gateway.Kill() }),
 		// The spare time is for a busy machine.
-		cut("hung-gateway", gatewayNoticed+2*time.Second, "gateway", func(t *T) { t.gateway.Signal(syscall.SIGSTOP) }),
+		cut("hung-gateway", gatewayNoticed+2*time.Second, func(t *T) { t.gateway.Signal(syscall.SIGSTOP) }),
 		gatewayCase("cut-target", "A target's reset reaches the client, behind what the target had sent.", "", func(t *T) {
 			conn, line := t.open(t.corp("7")), "reset "+t.token()+"\n"
 			t.exchange(conn, line, line)
