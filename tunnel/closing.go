@@ -84,12 +84,15 @@ func (c *closing) withUploadsHeld(probe func(context.Context) error, closeStream
 		for c.queued() && ctx.Err() == nil {
 			time.Sleep(2 * time.Millisecond)
 		}
-		// The server's sockets hold about as much again.
-		time.Sleep(min(time.Since(start), time.Second))
+		// The server's sockets can hold eight times as much, and no probe queues behind that.
+		time.Sleep(min(lingerQuiet+8*time.Since(start), holdLimit/3))
 		barrier()
 		barrier()
 	}
 	closeStream()
+	if uploads {
+		time.Sleep(lingerQuiet) // or the probe could overtake the close
+	}
 	barrier()
 	c.mu.Lock()
 	defer c.mu.Unlock()

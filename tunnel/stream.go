@@ -18,8 +18,8 @@ const (
 	// A closed stream is read until it has been quiet for lingerQuiet, but for at most lingerLimit.
 	lingerQuiet = 250 * time.Millisecond
 	lingerLimit = 2 * time.Second
-	// A reply longer than this may still have packets queued in the agent.
-	longReply = 64 << 10
+	// A reply that has filled one of the agent's packets may have more queued there.
+	longReply = 4 << 10
 )
 
 // stream closes at once for its caller, but lets data in motion settle before
@@ -171,6 +171,17 @@ func (s *stream) Close() error {
 	return err
 }
 
+// countingConn counts the bytes that are copied from it.
+type countingConn struct {
+	net.Conn
+	read int64
+}
+
+func (c *countingConn) WriteTo(w io.Writer) (_ int64, err error) {
+	c.read, err = sock.Copy(w, c.Conn)
+	return c.read, err
+}
+
 // queued reports whether bytes that were written have yet to reach the server.
 func (s *stream) queued() bool { return sock.Undelivered(s.Conn) > 0 && !sock.WasReset(s.Conn) }
 
@@ -182,16 +193,17 @@ func (s *stream) linger() {
 	defer s.closing.setUploading(s, false)
 	closeNow := func() { _ = s.Conn.Close() }
 	var ended bool
+	rest := &countingConn{Conn: s.Conn}
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
-		ended = sock.Drain(s.Conn, lingerQuiet)
+		ended = sock.Drain(rest, lingerQuiet)
 	}()
 	var inMotion bool
 	select {
 	case <-drained:
-		// A stream also falls quiet while another's reader holds up the agent.
-		inMotion = !ended && s.closing.delivering.Load() > 0
+		// A download also falls quiet on a busy agent, or one that another's reader holds up.
+		inMotion = !ended && (rest.read >= longReply || s.closing.delivering.Load() > 0)
 	case <-time.After(lingerLimit):
 		inMotion = true
 	}

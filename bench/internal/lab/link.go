@@ -23,7 +23,7 @@ func (l *Lab) StartLink(rtt time.Duration, backends ...string) (*Server, error) 
 			return
 		}
 		defer far.Close()
-		a, b := &linkEnd{Conn: near}, &linkEnd{Conn: far}
+		a, b := newLinkEnd(near), newLinkEnd(far)
 		var wg sync.WaitGroup
 		wg.Go(func() { a.passTo(b, rtt/2) })
 		b.passTo(a, rtt/2)
@@ -40,6 +40,17 @@ type linkEnd struct {
 	ended atomic.Bool
 }
 
+// newLinkEnd keeps the kernel from growing buffers of many megabytes, which a NAT does not have.
+func newLinkEnd(conn net.Conn) *linkEnd {
+	if tcp, ok := conn.(interface {
+		SetReadBuffer(int) error
+		SetWriteBuffer(int) error
+	}); ok {
+		_, _ = tcp.SetReadBuffer(256<<10), tcp.SetWriteBuffer(256<<10)
+	}
+	return &linkEnd{Conn: conn}
+}
+
 // passTo gives dst all that e sends, and then how e ended, each after delay.
 func (e *linkEnd) passTo(dst *linkEnd, delay time.Duration) {
 	type piece struct {
@@ -47,7 +58,7 @@ func (e *linkEnd) passTo(dst *linkEnd, delay time.Duration) {
 		err  error
 		due  time.Time
 	}
-	inFlight := make(chan piece, 1024)
+	inFlight := make(chan piece, min(1024, delay.Microseconds())) // a link without delay holds nothing
 	go func() {
 		defer close(inFlight)
 		var err error
