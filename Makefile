@@ -21,9 +21,13 @@ build:
 demo: build
 	bin/kegress-bench demo
 
-# One package at a time: several start a lab, and their deadlines are real.
+# Only these, since the race detector takes minutes over what kegress-bench alone links.
+TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+
+# They are built side by side, but run one at a time: several start a lab, and their deadlines are real.
 test:
-	go test -race -p 1 -timeout 25m ./...
+	go build -race ./cmd/kegress ./bench/internal/labtest
+	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(TESTED)
 
 lint:
 	go build ./...

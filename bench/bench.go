@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/builtin"
 	"github.com/kegress/kegress/bench/internal/plain"
 	"github.com/kegress/kegress/bench/internal/process"
 	"github.com/kegress/kegress/bench/internal/subject"
@@ -31,7 +31,7 @@ func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 // Main runs the process's command line. It returns 0, or 1 if a proxy failed,
 // or 2 if the command itself did.
 func Main() int {
-	lab.RunChild()
+	builtin.RunChild()
 	root := &cobra.Command{
 		Use: "kegress-bench", Short: "A conformance suite and benchmark for egress proxies",
 		Version: version.String(), SilenceUsage: true, SilenceErrors: true,

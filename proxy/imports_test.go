@@ -61,6 +61,7 @@ func TestWhatIsLinked(t *testing.T) {
 		"resolver":                    {"google.golang.org/", "./tunnel", "./noproxy"},
 		"tunnel":                      {"./resolver", "./noproxy"},
 		"internal/core/front/library": {"./internal/core/front/server"},
+		"bench/internal/labtest":      {"k8s.io/client-go/kubernetes"}, // minutes to build with the race detector
 		"cmd/kegress":                 {"k8s.io/client-go/kubernetes", "k8s.io/api/", server, agent, "./bench"},
 	} {
 		linked := "\n" + goList(t, "-deps", module+pkg)

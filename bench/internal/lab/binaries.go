@@ -17,7 +17,7 @@ import (
 
 const konnectivityModule = "sigs.k8s.io/apiserver-network-proxy"
 
-// BuiltInProgram finds the program, which calls RunChild, that has the built-in
+// BuiltInProgram finds the program, which calls builtin.RunChild, that has the built-in
 // server and agent. Set it before any tunnel starts.
 var BuiltInProgram = os.Executable
 

@@ -7,17 +7,12 @@ import (
 	"net"
 	"os"
 
-	"github.com/spf13/cobra"
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
-	agent "sigs.k8s.io/apiserver-network-proxy/cmd/agent/app"
-	agentoptions "sigs.k8s.io/apiserver-network-proxy/cmd/agent/app/options"
-	server "sigs.k8s.io/apiserver-network-proxy/cmd/server/app"
-	serveroptions "sigs.k8s.io/apiserver-network-proxy/cmd/server/app/options"
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 )
 
-// As its first argument, each makes a program that calls RunChild that part of
+// As its first argument, each makes a program that calls builtin.RunChild that part of
 // Konnectivity, with upstream's flags.
 const (
 	ServerRole = "konnectivity-server"
@@ -32,37 +27,10 @@ const (
 	silentName = "silent.lab.test"
 )
 
-// RunChild runs the Konnectivity server or agent and exits, if the first
-// argument asks for one. Otherwise it returns.
-func RunChild() {
-	var cmd *cobra.Command
-	switch {
-	case len(os.Args) < 2:
-		return
-	case os.Args[1] == ServerRole:
-		options := serveroptions.NewProxyRunOptions()
-		cmd = server.NewProxyCommand(new(server.Proxy), options)
-		cmd.Flags().AddFlagSet(options.Flags())
-	case os.Args[1] == AgentRole:
-		options := agentoptions.NewGrpcProxyAgentOptions()
-		cmd = agent.NewAgentCommand(new(agent.Agent), options)
-		cmd.Flags().AddFlagSet(options.Flags())
-		cmd.PreRunE = func(*cobra.Command, []string) error { return installTranslation(os.Getenv(natVariable)) }
-	case os.Args[1] == GatewayRole:
-		cmd = gatewayCommand()
-	default:
-		return
-	}
-	cmd.SetArgs(os.Args[2:])
-	if cmd.Execute() != nil {
-		os.Exit(1)
-	}
-	os.Exit(0)
-}
-
-// installTranslation does for the built-in agent what kube-proxy does on a
+// InstallTranslation does for the built-in agent what kube-proxy does on a
 // node. The agent's dial has no hook, so it rewrites requests as they are decoded.
-func installTranslation(table string) error {
+func InstallTranslation() error {
+	table := os.Getenv(natVariable)
 	if table == "" {
 		return nil
 	}

@@ -63,7 +63,8 @@ func (l *Lab) reserveGatewayPort() error {
 	return err
 }
 
-func gatewayCommand() *cobra.Command {
+// GatewayCommand is what GatewayRole runs.
+func GatewayCommand() *cobra.Command {
 	carrier := new(translatingCarrier)
 	cmd := cli.GatewayCommand(carrier)
 	cmd.PreRunE = func(*cobra.Command, []string) error {

@@ -34,7 +34,7 @@ type TunnelOptions struct {
 	NoAgent bool
 	// Konnectivity chooses this tunnel's binaries. The zero value is the built-in pair.
 	Konnectivity Binaries
-	// Program is the binary, which calls RunChild, that has the built-in pair. Empty is BuiltInProgram.
+	// Program is the binary, which calls builtin.RunChild, that has the built-in pair. Empty is BuiltInProgram.
 	Program string
 	// Ports gives the data plane further ports, each leading to a loopback address.
 	Ports map[string]string

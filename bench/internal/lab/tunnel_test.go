@@ -34,15 +34,13 @@ func answer(t *testing.T, tunnel *lab.Tunnel, target string) string {
 	return string(labtest.Must(io.ReadAll(connect(t, tunnel, target)))(t))
 }
 
-// greeted opens a stream to the Greeter, and returns what came before the greeting.
-func greeted(t *testing.T, tunnel *lab.Tunnel) (conn net.Conn, head string) {
-	conn = connect(t, tunnel, "127.77.1.1:22")
+// greeted opens a stream to the Greeter, and reads up to the greeting.
+func greeted(t *testing.T, tunnel *lab.Tunnel) net.Conn {
+	conn := connect(t, tunnel, "127.77.1.1:22")
 	for in := bufio.NewReader(conn); ; {
-		line := labtest.Must(in.ReadString('\n'))(t)
-		if line == lab.Greeting {
-			return conn, head
+		if labtest.Must(in.ReadString('\n'))(t) == lab.Greeting {
+			return conn
 		}
-		head += line
 	}
 }
 
@@ -58,7 +56,11 @@ func TestEachGenerationIsWhatItIsTakenFor(t *testing.T) {
 			labtest.BuiltIn:       {late, `HTTP/1.1 502 (?s:.*)connection refused`, `HTTP/1.1 503 (?s:.*)No agent available`},
 		}[version]
 		_, tunnel := start(t, labtest.Konnectivity(t, version))
-		_, success := greeted(t, tunnel)
+		// To a quiet target, since a greeting can overtake v0.34.0's answer.
+		var success string
+		for in := bufio.NewReader(connect(t, tunnel, "127.77.1.1:7")); !strings.HasSuffix(success, "\r\n\r\n"); {
+			success += labtest.Must(in.ReadString('\n'))(t)
+		}
 		refused := answer(t, tunnel, lab.RefusingAddress+":7")
 		labtest.Check(t, tunnel.StopAgent())
 		for i, got := range []string{success, refused, answer(t, tunnel, "127.77.1.1:7")} {
@@ -122,8 +124,8 @@ func TestRelayAnswersNothingForAFrozenAgent(t *testing.T) {
 func TestRelayKeepsBackPressure(t *testing.T) {
 	const size = 256 << 20 // far beyond every window and socket buffer on the way
 	l, tunnel := start(t, labtest.Konnectivity(t, labtest.EarlyOK))
-	up, _ := greeted(t, tunnel)
-	down, _ := greeted(t, tunnel)
+	up := greeted(t, tunnel)
+	down := greeted(t, tunnel)
 	labtest.Must(fmt.Fprintln(down, "source unread", size))(t)
 	if _, done := l.Journal.Await(lab.Departure, "unread", 4*time.Second); done {
 		t.Error("the origin sent everything to a client that read nothing")
@@ -137,13 +139,13 @@ func TestRelayKeepsBackPressure(t *testing.T) {
 
 func TestRelayPassesEitherDeathOn(t *testing.T) {
 	l, tunnel := start(t, labtest.Konnectivity(t, labtest.EarlyOK))
-	conn, _ := greeted(t, tunnel)
+	conn := greeted(t, tunnel)
 	labtest.Check(t, tunnel.StopAgent())
 	if _, err := io.ReadAll(conn); os.IsTimeout(err) {
 		t.Error("the client's stream outlived the agent")
 	}
 	labtest.Check(t, tunnel.StartAgent())
-	conn, _ = greeted(t, tunnel)
+	conn = greeted(t, tunnel)
 	labtest.Must(io.WriteString(conn, "echo held\n"))(t)
 	l.Journal.Await(lab.Arrival, "held", 5*time.Second)
 	tunnel.StopServer()
