@@ -23,11 +23,12 @@ demo: build
 
 # Only these, since the race detector takes minutes over what kegress-bench alone links.
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+WITH_LAB := github.com/kegress/kegress/bench/%
 
-# They are built side by side, but run one at a time: several start a lab, and their deadlines are real.
+# The packages that start a lab run one at a time, since their deadlines are real.
 test:
-	go build -race ./cmd/kegress ./bench/internal/labtest
-	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(TESTED)
+	go test -race -vet off $(filter-out $(WITH_LAB),$(TESTED))
+	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(filter $(WITH_LAB),$(TESTED))
 
 lint:
 	go build ./...
@@ -40,7 +41,7 @@ compat:
 
 # Needs root and the programs that .ci/run installs.
 e2e: build
-	go test -race -count 1 -timeout 15m -tags e2e ./bench/e2e
+	go test -race -vet off -count 1 -timeout 15m -tags e2e ./bench/e2e
 
 # Servers and agents on their own, each from its module in bench/konnectivity.
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))

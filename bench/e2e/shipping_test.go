@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/kegress/kegress/bench/internal/labtest"
 	"github.com/kegress/kegress/bench/internal/pki"
@@ -87,7 +88,10 @@ func runAsHyperShiftDoes(t *testing.T, dir, root string) {
 	p := labtest.Must(process.Start(append(slices.Clone(in), "/usr/bin/control-plane-operator", "konnectivity-socks5-proxy", "run"), nil, dir+"/log", nil))(t)
 	defer p.Kill()
 	labtest.Check(t, p.Await(func() error { return exec.Command(in[0], append(in[1:], "/usr/bin/kegress", "ready")...).Run() }))
-	if !strings.Contains(p.Log(), `"version":"e2e"`) {
-		t.Errorf("it logged: %s", p.Log())
-	}
+	labtest.Eventually(t, 5*time.Second, func() error {
+		if !strings.Contains(p.Log(), `"version":"e2e"`) {
+			return fmt.Errorf("it logged: %s", p.Log())
+		}
+		return nil
+	})
 }

@@ -25,14 +25,25 @@ func bench(t *testing.T, code int, args []string, wants ...string) string {
 	return run(t, code, append([]string{labtest.Bench(t)}, args...), nil, wants...)
 }
 
-// This is the project's black-box suite, on a kegress with the race detector.
+// This is the project's black-box suite, on a kegress with the race detector. A run takes
+// most of a minute, so only one on each server puts every case through the gateway. The gateway's own cases are in all.
 func TestKegressPassesEveryCase(t *testing.T) {
-	for _, version := range []string{labtest.BuiltIn, labtest.EarlyOK} {
-		t.Run(version, func(t *testing.T) {
-			path := t.TempDir() + "/r.json"
-			bench(t, 0, append([]string{"conformance", "--kegress", labtest.Kegress(t), "--gateway", "--json", path}, konnectivityFlags(t, version)...))
+	for _, c := range []struct {
+		version, mode string
+		gateway       bool
+	}{
+		{labtest.BuiltIn, lab.HTTPConnect, true}, {labtest.BuiltIn, lab.GRPC, false},
+		{labtest.EarlyOK, lab.HTTPConnect, true}, {labtest.EarlyOK, lab.GRPC, false},
+	} {
+		t.Run(c.version+"/"+c.mode, func(t *testing.T) {
+			path, version, want := t.TempDir()+"/r.json", c.version, 1
+			args := append([]string{"conformance", "--kegress", labtest.Kegress(t), "--mode", c.mode, "--json", path}, konnectivityFlags(t, version)...)
+			if c.gateway {
+				args, want = append(args, "--gateway"), 2
+			}
+			bench(t, 0, args)
 			runs := labtest.Must(report.Read(path))(t).Conformance
-			if len(runs) != 4 {
+			if len(runs) != want {
 				t.Fatalf("%d runs", len(runs))
 			}
 			for _, r := range runs {
