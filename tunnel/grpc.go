@@ -108,6 +108,7 @@ func (c *grpcCarrier) connect(ctx context.Context, l *link) {
 			grpc.WithTransportCredentials(insecure.NewCredentials()), // conn has done its own TLS
 			grpc.WithUserAgent("kegress"),
 			grpc.WithDisableRetry(),
+			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(newPacketCodec())),
 			grpc.WithIdleTimeout(0),
 			// A fixed window bounds each stream's buffer and saves the probing pings.
 			grpc.WithStaticStreamWindowSize(512<<10),

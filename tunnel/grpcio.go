@@ -26,7 +26,7 @@ func (s *grpcStream) await() error {
 		return net.ErrClosed
 	case deadline.IsClosed(expired):
 		return os.ErrDeadlineExceeded
-	case len(s.unread) > 0:
+	case len(s.unread.bytes) > 0:
 		return nil
 	}
 	select {
@@ -45,12 +45,12 @@ func (s *grpcStream) await() error {
 // take moves what has arrived into p. It runs with readMu held.
 func (s *grpcStream) take(p []byte) (n int) {
 	for {
-		copied := copy(p[n:], s.unread)
+		copied := copy(p[n:], s.unread.bytes)
 		n += copied
-		if s.unread = s.unread[copied:]; len(s.unread) > 0 {
+		if s.unread.bytes = s.unread.bytes[copied:]; len(s.unread.bytes) > 0 {
 			return n
 		}
-		s.unread = nil
+		s.unread.release()
 		if len(s.packets) == 0 {
 			return n
 		}

@@ -36,7 +36,7 @@ type grpcStream struct {
 	order    packetOrder
 	dialEnds atomic.Int32
 
-	packets chan []byte   // closed at the end of the data, after readErr is set
+	packets chan payload  // closed at the end of the data, after readErr is set
 	readErr error         // io.EOF for an orderly close
 	ended   chan struct{} // closed together with packets
 
@@ -50,7 +50,7 @@ type grpcStream struct {
 	closeOnce sync.Once
 
 	readMu, writeMu             sync.Mutex
-	unread                      []byte // under readMu
+	unread                      payload // under readMu
 	readDeadline, writeDeadline deadline.Deadline
 }
 
@@ -61,7 +61,7 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 	s := &grpcStream{
 		link: l, cancel: cancel,
 		order:     packetOrder{random: rand.Int64()},
-		packets:   make(chan []byte, queuedPackets),
+		packets:   make(chan payload, queuedPackets),
 		ended:     make(chan struct{}),
 		closeSent: make(chan struct{}),
 		sending:   make(chan struct{}, 1),
@@ -136,22 +136,25 @@ func (s *grpcStream) dial(ctx context.Context, address string) error {
 }
 
 func (s *grpcStream) receive() error {
-	for {
-		packet, err := s.rpc.Recv()
+	for in := (&incoming{id: s.order.id}); ; {
+		err := s.rpc.RecvMsg(in)
 		if err != nil {
 			return brokenStream(err)
 		}
-		data, err := s.order.next(packet)
+		if in.other != nil {
+			in.data.bytes, err = s.order.next(in.other)
+		}
 		if errors.Is(err, io.EOF) {
 			return s.confirmEOF()
 		}
 		if err != nil {
 			return err
 		}
-		if len(data) > 0 {
+		if len(in.data.bytes) > 0 {
 			select {
-			case s.packets <- data:
+			case s.packets <- in.data:
 			case <-s.closed: // keep draining: a full stream freezes the agent
+				in.data.release()
 			}
 		}
 	}

@@ -34,6 +34,9 @@ const (
 	ownPing = 1 << 31
 	// maxQueued bounds what waits to be written.
 	maxQueued = 128 << 10
+	// schedulingDelay holds back the ping by which yamux sizes windows. On a short link,
+	// a busy stream waits longer for the CPUs along its way than an idle ping shows.
+	schedulingDelay = 2 * time.Millisecond
 )
 
 // link is the connection below yamux. It joins frames into one write, since each
@@ -71,6 +74,14 @@ func since(now, then uint32) uint32 { return (now - then) &^ ownPing }
 
 // Write takes one whole frame, as yamux gives it.
 func (l *link) Write(frame []byte) (int, error) {
+	if h := header(frame); h[1] == typePing {
+		time.AfterFunc(schedulingDelay, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.queuePing(byte(h.flags()), h.length())
+		})
+		return len(frame), nil
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for !l.closed && (len(l.queued) >= maxQueued || since(l.sent, l.acked) >= linkWindow) {
