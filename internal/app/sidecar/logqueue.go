@@ -8,7 +8,7 @@ import (
 
 const (
 	maxQueuedLog = 1 << 20
-	// logDelay lets a busy sidecar write many records at once.
+	// logDelay between writes lets a busy sidecar write many records at once.
 	logDelay = 5 * time.Millisecond
 )
 
@@ -25,6 +25,7 @@ type logQueue struct {
 	queued  []byte
 	records int
 	lost    int
+	wrote   time.Time
 	flushed chan struct{} // non-nil while a flush is due or under way; closed when it is over
 }
 
@@ -38,7 +39,11 @@ func (q *logQueue) Write(record []byte) (int, error) {
 	q.queued, q.records = append(q.queued, record...), q.records+1
 	if q.flushed == nil {
 		q.flushed = make(chan struct{})
-		time.AfterFunc(logDelay, q.flush)
+		if wait := logDelay - time.Since(q.wrote); wait > 0 {
+			time.AfterFunc(wait, q.flush)
+		} else {
+			go q.flush() // a timer would wake a quiet process once more
+		}
 	}
 	return len(record), nil
 }
@@ -70,7 +75,7 @@ func (q *logQueue) flush() {
 		}
 	}
 	close(q.flushed)
-	q.flushed = nil
+	q.flushed, q.wrote = nil, time.Now()
 }
 
 // wait gives what is queued up to limit to be written.
