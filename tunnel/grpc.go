@@ -113,6 +113,7 @@ func (c *grpcCarrier) connect(ctx context.Context, l *link) {
 			// A fixed window bounds each stream's buffer and saves the probing pings.
 			grpc.WithStaticStreamWindowSize(512<<10),
 			grpc.WithStaticConnWindowSize(16<<20),
+			grpc.WithWriteBufferSize(64<<10),
 		)
 	}
 	if l.err = err; err != nil {

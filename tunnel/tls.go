@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 
 	"github.com/kegress/kegress/internal/base/sock"
 )
@@ -31,6 +32,11 @@ type wire struct {
 	// drained makes Read time out rather than wait, which crypto/tls survives.
 	drained bool
 	sawEOF  bool
+
+	// following counts the records to hold back, since another of the same Write follows each.
+	following atomic.Int64
+	held      *sock.Buffer // under crypto/tls's lock for writing
+	heldBytes int
 }
 
 // handshake starts TLS on conn, and closes conn if that fails.
@@ -78,6 +84,34 @@ func (w *wire) Read(p []byte) (n int, err error) {
 		w.buf, w.rest = nil, nil
 	}
 	return n, nil
+}
+
+func (w *wire) Write(record []byte) (int, error) {
+	if w.following.Load() > 0 {
+		if w.following.Add(-1); w.held == nil {
+			w.held = sock.Borrow()
+		}
+		if w.heldBytes+len(record) <= len(w.held) {
+			w.heldBytes += copy(w.held[w.heldBytes:], record)
+			return len(record), nil
+		}
+	}
+	if w.held == nil {
+		return w.Conn.Write(record)
+	}
+	_, err := (&net.Buffers{w.held[:w.heldBytes], record}).WriteTo(w.Conn)
+	w.held.Release()
+	if w.held, w.heldBytes = nil, 0; err != nil {
+		return 0, err
+	}
+	return len(record), nil
+}
+
+// Write sends several records in one system call. After an error, the count may include some that never left.
+func (c *tlsConn) Write(p []byte) (int, error) {
+	const maxRecord = 16 << 10
+	c.wire.following.Add(int64((len(p) - 1) / maxRecord))
+	return c.Conn.Write(p)
 }
 
 func (c *tlsConn) Read(p []byte) (int, error) {

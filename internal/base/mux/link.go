@@ -64,7 +64,7 @@ type link struct {
 }
 
 func newLink(conn net.Conn, refuseStreams bool) *link {
-	l := &link{Conn: conn, refuseStreams: refuseStreams, in: bufio.NewReaderSize(conn, 16<<10), wake: make(chan struct{}, 1)}
+	l := &link{Conn: conn, refuseStreams: refuseStreams, in: bufio.NewReaderSize(conn, 64<<10), wake: make(chan struct{}, 1)}
 	l.changed.L = &l.mu
 	go l.flush()
 	return l
