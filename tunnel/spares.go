@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/kegress/kegress/internal/base/stack"
 )
 
 // refillDelay lets the stream that took a spare exchange its first bytes
@@ -74,6 +76,7 @@ func (p *spares) refillSoon() {
 }
 
 func (p *spares) refill() {
+	stack.ForHandshake()
 	for more := true; more; {
 		conn, err := p.dial(p.ctx)
 		p.mu.Lock()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/mux"
+	"github.com/kegress/kegress/internal/base/stack"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
@@ -150,6 +151,7 @@ func (s *Server) Len() int {
 }
 
 func (s *Server) serveStream(session *mux.Session, stream *mux.Stream, done func()) {
+	stack.ForDial()
 	client := relay.NewClient(stream, 0)
 	ended := func() {
 		s.remove(client)
