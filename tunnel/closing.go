@@ -79,19 +79,25 @@ func (c *closing) withUploadsHeld(probe func(context.Context) error, closeStream
 		for errors.Is(probe(ctx), ErrAgentSilent) && ctx.Err() == nil { //nolint:revive // the probe is the wait
 		}
 	}
+	pause := func(d time.Duration) {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
 	if uploads {
 		start := time.Now()
 		for c.queued() && ctx.Err() == nil {
 			time.Sleep(2 * time.Millisecond)
 		}
 		// The server's sockets can hold eight times as much, and no probe queues behind that.
-		time.Sleep(min(lingerQuiet+8*time.Since(start), holdLimit/3))
+		pause(min(lingerQuiet+8*time.Since(start), holdLimit/3))
 		barrier()
 		barrier()
 	}
 	closeStream()
 	if uploads {
-		time.Sleep(lingerQuiet) // or the probe could overtake the close
+		pause(lingerQuiet) // or the probe could overtake the close
 	}
 	barrier()
 	c.mu.Lock()
