@@ -171,17 +171,6 @@ func (s *stream) Close() error {
 	return err
 }
 
-// countingConn counts the bytes that are copied from it.
-type countingConn struct {
-	net.Conn
-	read int64
-}
-
-func (c *countingConn) WriteTo(w io.Writer) (_ int64, err error) {
-	c.read, err = sock.Copy(w, c.Conn)
-	return c.read, err
-}
-
 // queued reports whether bytes that were written have yet to reach the server.
 func (s *stream) queued() bool { return sock.Undelivered(s.Conn) > 0 && !sock.WasReset(s.Conn) }
 
@@ -193,17 +182,17 @@ func (s *stream) linger() {
 	defer s.closing.setUploading(s, false)
 	closeNow := func() { _ = s.Conn.Close() }
 	var ended bool
-	rest := &countingConn{Conn: s.Conn}
+	var rest int64
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
-		ended = sock.Drain(rest, lingerQuiet)
+		rest, ended = sock.Drain(s.Conn, lingerQuiet)
 	}()
 	var inMotion bool
 	select {
 	case <-drained:
 		// A download also falls quiet on a busy agent, or one that another's reader holds up.
-		inMotion = !ended && (rest.read >= longReply || s.closing.delivering.Load() > 0)
+		inMotion = !ended && (rest >= longReply || s.closing.delivering.Load() > 0)
 	case <-time.After(lingerLimit):
 		inMotion = true
 	}

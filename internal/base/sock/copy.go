@@ -147,12 +147,12 @@ func CloseWrite(c io.Closer) bool {
 }
 
 // Drain discards what c sends until it ends, or has been quiet for so long. It
-// reports whether the stream came to its end.
-func Drain(c net.Conn, quiet time.Duration) (ended bool) {
+// reports how many bytes that was, and whether the stream came to its end.
+func Drain(c net.Conn, quiet time.Duration) (n int64, ended bool) {
 	extend := extender{c, quiet}
 	_, _ = extend.Write(nil)
-	_, err := Copy(extend, c)
-	return !errors.Is(err, os.ErrDeadlineExceeded)
+	n, err := Copy(extend, c)
+	return n, !errors.Is(err, os.ErrDeadlineExceeded)
 }
 
 // extender discards what it is given, and moves a read deadline on.

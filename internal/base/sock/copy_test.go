@@ -108,11 +108,12 @@ func TestPrefixedLetsGoOfItsBuffer(t *testing.T) {
 
 func TestDrain(t *testing.T) {
 	near, far := pair(t, "tcp")
-	if Drain(near, time.Millisecond) {
+	if _, ended := Drain(near, time.Millisecond); ended {
 		t.Error("silence passed for the end")
 	}
 	_, _ = io.WriteString(far, "rest")
-	if CloseWrite(far); !Drain(near, 30*time.Second) {
-		t.Error("the end passed for silence")
+	CloseWrite(far)
+	if n, ended := Drain(near, 30*time.Second); !ended || n != 4 {
+		t.Errorf("the end passed for silence, or %d bytes for 4", n)
 	}
 }
