@@ -89,9 +89,9 @@ func (r toFar) Write(p []byte) (int, error) {
 		}
 		r.unanswered.Add(int64(len(p)))
 		var err error
-		r.setSending(true)
+		r.startSending(len(p))
 		n, err = r.far.Write(p)
-		r.setSending(false)
+		r.sending.Store(false)
 		r.moved.Add(int64(n))
 		r.observer.Sent(p[:n])
 		if err != nil {

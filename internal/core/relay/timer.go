@@ -104,10 +104,10 @@ func (r *relay) replyLimit() time.Duration {
 	return tick
 }
 
-// setSending starts a watch for the client's reset, which nobody would read
-// while the far end takes nothing. A write can wait only once buffers are full.
-func (r *relay) setSending(sending bool) {
-	if r.sending.Store(sending); sending && r.moved.Load() >= safeTail && !r.watching.Swap(true) {
+// startSending starts a watch for the client's reset, which nobody would read
+// while the far end takes nothing. A write can wait only if it fills the buffers.
+func (r *relay) startSending(size int) {
+	if r.sending.Store(true); r.moved.Load()+int64(size) >= safeTail && !r.watching.Swap(true) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if !r.closed {
