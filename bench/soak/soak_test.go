@@ -110,8 +110,7 @@ func run(t *testing.T, mode string, withGateway bool) {
 	early, late := median(memory[:third]), median(memory[len(memory)-third:])
 	t.Logf("%d faults; %d streams whole, %d failed or cut; %d MB checked; private memory %.1f MB early, %.1f MB late",
 		len(memory), s.whole.Load(), s.cut.Load(), s.bytes.Load()/1e6, float64(early)/1e6, float64(late)/1e6)
-	// Faults differ in what they leave in use, so each third needs a round of them all.
-	if late > early*5/4 && third >= len(faults) || s.whole.Load() < s.cut.Load() {
+	if late > early*5/4 || s.whole.Load() < s.cut.Load() {
 		t.Error("memory grew, or most streams failed")
 	}
 	labtest.Eventually(t, 45*time.Second, func() error {

@@ -28,34 +28,32 @@ func bench(t *testing.T, code int, args []string, wants ...string) string {
 // This is the project's black-box suite, on a kegress with the race detector. A run takes
 // most of a minute, so only one on each server puts every case through the gateway. The gateway's own cases are in all.
 func TestKegressPassesEveryCase(t *testing.T) {
-	for _, c := range []struct {
-		version, mode string
-		gateway       bool
-	}{
-		{labtest.BuiltIn, lab.HTTPConnect, true}, {labtest.BuiltIn, lab.GRPC, false},
-		{labtest.EarlyOK, lab.HTTPConnect, true}, {labtest.EarlyOK, lab.GRPC, false},
-	} {
-		t.Run(c.version+"/"+c.mode, func(t *testing.T) {
-			path, version, want := t.TempDir()+"/r.json", c.version, 1
-			args := append([]string{"conformance", "--kegress", labtest.Kegress(t), "--mode", c.mode, "--json", path}, konnectivityFlags(t, version)...)
-			if c.gateway {
-				args, want = append(args, "--gateway"), 2
-			}
-			bench(t, 0, args)
-			runs := labtest.Must(report.Read(path))(t).Conformance
-			if len(runs) != want {
-				t.Fatalf("%d runs", len(runs))
-			}
-			for _, r := range runs {
-				if r.Konnectivity.Server != version || r.Konnectivity.Agent != version {
-					t.Errorf("%s: it ran on %s", r.Mode, r.Konnectivity)
-				}
-				// Some cases take Linux, and on some kernels root.
-				if passed, all := r.Count(conformance.Passed), len(conformance.Cases(nil, nil)); passed != all && runtime.GOOS == "linux" && os.Geteuid() == 0 {
-					t.Errorf("%s: %d of %d passed", r.Mode, passed, all)
-				}
-			}
+	for _, version := range []string{labtest.BuiltIn, labtest.EarlyOK} {
+		t.Run(version, func(t *testing.T) {
+			labtest.EachMode(t, func(t *testing.T, mode string) { passesEveryCase(t, version, mode) })
 		})
+	}
+}
+
+func passesEveryCase(t *testing.T, version, mode string) {
+	path, want := t.TempDir()+"/r.json", 1
+	args := append([]string{"conformance", "--kegress", labtest.Kegress(t), "--mode", mode, "--json", path}, konnectivityFlags(t, version)...)
+	if mode == lab.HTTPConnect {
+		args, want = append(args, "--gateway"), 2
+	}
+	bench(t, 0, args)
+	runs := labtest.Must(report.Read(path))(t).Conformance
+	if len(runs) != want {
+		t.Fatalf("%d runs", len(runs))
+	}
+	for _, r := range runs {
+		if r.Konnectivity.Server != version || r.Konnectivity.Agent != version {
+			t.Errorf("%s: it ran on %s", r.Mode, r.Konnectivity)
+		}
+		// Some cases take Linux, and on some kernels root.
+		if passed, all := r.Count(conformance.Passed), len(conformance.Cases(nil, nil)); passed != all && runtime.GOOS == "linux" && os.Geteuid() == 0 {
+			t.Errorf("%s: %d of %d passed", r.Mode, passed, all)
+		}
 	}
 }
 

@@ -101,7 +101,7 @@ func TestDeniedNetworks(t *testing.T) {
 		}
 		run(t, 0, s.commandOf("explain", deniedAddress+":80", "https://inside.corp.test", "https://idp.shared.test"), s.Env,
 			"--deny-networks has "+deniedNetwork, "its addresses are checked", "cannot apply, since the proxy resolves it")
-		s.probe(0, "http://mixed.corp.test", somewhere)
+		s.probe(0, "--probe-ca-path="+l.Path("origin-ca.crt")+" ldap://mixed.corp.test", somewhere)
 		s.probe(1, "https://inside.corp.test", "is in the denied network "+deniedNetwork)
 
 		labtest.Check(t, server.StopAgent())

@@ -104,7 +104,7 @@ func (s sidecar) metricIs(series string, want float64) {
 }
 
 // probe runs "explain --probe" with the sidecar's own settings.
-func (s sidecar) probe(code int, url string, wants ...string) {
+func (s sidecar) probe(code int, args string, wants ...string) {
 	s.t.Helper()
-	run(s.t, code, slices.Concat([]string{s.Argv[0], "explain", "--probe"}, s.Argv[2:], []string{url}), s.Env, wants...)
+	run(s.t, code, slices.Concat([]string{s.Argv[0], "explain", "--probe"}, s.Argv[2:], strings.Fields(args)), s.Env, wants...)
 }
