@@ -60,11 +60,14 @@ func (p *connPool) exchange(ctx context.Context, dialer proxy.ContextDialer, ser
 		}
 		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 		err := q.roundTrip(conn)
-		if stop() && err == nil {
+		if stop() && err == nil && conn.SetReadDeadline(time.Time{}) == nil {
 			p.put(conn, server, generation)
-			return q.result(nil)
+		} else {
+			_ = conn.Close()
 		}
-		_ = conn.Close()
+		if err == nil {
+			return q.result(nil) // the answer holds, whatever became of its connection
+		}
 		if ctx.Err() != nil {
 			return q.result(fmt.Errorf("no answer: %w", ctx.Err()))
 		}
@@ -110,7 +113,7 @@ func (q *query) roundTrip(conn net.Conn) error {
 			q.found.merge(part)
 		}
 	}
-	return conn.SetReadDeadline(time.Time{})
+	return nil
 }
 
 // result makes do with one family's addresses if the other's question failed.

@@ -82,15 +82,16 @@ func TestLookupTriesServers(t *testing.T) {
 		servers     servers
 		dials, want string
 	}{
-		"lone, dial fails":      {servers{"a": {refuses, good}}, "a", "DNS server a: refused, after 0s"},
-		"lone, dropped":         {servers{"a": {drops, good}}, "a a", "[10.0.0.1] for 1m0s, after 0s"},
-		"lone, silent":          {servers{"a": {silent, good}}, "a a", "[10.0.0.1] for 1m0s, after 1s"},
-		"lone, slow dial":       {servers{"a": {dialFails(5*time.Second, errRefused), good}}, "a a", "[10.0.0.1] for 1m0s, after 1s"},
-		"lone, SERVFAIL":        {servers{"a": {failing, good}}, "a", "DNS server a: it answered SERVFAIL, after 0s"},
-		"lone, silent, failing": {servers{"a": {silent, oldFails}}, "a a", "[10.0.0.1] for 5s, after 1s"},
-		"lone, AAAA silent":     {servers{"a": {serves(zone{"*": address, "dc1.old.test. AAAA": "silence"})}}, "a", "[10.0.0.1] for 5s, after 250ms"},
-		"lone, AAAA fails":      {servers{"a": {serves(zone{"*": address, "dc1.old.test. AAAA": "SERVFAIL"})}}, "a", "[10.0.0.1] for 5s, after 0s"},
-		"lone, one query each":  {servers{"a": {hangsUpAfter(1, zone{"*": address})}}, "a a", "[10.0.0.1] for 1m0s, after 0s"},
+		"lone, dial fails":       {servers{"a": {refuses, good}}, "a", "DNS server a: refused, after 0s"},
+		"lone, dropped":          {servers{"a": {drops, good}}, "a a", "[10.0.0.1] for 1m0s, after 0s"},
+		"lone, silent":           {servers{"a": {silent, good}}, "a a", "[10.0.0.1] for 1m0s, after 1s"},
+		"lone, slow dial":        {servers{"a": {dialFails(5*time.Second, errRefused), good}}, "a a", "[10.0.0.1] for 1m0s, after 1s"},
+		"lone, SERVFAIL":         {servers{"a": {failing, good}}, "a", "DNS server a: it answered SERVFAIL, after 0s"},
+		"lone, silent, failing":  {servers{"a": {silent, oldFails}}, "a a", "[10.0.0.1] for 5s, after 1s"},
+		"lone, AAAA silent":      {servers{"a": {serves(zone{"*": address, "dc1.old.test. AAAA": "silence"})}}, "a", "[10.0.0.1] for 5s, after 250ms"},
+		"lone, AAAA fails":       {servers{"a": {serves(zone{"*": address, "dc1.old.test. AAAA": "SERVFAIL"})}}, "a", "[10.0.0.1] for 5s, after 0s"},
+		"lone, one query each":   {servers{"a": {hangsUpAfter(1, zone{"*": address})}}, "a a", "[10.0.0.1] for 1m0s, after 0s"},
+		"lone, answers and ends": {servers{"a": {endsUnseen(good), refuses}}, "a", "[10.0.0.1] for 1m0s, after 0s"},
 
 		"first refuses":         {servers{"a": {refuses}, "b": {good}}, "a b", "[10.0.0.1] for 1m0s, after 0s"},
 		"first silent":          {servers{"a": {silent}, "b": {good}}, "a b", "[10.0.0.1] for 1m0s, after 1s"},

@@ -133,6 +133,18 @@ func failsLate(read, write error) dialFunc {
 	}
 }
 
+// endsUnseen gives connections that have ended by the time that their last reply is read.
+func endsUnseen(dial dialFunc) dialFunc {
+	return func(ctx context.Context) (net.Conn, error) {
+		conn, err := dial(ctx)
+		return endedConn{conn}, err
+	}
+}
+
+type endedConn struct{ net.Conn }
+
+func (endedConn) SetReadDeadline(time.Time) error { return io.ErrClosedPipe }
+
 type brokenConn struct {
 	net.Conn
 	read, write error
