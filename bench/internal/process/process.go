@@ -4,15 +4,11 @@ package process
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
-	"strconv"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -124,29 +120,6 @@ func Listening(network, address string) func() error {
 		}
 		return conn.Close()
 	}
-}
-
-var (
-	handedOut sync.Map
-	// forking keeps a child from holding FreePort's trial listener until its exec.
-	forking sync.RWMutex
-)
-
-// FreePort returns an unused loopback port. It lies below the ephemeral range,
-// so it stays free across a restart, and Konnectivity accepts it.
-func FreePort() (string, error) {
-	forking.Lock()
-	defer forking.Unlock()
-	for range 1000 {
-		port := strconv.Itoa(10000 + rand.IntN(22000))
-		if _, taken := handedOut.LoadOrStore(port, true); taken {
-			continue
-		}
-		if l, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			return port, l.Close()
-		}
-	}
-	return "", errors.New("no free port on 127.0.0.1")
 }
 
 // Usage is what a process has used so far.
