@@ -27,10 +27,11 @@ var errReported = errors.New("reported")
 
 // Main runs the command line and returns the exit code.
 func Main(args, environ []string, stdout, stderr io.Writer) int {
-	root := newRoot(environ)
+	args = commandLine(args)
+	root := newRoot(args, environ)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	root.SetArgs(commandLine(args))
+	root.SetArgs(args)
 	err := root.Execute()
 	if err == nil {
 		return 0
@@ -52,7 +53,8 @@ func commandLine(argv []string) []string {
 	return append(args, argv[1:]...)
 }
 
-func newRoot(environ []string) *cobra.Command {
+// newRoot returns the commands that args can need.
+func newRoot(args, environ []string) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "kegress",
 		Short:         "The egress proxy for hosted Kubernetes control planes",
@@ -69,19 +71,28 @@ func newRoot(environ []string) *cobra.Command {
 		}
 		return err
 	})
-	root.AddCommand(
-		serveCommand(config.Serve, "Serve SOCKS5, CONNECT and plain HTTP on one port", environ),
-		serveCommand(config.SOCKS5, "Serve with the defaults of HyperShift's SOCKS5 sidecar", environ),
-		serveCommand(config.HTTPS, "Serve with the defaults of HyperShift's HTTPS sidecar", environ),
-		GatewayCommand(path.TCP{}), connectCommand(environ), explainCommand(environ), checkCommand(environ), readyCommand(environ),
-		&cobra.Command{
-			Use: "version", Short: "Print the version", Args: cobra.NoArgs,
-			Run: func(cmd *cobra.Command, _ []string) {
-				fmt.Fprintf(cmd.OutOrStdout(), "kegress %s %s %s/%s%s\n", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH, fipsNote())
-			},
-		},
-	)
+	// Seven commands have the server's flags, at 50 KB each, and a sidecar would keep them all.
+	if len(args) > 0 && serving[config.Preset(args[0])] != "" {
+		root.AddCommand(serveCommand(config.Preset(args[0]), environ))
+		return root
+	}
+	if root.AddCommand(GatewayCommand(path.TCP{})); len(args) > 0 && args[0] == "gateway" {
+		return root
+	}
+	for preset := range serving {
+		root.AddCommand(serveCommand(preset, environ))
+	}
+	root.AddCommand(connectCommand(environ), explainCommand(environ), checkCommand(environ), readyCommand(environ), versionCommand())
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
+		Run: func(cmd *cobra.Command, _ []string) {
+			fmt.Fprintf(cmd.OutOrStdout(), "kegress %s %s %s/%s%s\n", version.String(), runtime.Version(), runtime.GOOS, runtime.GOARCH, fipsNote())
+		},
+	}
 }
 
 // fipsNote is empty for an ordinary build in its ordinary mode.
@@ -98,9 +109,16 @@ func fipsNote() string {
 	return fmt.Sprintf(" FIPS 140-3 module %s, mode %s", module, mode)
 }
 
-func serveCommand(preset config.Preset, short string, environ []string) *cobra.Command {
+// serving describes the commands that start a sidecar.
+var serving = map[config.Preset]string{
+	config.Serve:  "Serve SOCKS5, CONNECT and plain HTTP on one port",
+	config.SOCKS5: "Serve with the defaults of HyperShift's SOCKS5 sidecar",
+	config.HTTPS:  "Serve with the defaults of HyperShift's HTTPS sidecar",
+}
+
+func serveCommand(preset config.Preset, environ []string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: string(preset), Short: short, Args: onlyRun,
+		Use: string(preset), Short: serving[preset], Args: onlyRun,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			signals, stop := notify()
 			defer stop()

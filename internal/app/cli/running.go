@@ -61,7 +61,8 @@ func runningSources(given *pflag.FlagSet) (sources config.Sources, err error) {
 
 // sidecarCommand reads a process's arguments as that process did. It returns nil unless they start a sidecar.
 func sidecarCommand(p running.Process) (_ *cobra.Command, args []string) {
-	cmd, args, err := newRoot(nil).Find(commandLine(p.Args))
+	args = commandLine(p.Args)
+	cmd, args, err := newRoot(args, nil).Find(args)
 	if err != nil || !slices.Contains(config.Presets, config.Preset(cmd.Name())) {
 		return nil, nil
 	}

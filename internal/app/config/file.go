@@ -29,7 +29,7 @@ func (o *Options) readFile() error {
 		origin := fmt.Sprintf("%s line %d: %s", o.ConfigFile, key.Line, key.Value)
 		f := o.flags.Lookup(key.Value)
 		switch {
-		case !plainKey.MatchString(key.Value):
+		case len(key.Value) > maxKey || !plainKey.MatchString(key.Value):
 			// Not quoted: it may be a stray piece of a proxy's URL.
 			return fmt.Errorf("%s line %d: expected key: value, with a flag's name as the key", o.ConfigFile, key.Line)
 		case f == nil:
@@ -49,7 +49,9 @@ func (o *Options) readFile() error {
 	return nil
 }
 
-var plainKey = regexp.MustCompile(`^[\w -]{1,64}$`)
+const maxKey = 64
+
+var plainKey = regexp.MustCompile(`^[\w -]+$`)
 
 // readMapping returns the file's keys and values, alternating.
 func readMapping(path string) ([]*yaml.Node, error) {
