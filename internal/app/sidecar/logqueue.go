@@ -8,6 +8,8 @@ import (
 
 const (
 	maxQueuedLog = 1 << 20
+	// maxKeptLog is the largest buffer that is kept for the next records.
+	maxKeptLog = 16 << 10
 	// logDelay between writes lets a busy sidecar write many records at once.
 	logDelay = 5 * time.Millisecond
 )
@@ -72,6 +74,9 @@ func (q *logQueue) flush() {
 			q.drop(records)
 		} else {
 			q.lost -= lost
+		}
+		if q.queued == nil && cap(batch) <= maxKeptLog {
+			q.queued = batch[:0]
 		}
 	}
 	close(q.flushed)

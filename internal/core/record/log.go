@@ -22,14 +22,14 @@ func (r *Record) log(s Snapshot, result string, failure *fault.Error) {
 		level = slog.LevelWarn
 	}
 	if ctx := context.Background(); r.to.Log.Enabled(ctx, level) {
-		r.to.Log.LogAttrs(ctx, level, "connection", r.attrs(s, result, failure)...)
+		var onStack [24]slog.Attr
+		r.to.Log.LogAttrs(ctx, level, "connection", r.appendAttrs(onStack[:0], s, result, failure)...)
 	}
 }
 
-func (r *Record) attrs(c Snapshot, result string, failure *fault.Error) []slog.Attr {
+func (r *Record) appendAttrs(attrs []slog.Attr, c Snapshot, result string, failure *fault.Error) []slog.Attr {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	attrs := make([]slog.Attr, 0, 24)
 	text := func(key, value string) {
 		if value != "" {
 			attrs = append(attrs, slog.String(key, value))
