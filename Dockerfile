@@ -10,10 +10,7 @@ ARG VERSION
 ARG FIPS=0
 WORKDIR /src
 COPY . .
-RUN case "${FIPS}" in 1) export GOFIPS140=v1.0.0 ;; 0|'') ;; *) echo 'FIPS must be 0 or 1' >&2; exit 1 ;; esac \
- && CGO_ENABLED=0 GOOS=linux GOARCH=${TARGETARCH} go build -trimpath -buildvcs=false -tags grpcnotrace \
-      -ldflags "-s -w -X github.com/kegress/kegress/internal/base/version.release=${VERSION}" \
-      -o /out/usr/bin/kegress ./cmd/kegress \
+RUN GOOS=linux GOARCH=${TARGETARCH} sh cmd/kegress/build.sh -buildvcs=false -o /out/usr/bin/kegress \
  && for name in control-plane-operator konnectivity-socks5-proxy konnectivity-https-proxy; do ln -s kegress /out/usr/bin/$name; done \
  && mkdir -p /out/etc/ssl/certs /out/etc/pki/tls/certs \
  && cp /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/

@@ -1,22 +1,15 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
-LDFLAGS := -s -w -X github.com/kegress/kegress/internal/base/version.release=$(VERSION)
 FUZZTIME ?= 1m
 SOAKTIME ?= 10m
-# grpcnotrace keeps html/template out, which lets the linker drop unused methods.
-BUILD := CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -ldflags '$(LDFLAGS)' -o bin/
-
-# FIPS=1 builds kegress with the certified version of Go's FIPS 140-3 module.
-ifeq ($(FIPS),1)
-FIPSENV := GOFIPS140=v1.0.0
-else ifneq ($(filter-out 0,$(FIPS)),)
-$(error FIPS must be 0 or 1)
-endif
+# For the lab's programs, which so share one build cache. cmd/kegress/build.sh has the sidecar's flags.
+LABFLAGS := -trimpath -tags grpcnotrace
 
 .PHONY: build demo test lint compat e2e konnectivity conformance bench soak fuzz docs clean
 
 build:
-	$(FIPSENV) $(BUILD) ./cmd/kegress
-	GOWORK='$(CURDIR)/bench/konnectivity/builtin.work' $(BUILD) ./cmd/kegress-bench
+	VERSION='$(VERSION)' FIPS='$(FIPS)' sh cmd/kegress/build.sh -o bin/
+	GOWORK='$(CURDIR)/bench/konnectivity/builtin.work' CGO_ENABLED=0 go build $(LABFLAGS) \
+		-ldflags '-s -w -X github.com/kegress/kegress/internal/base/version.release=$(VERSION)' -o bin/ ./cmd/kegress-bench
 
 demo: build
 	bin/kegress-bench demo
@@ -47,7 +40,7 @@ e2e: build
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))
 
 konnectivity-%:
-	CGO_ENABLED=0 go -C bench/konnectivity/$* build -trimpath -tags grpcnotrace -ldflags '-s -w' -o '$(CURDIR)/bin/konnectivity/$*/' tool
+	CGO_ENABLED=0 go -C bench/konnectivity/$* build $(LABFLAGS) -ldflags '-s -w' -o '$(CURDIR)/bin/konnectivity/$*/' tool
 
 conformance: build
 	bin/kegress-bench conformance --json out/conformance.json --junit out/conformance.xml --html out/conformance.html $(ARGS)

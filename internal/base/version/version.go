@@ -3,7 +3,7 @@ package version
 
 import "runtime/debug"
 
-// release is set by the linker in the Makefile and the Dockerfile.
+// release is set by the linker in cmd/kegress/build.sh and the Makefile.
 var release string
 
 // String returns the release, the module's version, or "(devel)".
