@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/deadline"
@@ -21,8 +22,11 @@ var ErrClientGone = fault.Newf(fault.Client, fault.Canceled, "the client reset t
 type Client struct {
 	sock.Prefixed
 	ctx   context.Context
-	abort context.CancelCauseFunc
 	stall stallWatch
+
+	mu      sync.Mutex
+	aborted *fault.Error
+	onAbort func(reason error) // ends ctx, or later the relay
 }
 
 // NewClient wraps conn. While [Client.HoldsUp] says so, it is reset if it takes
@@ -30,23 +34,40 @@ type Client struct {
 func NewClient(conn net.Conn, stall time.Duration) *Client {
 	c := &Client{Prefixed: sock.Prefixed{Conn: conn}}
 	c.stall.limit = stall
-	c.ctx, c.abort = context.WithCancelCause(context.Background())
+	c.ctx, c.onAbort = context.WithCancelCause(context.Background())
 	return c
 }
 
-// Context ends with Abort.
+// Context ends with Abort. It serves until [Start].
 func (c *Client) Context() context.Context { return c.ctx }
 
 // Abort resets the client from any goroutine, and gives the reason for its record.
 func (c *Client) Abort(reason *fault.Error) {
-	c.abort(reason)
+	c.mu.Lock()
+	if c.aborted == nil {
+		c.aborted = reason
+		c.onAbort(reason)
+	}
+	c.mu.Unlock()
 	c.Reset()
+}
+
+// handOver has Abort call onAbort, which must not wait. It drops the context,
+// which would cost every open stream half a kilobyte.
+func (c *Client) handOver(onAbort func(error)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ctx, c.onAbort = nil, onAbort; c.aborted != nil {
+		onAbort(c.aborted)
+	}
 }
 
 // Blame returns the reason of an Abort in place of a failure that may be only its effect.
 func (c *Client) Blame(failure *fault.Error) *fault.Error {
-	if reason, ok := errors.AsType[*fault.Error](context.Cause(c.ctx)); ok && failure != nil {
-		return reason
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.aborted != nil && failure != nil {
+		return c.aborted
 	}
 	return failure
 }

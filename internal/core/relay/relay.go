@@ -6,7 +6,6 @@
 package relay
 
 import (
-	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -56,7 +55,6 @@ type relay struct {
 	farDone, closed       bool
 	running               int // of the two directions and the close
 	failure               *fault.Error
-	stopAbort             func() bool
 	timer, resetWatch     *time.Timer
 	movedAtFIN, seen      int64
 	quiet                 time.Duration
@@ -67,15 +65,15 @@ type relay struct {
 func Start(client *Client, far path.Conn, observer Observer) {
 	client.HoldsUp(far)
 	r := &relay{client: client, far: far, observer: observer, running: 3}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.stopAbort = context.AfterFunc(client.Context(), func() {
-		r.mu.Lock()
-		defer r.unlock()
-		r.close(ErrClientGone)
-	})
+	client.handOver(func(error) { go r.abort() })
 	go r.down()
 	go r.up()
+}
+
+func (r *relay) abort() {
+	r.mu.Lock()
+	defer r.unlock()
+	r.close(ErrClientGone)
 }
 
 type toFar struct{ *relay }
@@ -183,7 +181,7 @@ func (r *relay) close(failure *fault.Error) {
 	}
 	r.running--
 	r.closed, r.failure = true, failure
-	if r.stopAbort(); r.timer != nil {
+	if r.timer != nil {
 		r.timer.Stop()
 	}
 	if r.resetWatch != nil {

@@ -276,3 +276,19 @@ func TestRefuseIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAbortJustBeforeTheRelayEndsIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &stream{t: t, ended: make(chan *fault.Error, 2)}
+		_, accepted := pipe.New()
+		_, dialled := pipe.New()
+		client := NewClient(accepted, stall)
+		client.Pending = make([]byte, much) // their write waits, so no read meets the reset
+		client.Abort(errStalled)
+		client.Abort(ErrClientGone)
+		Start(client, path.NewConn(dialled, tunnelled), s)
+		if got, want := s.result(time.Millisecond), errStalled.Summary(); got != want {
+			t.Errorf("got %q, want the first reason, %q", got, want)
+		}
+	})
+}
