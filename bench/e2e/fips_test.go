@@ -16,10 +16,11 @@ import (
 func buildFIPS(t *testing.T) string {
 	dir := t.TempDir()
 	command, _, _ := strings.Cut(sh(t, "make", "-C", "../..", "--no-print-directory", "--dry-run", "build", "FIPS=1"), "\n")
-	if !strings.Contains(command, " -o bin/ ") {
+	command, ok := strings.CutSuffix(command, " -o bin/")
+	if !ok {
 		t.Fatalf("make would run %q", command)
 	}
-	sh(t, "sh", "-ec", "cd ../..; "+strings.Replace(command, " -o bin/ ", " -o "+dir+"/ ", 1))
+	sh(t, "sh", "-ec", "cd ../..; "+command+" -o "+dir+"/")
 	return filepath.Join(dir, "kegress")
 }
 
