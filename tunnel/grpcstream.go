@@ -69,16 +69,15 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 	}
 	dialled := make(chan error, 1)
 	go func() {
-		defer release()
-		defer cancel()
 		err := s.dial(life, address)
 		dialled <- err
-		if err == nil {
-			s.closeIfAbandoned()
-			s.readErr = s.receive()
-			close(s.ended)
-			close(s.packets)
+		if err != nil {
+			cancel()
+			release()
+			return
 		}
+		// The dial has doubled this stack, and an open stream would keep it.
+		go s.run(release)
 	}()
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
@@ -133,6 +132,15 @@ func (s *grpcStream) dial(ctx context.Context, address string) error {
 	s.rpc = rpc
 	_, err = s.order.next(answer)
 	return err
+}
+
+func (s *grpcStream) run(release func()) {
+	defer release()
+	defer s.cancel()
+	s.closeIfAbandoned()
+	s.readErr = s.receive()
+	close(s.ended)
+	close(s.packets)
 }
 
 func (s *grpcStream) receive() error {

@@ -26,6 +26,9 @@ func (b *Buffer) Release() { buffers.Put(b) }
 // Copy writes what src delivers to dst, until an error or EOF. Unlike
 // io.Copy, it holds no large buffer while it waits.
 func Copy(dst io.Writer, src io.Reader) (int64, error) {
+	if p, ok := src.(*Prefixed); ok && len(p.Pending) == 0 {
+		src = p.Conn // its frames would double the stack of an idle stream
+	}
 	if s := NewSource(src); s != nil {
 		return s.copyTo(dst)
 	}
