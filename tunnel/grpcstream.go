@@ -70,14 +70,13 @@ func dialStream(ctx context.Context, l *link, address string, release func()) (n
 	dialled := make(chan error, 1)
 	go func() {
 		err := s.dial(life, address)
-		dialled <- err
-		if err != nil {
-			cancel()
-			release()
-			return
+		if err == nil {
+			go s.run(release) // the dial has doubled this stack, and an open stream would keep it
+		} else {
+			defer release()
+			defer cancel()
 		}
-		// The dial has doubled this stack, and an open stream would keep it.
-		go s.run(release)
+		dialled <- err
 	}()
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
