@@ -18,11 +18,12 @@ import (
 type header [12]byte
 
 const (
-	typeData, typePing = 0, 2
-	flagSYN, flagACK   = 1, 2
+	typeData, typeWindow, typePing = 0, 1, 2
+	flagSYN, flagACK               = 1, 2
 )
 
 func (h *header) flags() uint16  { return binary.BigEndian.Uint16(h[2:]) }
+func (h *header) stream() uint32 { return binary.BigEndian.Uint32(h[4:]) }
 func (h *header) length() uint32 { return binary.BigEndian.Uint32(h[8:]) }
 
 const (
@@ -48,6 +49,7 @@ type link struct {
 	refuseStreams bool
 	// frames counts those received, pings included.
 	frames atomic.Uint64
+	credit credit
 
 	// The reader's.
 	in     *bufio.Reader
@@ -74,13 +76,18 @@ func since(now, then uint32) uint32 { return (now - then) &^ ownPing }
 
 // Write takes one whole frame, as yamux gives it.
 func (l *link) Write(frame []byte) (int, error) {
-	if h := header(frame); h[1] == typePing {
+	switch h := header(frame); {
+	case h[1] == typePing:
+		flag, value := byte(h.flags()), h.length()
 		time.AfterFunc(schedulingDelay, func() {
 			l.mu.Lock()
 			defer l.mu.Unlock()
-			l.queuePing(byte(h.flags()), h.length())
+			l.queuePing(flag, value)
 		})
 		return len(frame), nil
+	case h[1] == typeWindow && h.flags() == 0:
+		binary.BigEndian.PutUint32(h[8:], l.credit.mend(h.stream(), h.length()))
+		frame = h[:]
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

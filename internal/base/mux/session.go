@@ -147,7 +147,7 @@ func (s *Session) Open(ctx context.Context, address string) (*Stream, error) {
 	defer s.watchOpen(func() { cancel(ErrSilent) })()
 	opened, err := s.mux.OpenStream(ctx)
 	if err == nil {
-		stream := &Stream{mux: opened, session: s}
+		stream := s.newStream(opened, false)
 		stop := context.AfterFunc(ctx, func() { _ = stream.SetDeadline(deadline.Past) })
 		if err = stream.request(address); stop() && err == nil {
 			return stream, nil
@@ -192,7 +192,12 @@ func (s *Session) Accept() (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Stream{mux: accepted, session: s, atGateway: true}, nil
+	return s.newStream(accepted, true), nil
+}
+
+func (s *Session) newStream(stream *yamux.Stream, atGateway bool) *Stream {
+	s.link.credit.add(stream.StreamID())
+	return &Stream{mux: stream, session: s, atGateway: atGateway}
 }
 
 // lost explains why a stream has gone with its session.

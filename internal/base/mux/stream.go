@@ -237,6 +237,7 @@ func (s *Stream) release(last func()) {
 		defer s.session.releasing.Add(-1)
 		last()
 		_ = s.mux.Reset()
+		s.session.link.credit.remove(s.mux.StreamID())
 	}()
 }
 
