@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/trace"
@@ -109,6 +110,7 @@ func (c *grpcCarrier) connect(ctx context.Context, l *link) {
 			grpc.WithUserAgent("kegress"),
 			grpc.WithDisableRetry(),
 			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(newPacketCodec())),
+			experimental.WithBufferPool(frameBuffers),
 			grpc.WithIdleTimeout(0),
 			// A fixed window bounds each stream's buffer and saves the probing pings.
 			grpc.WithStaticStreamWindowSize(512<<10),

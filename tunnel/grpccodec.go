@@ -8,6 +8,10 @@ import (
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 )
 
+// frameBuffers are grpc's own sizes, but for the second, which fits the agent's 4 KiB
+// with its headers. grpc would hold each such packet in 16 KiB, and zero all of those.
+var frameBuffers = mem.NewTieredBufferPool(256, 4<<10+64, 16<<10, 32<<10, 1<<20)
+
 // payload is a DATA packet's bytes, which may still be in grpc's buffer.
 type payload struct {
 	bytes  []byte
@@ -38,7 +42,7 @@ func (c packetCodec) Unmarshal(data mem.BufferSlice, message any) error {
 	if !ok {
 		return c.CodecV2.Unmarshal(data, message)
 	}
-	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	whole := data.MaterializeToBuffer(frameBuffers)
 	if bytes, ok := plainData(whole.ReadOnlyData(), in.id); ok {
 		in.data, in.other = payload{bytes, whole}, nil
 		return nil
