@@ -32,6 +32,14 @@ func TestDataIsNotDecoded(t *testing.T) {
 	}
 }
 
+func TestAgentPacketFitsItsBuffer(t *testing.T) {
+	const grpcPrefix = 5
+	size := grpcPrefix + len(encoded(t, dataPacket(math.MaxInt64, make([]byte, 4096))))
+	if got := cap(*frameBuffers.Get(size)); got > size+size/8 {
+		t.Errorf("a packet of %d bytes is held in %d", size, got)
+	}
+}
+
 // Whatever the short cut takes, protobuf reads as the same bytes for the same stream.
 func FuzzPlainData(f *testing.F) {
 	failed := dataPacket(7, []byte("x"))
