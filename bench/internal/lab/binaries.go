@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/kegress/kegress/bench/internal/process"
 )
 
 const konnectivityModule = "sigs.k8s.io/apiserver-network-proxy"
@@ -102,7 +100,7 @@ func commandLine(path, program, role string, required, optional []string) ([]str
 	defer cancel()
 	cmd := exec.CommandContext(ctx, path, "--help")
 	cmd.WaitDelay = time.Second
-	help, err := process.Output(cmd)
+	help, err := cmd.CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("%s --help: %w", path, err)
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"syscall"
 )
 
 // Ports lie below the ephemeral range, so that one stays free across a
@@ -17,16 +18,15 @@ const (
 )
 
 var (
-	// forking keeps a child from holding FreePort's trial listener until its exec. It guards ownPorts.
-	forking  sync.RWMutex
-	ownPorts ports
+	ownPortsMu sync.Mutex
+	ownPorts   ports
 )
 
 // FreePort returns a loopback port that is unused, and that no call returns
 // again, in this process or in another that runs beside it.
 func FreePort() (string, error) {
-	forking.Lock()
-	defer forking.Unlock()
+	ownPortsMu.Lock()
+	defer ownPortsMu.Unlock()
 	return ownPorts.take()
 }
 
@@ -42,8 +42,8 @@ func (p *ports) take() (string, error) {
 	for len(p.unused) > 0 || p.claimBlock() {
 		port := p.unused[0]
 		p.unused = p.unused[1:]
-		if l, err := listen(port); err == nil {
-			return strconv.Itoa(port), l.Close()
+		if canBind(port) {
+			return strconv.Itoa(port), nil
 		}
 	}
 	return "", errors.New("no free port on 127.0.0.1")
@@ -52,7 +52,7 @@ func (p *ports) take() (string, error) {
 func (p *ports) claimBlock() bool {
 	for _, block := range rand.Perm(blocks) {
 		first := firstPort + block*blockSize
-		if claim, err := listen(first); err == nil {
+		if claim, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(first)); err == nil {
 			p.claims = append(p.claims, claim)
 			for port := first + 1; port < first+blockSize; port++ {
 				p.unused = append(p.unused, port)
@@ -63,6 +63,14 @@ func (p *ports) claimBlock() bool {
 	return false
 }
 
-func listen(port int) (net.Listener, error) {
-	return net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+// canBind holds off every fork, since a child would keep the trial's socket until its exec.
+func canBind(port int) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = syscall.Close(fd) }()
+	return syscall.Bind(fd, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
 }

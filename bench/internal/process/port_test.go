@@ -1,6 +1,10 @@
 package process
 
 import (
+	"context"
+	"net"
+	"os/exec"
+	"sync"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -26,5 +30,34 @@ func TestTwoLabsNeverShareAPort(t *testing.T) {
 		for _, claim := range lab.claims {
 			_ = claim.Close()
 		}
+	}
+}
+
+// A child holds a copy of every socket from its fork until its exec.
+func TestAPortIsFreeWhileOthersStartPrograms(t *testing.T) {
+	var children sync.WaitGroup
+	defer children.Wait()
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	for range 4 {
+		children.Go(func() {
+			for ctx.Err() == nil {
+				if err := exec.Command("true").Run(); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	for range 1000 {
+		port, err := FreePort()
+		if err != nil {
+			t.Fatal(err)
+		}
+		l, err := net.Listen("tcp", "127.0.0.1:"+port)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = l.Close()
 	}
 }

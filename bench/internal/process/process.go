@@ -2,7 +2,6 @@
 package process
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -34,8 +33,6 @@ func Start(argv, env []string, logPath string, stdout io.Writer) (*Process, erro
 	if stdout != nil {
 		p.cmd.Stdout = stdout
 	}
-	forking.RLock()
-	defer forking.RUnlock()
 	if err := p.cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -44,19 +41,6 @@ func Start(argv, env []string, logPath string, stdout io.Writer) (*Process, erro
 		_ = p.cmd.Wait() // ExitCode tells
 	}()
 	return p, nil
-}
-
-// Output runs cmd to its end and returns all that it printed.
-func Output(cmd *exec.Cmd) ([]byte, error) {
-	var out bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &out, &out
-	forking.RLock()
-	err := cmd.Start()
-	forking.RUnlock()
-	if err == nil {
-		err = cmd.Wait()
-	}
-	return out.Bytes(), err
 }
 
 // PID returns the process id.
