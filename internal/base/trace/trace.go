@@ -27,6 +27,8 @@ type Step struct {
 	Subject string
 	Took    time.Duration
 	Err     error
+	// Gateway is set on an Agent step if the gateway dialled in the agent's place.
+	Gateway bool
 }
 
 // Trace collects steps. Staggered attempts add to it concurrently.
@@ -57,10 +59,15 @@ func Ensure(ctx context.Context) (context.Context, *Trace) {
 
 // Note adds a step that began at start and ends now.
 func Note(ctx context.Context, stage Stage, subject string, start time.Time, err error) {
+	Add(ctx, Step{Stage: stage, Subject: subject, Took: time.Since(start), Err: err})
+}
+
+// Add adds a step to the context's trace, if it has one.
+func Add(ctx context.Context, step Step) {
 	if t := From(ctx); t != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.steps = append(t.steps, Step{stage, subject, time.Since(start), err})
+		t.steps = append(t.steps, step)
 	}
 }
 

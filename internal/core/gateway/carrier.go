@@ -50,7 +50,7 @@ func (c Carrier) Connect(ctx context.Context, address string, hop fault.Hop) (pa
 		opened, err := s.Open(ctx, address)
 		if err == nil {
 			c.Reached(true)
-			trace.Note(ctx, trace.Agent, address+" by the gateway", start, nil)
+			noteDial(ctx, address, start, nil)
 			info := path.Info{Address: address, Hop: fault.Gateway, HalfClose: true, Gateway: true}
 			return path.NewConn(&stream{Stream: opened, pool: c.Pool, session: s, hop: hop}, info), nil
 		}
@@ -65,13 +65,17 @@ func (c Carrier) Connect(ctx context.Context, address string, hop fault.Hop) (pa
 			}
 			break
 		}
-		trace.Note(ctx, trace.Agent, address+" by the gateway", start, err)
+		noteDial(ctx, address, start, err)
 		return path.Conn{}, fault.Blame(err, hop, fault.Unreachable)
 	}
 	if ctx.Err() == nil {
 		c.Missed()
 	}
 	return c.Plain.Connect(ctx, address, hop)
+}
+
+func noteDial(ctx context.Context, address string, start time.Time, err error) {
+	trace.Add(ctx, trace.Step{Stage: trace.Agent, Subject: address, Took: time.Since(start), Err: err, Gateway: true})
 }
 
 // avoid deals with a session that did not serve, and reports whether another might.
