@@ -175,8 +175,8 @@ func TestAnOpenStreamOutlivesItsSessionsRetirement(t *testing.T) {
 			defer conn.Close()
 			retire(w)
 			time.Sleep(time.Hour)
-			_, err := conn.Write([]byte("x"))
-			_, readErr := conn.Read(make([]byte, 1))
+			_, err := conn.Conn.Write([]byte("x"))
+			_, readErr := conn.Conn.Read(make([]byte, 1))
 			if _, dials := w.count(); errors.Join(err, readErr) != nil || name == "a new identity" && dials != 2 {
 				t.Errorf("after %s: %v, with %d sessions made", name, errors.Join(err, readErr), dials)
 			}

@@ -69,7 +69,7 @@ func TestTCPIsOrdinary(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	if info := conn.Info(); !info.HalfClose || info.SharedQueue || conn.RemoteAddr().String() != l.Addr().String() {
+	if info := conn.Info(); !info.HalfClose || info.SharedQueue || conn.Conn.RemoteAddr().String() != l.Addr().String() {
 		t.Errorf("got %+v", info)
 	}
 }

@@ -31,12 +31,20 @@ type Request struct {
 	UserAgent string
 }
 
-// Conn is a stream and what is known of it.
+// Conn is a stream and what is known of it. It is no net.Conn itself, since
+// packages early and sock would take it for one and miss the stream's own type.
 type Conn struct {
-	net.Conn
-	// Info is a function because its answer can change while [early.Pending] holds.
+	// Conn is nil if the dial has failed.
+	Conn net.Conn
+	// Info is a function because its answer can change while [Conn.Pending] holds.
 	Info func() Info
 }
+
+// Pending reports whether the dial has yet to end, and so may still fail.
+func (c Conn) Pending() bool { return early.Pending(c.Conn) }
+
+// Close closes the stream.
+func (c Conn) Close() error { return c.Conn.Close() }
 
 // Info is what a connection can do, and whom to name if it breaks.
 type Info struct {

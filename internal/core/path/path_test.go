@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/netip"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -103,10 +105,10 @@ func visit(t *testing.T, p Path) (string, Info) {
 		return fault.Blame(err, "", "").Summary(), Info{}
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	_, _ = io.WriteString(conn, "?") // the read reports a failure
+	_ = conn.Conn.SetDeadline(time.Now().Add(time.Minute))
+	_, _ = io.WriteString(conn.Conn, "?") // the read reports a failure
 	answer := make([]byte, 1)
-	if _, err := conn.Read(answer); err != nil {
+	if _, err := conn.Conn.Read(answer); err != nil {
 		return "late " + fault.Blame(err, "", "").Summary(), Info{}
 	}
 	if address := conn.Info().Address; address != "10.0.0."+string(answer)+":7" {
@@ -217,6 +219,24 @@ func TestFallback(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAConnTellsThatItsDialIsPending(t *testing.T) {
+	if reflect.TypeFor[*Conn]().Implements(reflect.TypeFor[net.Conn]()) {
+		t.Error("a Conn can be given to early.Pending, which would always say no")
+	}
+	bubble(t, func(t *testing.T) {
+		p, _ := resolving("late-ok ok")
+		conn, err := p.Dial(t.Context(), toName)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.Close()
+		before := conn.Pending()
+		if time.Sleep(time.Second); !before || conn.Pending() {
+			t.Errorf("pending at first: %t; after the answer: %t", before, conn.Pending())
+		}
+	})
 }
 
 func TestPendingDialsAreBounded(t *testing.T) {

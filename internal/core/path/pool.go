@@ -45,7 +45,7 @@ func NewPool(p Path, proxy string, config PoolConfig) *http.Transport {
 			if err != nil {
 				return nil, err
 			}
-			return &Pooled{conn}, nil
+			return &Pooled{Conn: conn.Conn, Dialled: conn}, nil
 		},
 		TLSClientConfig:        config.OriginTLS.Clone(),
 		ForceAttemptHTTP2:      config.OriginTLS != nil && slices.Contains(config.OriginTLS.NextProtos, "h2"),
@@ -66,7 +66,10 @@ func NewPool(p Path, proxy string, config PoolConfig) *http.Transport {
 }
 
 // Pooled is a connection in a pool.
-type Pooled struct{ Conn }
+type Pooled struct {
+	net.Conn
+	Dialled Conn
+}
 
 // Write leaves a broken connection to the next read. The Transport would give
 // up at once, and lose the reply of an origin that refused an upload early.

@@ -107,7 +107,7 @@ func (p Resolving) dialAny(ctx context.Context, addresses []string) (Conn, error
 func (p Resolving) connect(ctx context.Context, address string) (Conn, error) {
 	start := time.Now()
 	conn, err := p.Carrier.Connect(ctx, address, p.Hop)
-	if p.Failures == nil || !early.Pending(conn.Conn) {
+	if p.Failures == nil || !conn.Pending() {
 		return conn, err
 	}
 	wait := p.Failures.worthWaiting(address)

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
@@ -88,7 +87,7 @@ func (r toFar) Write(p []byte) (int, error) {
 		r.unanswered.Add(int64(len(p)))
 		var err error
 		r.startSending(len(p))
-		n, err = r.far.Write(p)
+		n, err = r.far.Conn.Write(p)
 		r.sending.Store(false)
 		r.moved.Add(int64(n))
 		r.observer.Sent(p[:n])
@@ -148,7 +147,7 @@ func (r *relay) up() {
 }
 
 func (r *relay) passFIN() bool {
-	return !early.Pending(r.far.Conn) && r.far.Info().HalfClose && sock.CloseWrite(r.far.Conn)
+	return !r.far.Pending() && r.far.Info().HalfClose && sock.CloseWrite(r.far.Conn)
 }
 
 func (r *relay) down() {

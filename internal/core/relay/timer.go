@@ -3,7 +3,6 @@ package relay
 import (
 	"time"
 
-	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 )
@@ -45,7 +44,7 @@ func (r *relay) check() {
 		return
 	}
 	r.quiet += tick
-	if moved := r.moved.Load(); moved != r.seen || r.delivering.Load() || early.Pending(r.far.Conn) {
+	if moved := r.moved.Load(); moved != r.seen || r.delivering.Load() || r.far.Pending() {
 		r.seen, r.quiet = moved, 0
 	}
 	if r.clientDone && !r.finPassed && r.dropped.Load() == 0 {

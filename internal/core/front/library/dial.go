@@ -123,7 +123,7 @@ func (c *recordedConn) note(err error) error {
 func (c *recordedConn) Confirm(ctx context.Context) error { return c.note(early.Wait(ctx, c.Conn)) }
 
 func (c *recordedConn) Close() error {
-	if !early.Pending(c.Conn) {
+	if !c.far.Pending() {
 		_ = c.Confirm(context.Background()) // for the record, if the caller never asked
 	}
 	_ = c.rec.End(c.failure.Load())

@@ -119,7 +119,7 @@ func (x *roundTrip) gotConn(info httptrace.GotConnInfo) {
 	}
 	if pooled, ok := conn.(*path.Pooled); ok {
 		x.conn.Store(pooled)
-		x.rec.Dialled(pooled.Conn, x.steps)
+		x.rec.Dialled(pooled.Dialled, x.steps)
 	}
 }
 
@@ -147,7 +147,7 @@ func (x *roundTrip) send(out *http.Request) (*http.Response, *fault.Error) {
 
 // dropFallback keeps no connection that was made in the tunnel's place, so that the next request tries the tunnel.
 func (x *roundTrip) dropFallback() {
-	if conn := x.conn.Load(); conn != nil && conn.Info().Fallback {
+	if conn := x.conn.Load(); conn != nil && conn.Dialled.Info().Fallback {
 		x.plan.Pool().CloseIdleConnections()
 	}
 }
