@@ -3,9 +3,11 @@ package lab
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -15,40 +17,63 @@ import (
 	"github.com/kegress/kegress/internal/core/path"
 )
 
-// GatewayAddress is where an agent reaches the gateway, while one is started.
 const (
+	// GatewayAddress is where an agent reaches the gateway on its node's loopback, while one is started.
 	GatewayAddress = "127.0.0.1:" + gatewayPort
 	gatewayPort    = "8097"
+	// TLSGatewayURL names the gateways that have addresses of their own, as a headless Service does.
+	TLSGatewayURL = "tls://" + TLSGatewayName + ":" + tlsGatewayPort
+	// TLSGatewayName is in the cluster's DNS, where [DNS.Set] can change it.
+	TLSGatewayName = "kegress-gateway." + ClusterZone
+	tlsGatewayPort = "8098"
 )
 
-// StartGateway starts the code of "kegress gateway" with those flags. It
-// translates its dials as the agent does, and they are in the journal as the agent's.
+// TLSGatewayAddresses are those of TLSGatewayName. Each refuses connections until its gateway is started.
+var TLSGatewayAddresses = []string{"127.77.0.21:" + tlsGatewayPort, "127.77.0.22:" + tlsGatewayPort}
+
+// StartGateway starts the code of "kegress gateway" with those flags, at every
+// agent's GatewayAddress. It outlives them all. It translates its dials as an
+// agent does, and they are in the journal as AgentDials with a Detail.
 func (l *Lab) StartGateway(flags ...string) (*process.Process, error) {
-	program, err := BuiltInProgram()
-	if err != nil {
-		return nil, err
-	}
-	table, err := json.Marshal(l.translation(nil))
-	if err != nil {
-		return nil, err
-	}
-	return l.startGateway(program, []string{natVariable + "=" + string(table)}, flags)
+	return l.StartRealGateway("", flags...)
+}
+
+// StartTLSGateway is StartGateway for TLSGatewayAddresses[i]. Its certificate is from the tunnel's CA.
+func (l *Lab) StartTLSGateway(i int, flags ...string) (*process.Process, error) {
+	return l.StartRealTLSGateway("", i, flags...)
 }
 
 // StartRealGateway starts a kegress binary's own. It translates nothing, so it
 // can be given only the lab's true addresses: DNS.Address and [Lab.TunnelPort].
 func (l *Lab) StartRealGateway(kegress string, flags ...string) (*process.Process, error) {
-	return l.startGateway(kegress, nil, flags)
+	return l.startGateway(kegress, l.gateways[GatewayAddress], GatewayAddress, flags)
 }
 
-func (l *Lab) startGateway(program string, env, flags []string) (*process.Process, error) {
-	p, err := process.Start(append([]string{program, GatewayRole, "--listen=" + l.gateway}, flags...), env,
-		l.Path("gateway.log"), &dialReports{journal: l.Journal, detail: "by the gateway"})
+// StartRealTLSGateway is StartTLSGateway with a kegress binary's own.
+func (l *Lab) StartRealTLSGateway(kegress string, i int, flags ...string) (*process.Process, error) {
+	address := TLSGatewayAddresses[i]
+	return l.startGateway(kegress, "tls://"+l.gateways[address], address, append([]string{
+		"--listen-cert-path=" + l.Path("gateway.crt"), "--listen-key-path=" + l.Path("gateway.key"), "--listen-client-ca-path=" + l.Path("ca.crt"),
+	}, flags...))
+}
+
+// startGateway runs the lab's own if program is empty. Its dials have name as their Agent.
+func (l *Lab) startGateway(program, listen, name string, flags []string) (_ *process.Process, err error) {
+	var env []string
+	if program == "" {
+		table, tableErr := json.Marshal(l.translation(nil))
+		if program, err = BuiltInProgram(); err != nil || tableErr != nil {
+			return nil, errors.Join(err, tableErr)
+		}
+		env = []string{natVariable + "=" + string(table)}
+	}
+	p, err := process.Start(append([]string{program, GatewayRole, "--listen=" + listen}, flags...), env,
+		l.Path("gateway.log"), &dialReports{journal: l.Journal, agent: name, detail: "by the gateway"})
 	if err != nil {
 		return nil, err
 	}
 	l.onClose(p.Kill)
-	return p, p.Await(process.Listening("tcp", l.gateway))
+	return p, p.Await(process.Listening("tcp", strings.TrimPrefix(listen, "tls://")))
 }
 
 // TunnelPort returns the true port, at 127.0.0.1, of a service's listener for the way [ViaTunnel].
@@ -57,10 +82,21 @@ func (l *Lab) TunnelPort(service Service) string {
 	return port
 }
 
-func (l *Lab) reserveGatewayPort() error {
-	port, err := process.FreePort()
-	l.gateway = "127.0.0.1:" + port
-	return err
+func (l *Lab) placeGateways() error {
+	l.gateways = map[string]string{}
+	for _, address := range append([]string{GatewayAddress}, TLSGatewayAddresses...) {
+		port, err := process.FreePort()
+		if err != nil {
+			return err
+		}
+		l.gateways[address] = "127.0.0.1:" + port
+	}
+	record := Record{TTL: 5}
+	for _, address := range TLSGatewayAddresses {
+		record.Addrs = append(record.Addrs, strings.TrimSuffix(address, ":"+tlsGatewayPort))
+	}
+	l.DNS.Set(TLSGatewayName, record)
+	return l.TunnelCA.Issue("konnectivity-agent").Write(l.Path("gateway"))
 }
 
 // GatewayCommand is what GatewayRole runs.
@@ -84,19 +120,4 @@ func (c *translatingCarrier) Connect(ctx context.Context, address string, hop fa
 		fmt.Printf("%q\n", address)
 	}
 	return path.TCP{}.Connect(ctx, c.nat.translate(address), hop)
-}
-
-// AddAgentWithoutGateway gives the server a further agent, on a node that has no gateway.
-func (t *Tunnel) AddAgentWithoutGateway() error {
-	o := t.options
-	o.Ports = map[string]string{gatewayPort: t.lab.refused}
-	other := &Tunnel{Konnectivity: t.Konnectivity, lab: t.lab, health: t.health}
-	if err := other.configureAgent(o, t.forAgents); err != nil {
-		return err
-	}
-	err := other.StartAgent()
-	if t.lab.onClose(other.agent.Kill); err != nil {
-		return err
-	}
-	return other.agent.Await(isReady(other.agentHealth, true))
 }

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"slices"
@@ -31,6 +32,9 @@ type Event struct {
 	Way Way
 	// Detail is a query's type, a request line, or a checksum.
 	Detail string
+	// Agent names the agent of an AgentDial, or in whose pod the gateway dialled,
+	// or else the gateway's address. A frozen built-in agent reports its dials once it is thawed.
+	Agent string
 	// Peer tells one connection from another.
 	Peer   string
 	Host   string
@@ -84,5 +88,24 @@ func (j *Journal) Await(kind Kind, text string, timeout time.Duration) (Event, b
 		if time.Now().After(deadline) {
 			return Event{}, false
 		}
+	}
+}
+
+// dialReports turns an agent's or gateway's output, an address a line, into events.
+type dialReports struct {
+	journal       *Journal
+	agent, detail string
+	partial       []byte
+}
+
+func (r *dialReports) Write(p []byte) (int, error) {
+	r.partial = append(r.partial, p...)
+	for {
+		line, rest, whole := bytes.Cut(r.partial, []byte("\n"))
+		if !whole {
+			return len(p), nil
+		}
+		r.journal.add(Event{Kind: AgentDial, Subject: string(line), Agent: r.agent, Detail: r.detail})
+		r.partial = rest
 	}
 }

@@ -1,5 +1,5 @@
 // Package lab is a hosted cluster's two networks on loopback, with the real
-// Konnectivity server and agent between them. It needs no privilege.
+// Konnectivity servers and agents between them. It needs no privilege.
 //
 // Nothing listens at the data plane's addresses, 127.77.0.0/16. The agent and
 // the lab's proxies translate them, by port, to listeners on 127.0.0.1, so the
@@ -78,11 +78,12 @@ type Lab struct {
 	API              *API
 	Port53           bool
 
-	origins map[Way]map[Service]string
-	byPort  map[string]Service
-	gateway string // the true address of the gateway, if one is started
-	refused string // a port that is bound but not listening
-	certs   sync.Map
+	origins       map[Way]map[Service]string
+	originServers map[Service][]*Server
+	byPort        map[string]Service
+	gateways      map[string]string // where each listens, by the address that agents are asked for
+	refused       string            // a port that is bound but not listening
+	certs         sync.Map
 
 	mu      sync.Mutex
 	closers []func()
@@ -92,13 +93,13 @@ type Lab struct {
 func Start(o Options) (l *Lab, err error) {
 	l = &Lab{
 		Journal: &Journal{off: o.Quiet}, TunnelCA: pki.New("lab tunnel CA", o.RSA), OriginCA: pki.New("lab origin CA", false),
-		Port53: o.Port53, origins: map[Way]map[Service]string{}, byPort: map[string]Service{},
+		Port53: o.Port53, origins: map[Way]map[Service]string{}, originServers: map[Service][]*Server{}, byPort: map[string]Service{},
 	}
 	if l.Dir, err = os.MkdirTemp("", "lab"); err != nil {
 		return nil, err
 	}
 	l.onClose(func() { _ = os.RemoveAll(l.Dir) })
-	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.reserveGatewayPort, l.startOrigins, l.startDNS, l.startProxies, l.startAPI} {
+	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startOrigins, l.startDNS, l.placeGateways, l.startProxies, l.startAPI} {
 		if err := step(); err != nil {
 			l.Close()
 			return nil, fmt.Errorf("starting the lab: %w", err)
@@ -167,7 +168,7 @@ func (l *Lab) startOrigins() error {
 			if err != nil {
 				return err
 			}
-			l.origins[way][service] = s.Address
+			l.origins[way][service], l.originServers[service] = s.Address, append(l.originServers[service], s)
 		}
 	}
 	for service, ports := range servicePorts {

@@ -12,14 +12,19 @@ import (
 	"github.com/kegress/kegress/internal/base/sock"
 )
 
-// StartLink starts a TCP relay that deals its connections out to backends in
-// turn, as a Service does, and delays each direction by half of rtt. Like a
-// Service's NAT, it passes a FIN on as a FIN and a reset as a reset.
+// StartLink starts a TCP relay that deals its connections out in turn to the
+// backends that accept, as a Service does, and delays each direction by half of
+// rtt. Like a Service's NAT, it passes a FIN on as a FIN and a reset as a reset.
 func (l *Lab) StartLink(rtt time.Duration, backends ...string) (*Server, error) {
+	return l.startLink(rtt, func() []string { return backends })
+}
+
+func (l *Lab) startLink(rtt time.Duration, backends func() []string) (*Server, error) {
 	var turn atomic.Uint64
 	return l.listen("", eachConn(func(near net.Conn) {
-		far, err := net.DialTimeout("tcp", backends[(turn.Add(1)-1)%uint64(len(backends))], time.Second)
-		if err != nil {
+		far := dialInTurn(&turn, backends())
+		if far == nil {
+			resetOnClose(near) // it is too late to refuse
 			return
 		}
 		defer far.Close()
@@ -29,6 +34,18 @@ func (l *Lab) StartLink(rtt time.Duration, backends ...string) (*Server, error) 
 		b.passTo(a, rtt/2)
 		wg.Wait()
 	}))
+}
+
+// dialInTurn returns nil if no backend accepts. One that is gone uses up its turn, so the rest share alike.
+func dialInTurn(turn *atomic.Uint64, backends []string) net.Conn {
+	first := turn.Add(1) - 1
+	for i := range uint64(len(backends)) {
+		if conn, err := net.DialTimeout("tcp", backends[(first+i)%uint64(len(backends))], time.Second); err == nil {
+			turn.Add(i)
+			return conn
+		}
+	}
+	return nil
 }
 
 // linkEnd is one of a link's two connections.
@@ -82,9 +99,7 @@ func (e *linkEnd) passTo(dst *linkEnd, delay time.Duration) {
 			sock.CloseWrite(dst.Conn)
 		default:
 			dst.ended.Store(true)
-			if tcp, ok := dst.Conn.(interface{ SetLinger(int) error }); ok {
-				_ = tcp.SetLinger(0)
-			}
+			resetOnClose(dst.Conn)
 			_ = dst.Close()
 		}
 	}

@@ -81,9 +81,7 @@ func (l *Lab) serveRaw(conn net.Conn, way Way) {
 		sum = Checksum(in)
 	case "reset":
 		_, _ = io.WriteString(conn, line)
-		if tcp, ok := conn.(trackedConn); ok {
-			_ = tcp.SetLinger(0)
-		}
+		resetOnClose(conn)
 	case "late":
 		time.Sleep(time.Duration(n) * time.Millisecond)
 		_, _ = io.WriteString(conn, line)

@@ -28,12 +28,13 @@ const (
 type relay struct {
 	agent.UnimplementedAgentServiceServer
 	lab    *Lab
+	name   string // the agent's
 	server string
 	nat    translation
 }
 
 // startRelay returns the address for the agent to connect to.
-func (l *Lab) startRelay(server string, nat translation) (string, error) {
+func (l *Lab) startRelay(name, server string, nat translation) (string, error) {
 	cert, err := tls.LoadX509KeyPair(l.Path("server.crt"), l.Path("server.key"))
 	if err != nil {
 		return "", err
@@ -41,7 +42,7 @@ func (l *Lab) startRelay(server string, nat translation) (string, error) {
 	s := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{
 		Certificates: []tls.Certificate{cert}, ClientCAs: l.TunnelCA.Pool, ClientAuth: tls.RequireAndVerifyClientCert,
 	})))
-	agent.RegisterAgentServiceServer(s, &relay{lab: l, server: server, nat: nat})
+	agent.RegisterAgentServiceServer(s, &relay{lab: l, name: name, server: server, nat: nat})
 	l.onClose(s.Stop)
 	listener, err := l.listen("", func(listener net.Listener) { _ = s.Serve(listener) })
 	if err != nil {
@@ -117,7 +118,7 @@ func (s *relayedStream) copyToAgent() error {
 
 func (s *relayedStream) rewrite(dial *client.DialRequest) {
 	if !portTooHigh(dial.Address) {
-		s.lab.Journal.add(Event{Kind: AgentDial, Subject: strconv.Quote(dial.Address)})
+		s.lab.Journal.add(Event{Kind: AgentDial, Subject: strconv.Quote(dial.Address), Agent: s.name})
 	}
 	var failure dialFailure
 	switch address := s.nat.translate(dial.Address); {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 type Server struct {
 	Address string
 	serve   func(net.Listener)
+	watch   atomic.Pointer[Watch]
 
 	mu       sync.Mutex
 	listener *net.TCPListener // nil while stopped
@@ -107,6 +109,9 @@ func (l trackingListener) Accept() (net.Conn, error) {
 	}
 	s.conns[conn] = struct{}{}
 	s.accepted++
+	if w := s.watch.Load(); w != nil {
+		return w.add(trackedConn{conn, s}), nil
+	}
 	return trackedConn{conn, s}, nil
 }
 
@@ -150,6 +155,13 @@ func eachRequest(handler http.HandlerFunc) func(net.Listener) {
 
 func (l *Lab) withTLS(serve func(net.Listener)) func(net.Listener) {
 	return func(listener net.Listener) { serve(tls.NewListener(listener, l.originTLS())) }
+}
+
+// resetOnClose has conn's Close send a reset.
+func resetOnClose(conn net.Conn) {
+	if tcp, ok := conn.(interface{ SetLinger(int) error }); ok {
+		_ = tcp.SetLinger(0)
+	}
 }
 
 // join copies both ways until either side ends.

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"maps"
 	"net"
 	"net/netip"
@@ -10,7 +11,7 @@ import (
 
 // translation is the data plane's network, as the agent's node sees it.
 type translation struct {
-	// Ports maps a data-plane port to the listener behind it.
+	// Ports maps a data-plane port, or one address with its port, to the listener behind it.
 	Ports map[string]string
 	// Refused refuses connections, and NodeDNS denies the names that the node does not know.
 	Refused, NodeDNS string
@@ -31,9 +32,12 @@ func (l *Lab) translation(extraPorts map[string]string) translation {
 	}
 	_, directProxy, _ := net.SplitHostPort(l.Proxy.Direct.Address)
 	maps.Copy(nat.Ports, map[string]string{
-		"53": l.DNS.Address, gatewayPort: l.gateway, ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
+		"53": l.DNS.Address, gatewayPort: l.gateways[GatewayAddress], ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
 		ProxyTLSPort: l.Proxy.secure.Address, ProxyAuthPort: l.Proxy.withAuth.Address,
 	})
+	for _, address := range TLSGatewayAddresses {
+		nat.Ports[address] = l.gateways[address]
+	}
 	maps.Copy(nat.Ports, extraPorts)
 	return nat
 }
@@ -42,7 +46,7 @@ func (l *Lab) translation(extraPorts map[string]string) translation {
 func (n translation) translate(address string) string {
 	host, port, _ := net.SplitHostPort(address)
 	addr, err := netip.ParseAddr(host)
-	listener, open := n.Ports[port]
+	listener := cmp.Or(n.Ports[address], n.Ports[port])
 	switch {
 	case portTooHigh(address):
 		return "127.0.0.1:" + port
@@ -50,7 +54,7 @@ func (n translation) translate(address string) string {
 		return unknownTarget
 	case host == SilentAddress:
 		return silentTarget
-	case !open, host == RefusingAddress, err == nil && !addr.IsLoopback():
+	case listener == "", host == RefusingAddress, err == nil && !addr.IsLoopback():
 		return n.Refused
 	}
 	return listener

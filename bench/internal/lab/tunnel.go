@@ -1,14 +1,9 @@
 package lab
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net"
-	"net/http"
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/process"
@@ -23,15 +18,23 @@ const (
 // Modes lists both.
 var Modes = []string{HTTPConnect, GRPC}
 
-// TunnelOptions describes a Konnectivity server and its agent.
+// TunnelOptions describes Konnectivity servers and their agents.
 type TunnelOptions struct {
 	Mode string
-	// UDS serves clients on a Unil.translation(o.Ports) socket instead of mTLS.
-	UDS bool
-	// RTT is added between server and agent.
-	RTT time.Duration
-	// NoAgent leaves the agent to StartAgent.
+	// Servers share one address, and each of Agents, the workers', connects to them all. Zero is one.
+	Servers, Agents int
+	// ByAddress adds the control plane's agent, which gets the dials to these
+	// IPv4 addresses and no others, as in HyperShift.
+	ByAddress []string
+	// NoAgent leaves the workers' agents to be started later.
 	NoAgent bool
+	// PodGateways gives each worker's agent a gateway at GatewayAddress that
+	// starts, stops and freezes with it. Otherwise all reach that of [Lab.StartGateway].
+	PodGateways bool
+	// UDS has the one server take clients on a Unix socket instead of mTLS.
+	UDS bool
+	// RTT is added between servers and agents.
+	RTT time.Duration
 	// Konnectivity chooses this tunnel's binaries. The zero value is the built-in pair.
 	Konnectivity Binaries
 	// Program is the binary, which calls builtin.RunChild, that has the built-in pair. Empty is BuiltInProgram.
@@ -40,21 +43,24 @@ type TunnelOptions struct {
 	Ports map[string]string
 }
 
-// Tunnel is the real Konnectivity server and agent, each a child process.
+// Tunnel is real Konnectivity servers and agents, each a child process. A change
+// to one returns once every server has the agents that it should. Make one change at a time.
 type Tunnel struct {
 	Mode string
-	// Clients reach the server at Address, or else at the socket UDS.
+	// Clients reach the servers at Address, or else at the socket UDS.
 	Address, UDS string
 	Konnectivity Binaries
-	// EarlyOK says that the server answers a CONNECT with 200 before it has
+	// EarlyOK says that a server answers a CONNECT with 200 before it has
 	// dialled. It is learnt from a reply, and is false in gRPC mode.
 	EarlyOK bool
 
-	lab                             *Lab
-	serverArgv, agentArgv, agentEnv []string
-	health, agentHealth, forAgents  string
-	options                         TunnelOptions
-	server, agent                   *process.Process
+	Servers []*Replica
+	// Agents are the workers'. ControlPlaneAgent is nil without [TunnelOptions.ByAddress].
+	Agents            []*Agent
+	ControlPlaneAgent *Agent
+
+	lab     *Lab
+	options TunnelOptions
 }
 
 // StartWithTunnel starts a lab with one tunnel.
@@ -71,33 +77,121 @@ func StartWithTunnel(options Options, tunnelOptions TunnelOptions) (*Lab, *Tunne
 	return l, tunnel, nil
 }
 
-// StartTunnel starts a server and an agent, and waits until they are connected.
+// StartTunnel starts servers and agents, and waits until they are connected.
 func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
 	builtIn, err := BuiltInProgram()
 	if err != nil {
 		return nil, err
 	}
-	o.Program = cmp.Or(o.Program, builtIn)
-	t := &Tunnel{Mode: o.Mode, Konnectivity: o.Konnectivity, lab: l}
-	forAgents, err := t.configureServer(o)
-	if err != nil {
+	o.Program, o.Servers, o.Agents = cmp.Or(o.Program, builtIn), max(1, o.Servers), max(1, o.Agents)
+	t := &Tunnel{Mode: o.Mode, Konnectivity: o.Konnectivity, lab: l, options: o}
+	if err := t.configure(); err != nil {
 		return nil, err
 	}
-	t.options, t.forAgents = o, forAgents
-	if err := t.configureAgent(o, forAgents); err != nil {
-		return nil, err
-	}
-	l.onClose(func() {
-		t.agent.Kill()
-		t.server.Kill()
-	})
+	l.onClose(t.Stop)
 	if err = t.StartServer(); err == nil && o.Mode == HTTPConnect {
 		t.EarlyOK, err = t.answersEarly()
+	}
+	if err == nil && t.ControlPlaneAgent != nil {
+		err = t.ControlPlaneAgent.Start()
 	}
 	if err != nil || o.NoAgent {
 		return t, err
 	}
 	return t, t.StartAgent()
+}
+
+func (t *Tunnel) configure() (err error) {
+	o := t.options
+	if o.UDS && o.Servers > 1 {
+		return errors.New("several servers cannot share a Unix socket")
+	}
+	var addresses []string
+	for i := range o.Servers {
+		r, err := t.newReplica(fmt.Sprint("server-", i+1))
+		if err != nil {
+			return err
+		}
+		t.Servers, addresses = append(t.Servers, r), append(addresses, r.Address)
+	}
+	if t.Address, err = t.service(0, func() []string { return addresses }); err != nil {
+		return err
+	}
+	for range o.Agents {
+		if _, err := t.addWorker(o.Ports); err != nil {
+			return err
+		}
+	}
+	if len(o.ByAddress) > 0 {
+		t.ControlPlaneAgent, err = t.newControlPlaneAgent()
+	}
+	return err
+}
+
+// service returns one address for the servers' endpoints. A link that would
+// do nothing is left out, since its copying would be part of every measurement.
+func (t *Tunnel) service(rtt time.Duration, endpoints func() []string) (string, error) {
+	if len(t.Servers) == 1 && rtt == 0 {
+		return endpoints()[0], nil
+	}
+	link, err := t.lab.startLink(rtt, endpoints)
+	if err != nil {
+		return "", err
+	}
+	return link.Address, nil
+}
+
+// Stop kills every server and agent.
+func (t *Tunnel) Stop() {
+	for _, a := range t.allAgents() {
+		a.kill()
+	}
+	t.StopServer()
+}
+
+// StartServer starts every server that is not running.
+func (t *Tunnel) StartServer() error {
+	for _, r := range t.Servers {
+		if err := r.launch(); err != nil {
+			return err
+		}
+	}
+	return t.settle()
+}
+
+// StopServer kills every server.
+func (t *Tunnel) StopServer() {
+	for _, r := range t.Servers {
+		r.Kill()
+	}
+}
+
+// StartAgent starts every worker's agent that is not running.
+func (t *Tunnel) StartAgent() error {
+	for _, a := range t.Agents {
+		if err := a.launch(); err != nil {
+			return err
+		}
+	}
+	return t.settle()
+}
+
+// StopAgent kills every worker's agent.
+func (t *Tunnel) StopAgent() error {
+	for _, a := range t.Agents {
+		a.kill()
+	}
+	return t.settle()
+}
+
+// Agent returns the process of the first worker's agent, or nil while that is stopped.
+func (t *Tunnel) Agent() *process.Process { return t.Agents[0].Process() }
+
+func (t *Tunnel) allAgents() []*Agent {
+	if t.ControlPlaneAgent == nil {
+		return t.Agents
+	}
+	return append([]*Agent{t.ControlPlaneAgent}, t.Agents...)
 }
 
 func freePorts(ports ...*string) (err error) {
@@ -109,141 +203,4 @@ func freePorts(ports ...*string) (err error) {
 	return err
 }
 
-// configureServer returns the address at which the server will take agents.
-func (t *Tunnel) configureServer(o TunnelOptions) (forAgents string, err error) {
-	var clients, agents, health, admin string
-	if err := freePorts(&clients, &agents, &health, &admin); err != nil {
-		return "", err
-	}
-	t.health = "127.0.0.1:" + health
-	ca, cert, key := t.lab.Path("ca.crt"), t.lab.Path("server.crt"), t.lab.Path("server.key")
-	required := []string{
-		"--mode", o.Mode, "--agent-port", agents, "--health-port", health, "--admin-port", admin,
-		"--cluster-ca-cert", ca, "--cluster-cert", cert, "--cluster-key", key,
-	}
-	optional := []string{"--agent-bind-address=127.0.0.1", "--health-bind-address=127.0.0.1", "--admin-bind-address=127.0.0.1"}
-	if o.UDS {
-		t.UDS = t.lab.Path(clients + ".sock")
-		required = append(required, "--server-port=0", "--uds-name", t.UDS)
-		optional = append(optional, "--delete-existing-uds-file")
-	} else {
-		t.Address = "127.0.0.1:" + clients
-		required = append(required, "--server-port", clients, "--server-ca-cert", ca, "--server-cert", cert, "--server-key", key)
-		optional = append(optional, "--server-bind-address=127.0.0.1")
-	}
-	t.serverArgv, err = commandLine(o.Konnectivity.Server, o.Program, ServerRole, required, optional)
-	return "127.0.0.1:" + agents, err
-}
-
-func (t *Tunnel) configureAgent(o TunnelOptions, server string) (err error) {
-	l, nat := t.lab, t.lab.translation(o.Ports)
-	if o.Konnectivity.Agent == "" {
-		var table []byte
-		table, err = json.Marshal(nat)
-		t.agentEnv = []string{natVariable + "=" + string(table)}
-	} else {
-		server, err = l.startRelay(server, nat)
-	}
-	if err != nil {
-		return err
-	}
-	if o.RTT > 0 {
-		link, err := l.StartLink(o.RTT, server)
-		if err != nil {
-			return err
-		}
-		server = link.Address
-	}
-	var health, admin string
-	if err := freePorts(&health, &admin); err != nil {
-		return err
-	}
-	t.agentHealth = "127.0.0.1:" + health
-	_, serverPort, _ := net.SplitHostPort(server)
-	t.agentArgv, err = commandLine(o.Konnectivity.Agent, o.Program, AgentRole, []string{
-		"--proxy-server-host=127.0.0.1", "--proxy-server-port", serverPort,
-		"--ca-cert", l.Path("ca.crt"), "--agent-cert", l.Path("client.crt"), "--agent-key", l.Path("client.key"),
-	}, []string{
-		"--health-server-host=127.0.0.1", "--health-server-port=" + health, "--admin-bind-address=127.0.0.1", "--admin-server-port=" + admin,
-		"--sync-interval=100ms", "--sync-interval-cap=200ms", "--probe-interval=200ms",
-	})
-	return err
-}
-
-// StartServer starts the server, and waits for a running agent to find it.
-func (t *Tunnel) StartServer() (err error) {
-	if t.server, err = process.Start(t.serverArgv, nil, t.lab.Path("konnectivity-server.log"), nil); err != nil {
-		return err
-	}
-	listening := process.Listening("tcp", t.Address)
-	if t.UDS != "" {
-		listening = process.Listening("unix", t.UDS)
-	}
-	return errors.Join(t.server.Await(listening), t.server.Await(t.hasAgent(t.agent != nil)))
-}
-
-// StopServer kills the server.
-func (t *Tunnel) StopServer() { t.server.Kill() }
-
-// StartAgent starts the agent and waits until the server has it.
-func (t *Tunnel) StartAgent() (err error) {
-	t.agent, err = process.Start(t.agentArgv, t.agentEnv, t.lab.Path("konnectivity-agent.log"), t.agentOutput())
-	if err != nil {
-		return err
-	}
-	return t.agent.Await(t.hasAgent(true))
-}
-
-// agentOutput is nil for an agent behind the relay, which reports its dials for it.
-func (t *Tunnel) agentOutput() io.Writer {
-	if t.Konnectivity.Agent != "" {
-		return nil
-	}
-	return &dialReports{journal: t.lab.Journal}
-}
-
-// StopAgent kills the agent and waits until the server has noticed.
-func (t *Tunnel) StopAgent() error {
-	t.agent.Kill()
-	t.agent = nil
-	return t.server.Await(t.hasAgent(false))
-}
-
-// Agent returns the agent's process.
-func (t *Tunnel) Agent() *process.Process { return t.agent }
-
-func (t *Tunnel) hasAgent(want bool) func() error { return isReady(t.health, want) }
-
-func isReady(health string, want bool) func() error {
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
-	return func() error {
-		resp, err := client.Get("http://" + health + "/readyz")
-		if err != nil {
-			return err
-		}
-		defer resp.Body.Close()
-		if ready := resp.StatusCode == http.StatusOK; ready != want {
-			return fmt.Errorf("its readiness is still %t", ready)
-		}
-		return nil
-	}
-}
-
-// dialReports turns the agent's output, an address a line, into events.
-type dialReports struct {
-	journal *Journal
-	detail  string
-	partial []byte
-}
-
-func (r *dialReports) Write(p []byte) (int, error) {
-	r.partial = append(r.partial, p...)
-	for {
-		line, rest, whole := bytes.Cut(r.partial, []byte("\n"))
-		if !whole {
-			return len(p), nil
-		}
-		r.journal.add(Event{Kind: AgentDial, Subject: string(line), Detail: r.detail})
-		r.partial = rest
-	}
-}
+func running(p *process.Process) bool { return p != nil && !p.Exited(0) }

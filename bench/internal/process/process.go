@@ -81,6 +81,18 @@ func (p *Process) Log() string {
 	return string(text)
 }
 
+// LogEnd returns the last of the output, for an error.
+func (p *Process) LogEnd() string {
+	log := p.Log()
+	return log[max(0, len(log)-1500):]
+}
+
+// Freeze sends SIGSTOP, and waits until every thread has obeyed.
+func (p *Process) Freeze() error {
+	p.Signal(syscall.SIGSTOP)
+	return p.Await(p.stopped)
+}
+
 // Await polls until ready succeeds, the process ends or half a minute has passed.
 func (p *Process) Await(ready func() error) error {
 	for deadline := time.Now().Add(30 * time.Second); ; {
@@ -89,8 +101,7 @@ func (p *Process) Await(ready func() error) error {
 			return nil
 		}
 		if p.Exited(10*time.Millisecond) || time.Now().After(deadline) {
-			log := p.Log()
-			return fmt.Errorf("%s did not come up: %w; its output ends:\n%s", p.cmd.Args[0], err, log[max(0, len(log)-1500):])
+			return fmt.Errorf("%s did not come up: %w; its output ends:\n%s", p.cmd.Args[0], err, p.LogEnd())
 		}
 	}
 }

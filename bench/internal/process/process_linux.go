@@ -42,6 +42,15 @@ func (p *Process) Usage() (u Usage, err error) {
 	return u, errors.Join(err, dirErr)
 }
 
+func (p *Process) stopped() error {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, p.PID(), &info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT, nil)
+	if err == nil && info.Signo == 0 {
+		return errors.New("it still runs")
+	}
+	return err
+}
+
 // LimitDescriptors lowers the process's limit on open files.
 func (p *Process) LimitDescriptors(n int) error {
 	return unix.Prlimit(p.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: uint64(n), Max: uint64(n)}, nil)

@@ -15,6 +15,9 @@ func childAttributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgi
 // Usage works on Linux only.
 func (*Process) Usage() (Usage, error) { return Usage{}, errLinuxOnly }
 
+// stopped cannot be told here.
+func (*Process) stopped() error { return nil }
+
 // LimitDescriptors works on Linux only.
 func (*Process) LimitDescriptors(int) error { return errLinuxOnly }
 
