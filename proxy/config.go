@@ -15,17 +15,18 @@ import (
 
 // Config describes a [Dialer]. Only Konnectivity is required. For each list
 // with a default, nil means that default and an empty list means none.
+// [Dialer.Reload] applies the fields that are tagged "reload".
 type Config struct {
 	Konnectivity Konnectivity
 	// CustomerProxy is the data plane's proxy, reached through the tunnel.
-	CustomerProxy Upstream
+	CustomerProxy Upstream `reload:"true"`
 	// ManagementProxy is the management cluster's proxy, reached directly.
-	ManagementProxy Upstream
-	Routing         Routing
+	ManagementProxy Upstream `reload:"true"`
+	Routing         Routing  `reload:"true"`
 	DNS             DNS
 
 	// OriginTLS is what [Dialer.RoundTrip] uses for https:// URLs. Nil trusts the system's roots.
-	OriginTLS *tls.Config
+	OriginTLS *tls.Config `reload:"true"`
 	// TLS restricts all TLS that the Dialer itself speaks: with Konnectivity, proxies and origins.
 	TLS TLSProfile
 	// DialTimeout bounds a dial over all its hops and addresses. Zero is 15 s.
@@ -52,7 +53,7 @@ type Konnectivity struct {
 	Address string
 	// UDS is the path of the server's Unix socket, used instead of Address.
 	UDS           string
-	CA, Cert, Key PEM
+	CA, Cert, Key PEM `reload:"true"`
 	// MaxSpares and IdleTimeout are as in [tunnel.Config].
 	MaxSpares   int
 	IdleTimeout time.Duration

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/reload"
 	"github.com/kegress/kegress/internal/base/watch"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/policy"
@@ -26,8 +27,8 @@ type reloader struct {
 	files  watch.Files
 }
 
-// Reload reads the files that config names and applies its credentials,
-// CustomerProxy, ManagementProxy, Routing and OriginTLS. The rest stays as New
+// Reload reads the files that config names and applies the fields that are
+// tagged "reload": credentials, proxies and routing. The rest stays as New
 // set it, and a change to that is logged as a warning. Open streams live on. If
 // anything is wrong, nothing changes. Calling it right after New finds a bad
 // file before the first dial does.
@@ -35,54 +36,14 @@ func (d *Dialer) Reload(config Config) error {
 	r := &d.reloader
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	next := r.config
-	next.Konnectivity.CA, next.Konnectivity.Cert, next.Konnectivity.Key = config.Konnectivity.CA, config.Konnectivity.Cert, config.Konnectivity.Key
-	next.CustomerProxy, next.ManagementProxy, next.Routing, next.OriginTLS = config.CustomerProxy, config.ManagementProxy, config.Routing, config.OriginTLS
+	next, ignored := reload.Adopt(r.config, config)
 	if err := d.reload(next); err != nil {
 		return err
 	}
-	if ignored := config.differences(next); len(ignored) > 0 {
+	if len(ignored) > 0 {
 		d.recorder.Log.Warn("these settings change only with a new Dialer", "settings", ignored)
 	}
 	return nil
-}
-
-// differences names the settings that c gives and that are not those in force.
-func (c Config) differences(inForce Config) (names []string) {
-	note := func(name string, differs bool) {
-		if differs {
-			names = append(names, name)
-		}
-	}
-	k, was := c.Konnectivity, inForce.Konnectivity
-	note("Konnectivity.Disabled", changes(k.Disabled, was.Disabled))
-	note("Konnectivity.Mode", changes(k.Mode, was.Mode))
-	note("Konnectivity.Address", changes(k.Address, was.Address))
-	note("Konnectivity.UDS", changes(k.UDS, was.UDS))
-	note("Konnectivity.MaxSpares", changes(k.MaxSpares, was.MaxSpares))
-	note("Konnectivity.IdleTimeout", changes(k.IdleTimeout, was.IdleTimeout))
-	note("Konnectivity.Gateway", changes(k.Gateway, was.Gateway))
-	note("Konnectivity.GatewayExclude", k.GatewayExclude != nil && !slices.Equal(k.GatewayExclude, was.GatewayExclude))
-	dns, wasDNS := c.DNS, inForce.DNS
-	note("DNS.Resolver", changes(dns.Resolver, wasDNS.Resolver))
-	note("DNS.Servers", dns.Servers != nil && !slices.Equal(dns.Servers, wasDNS.Servers))
-	note("DNS.Services", dns.Services != nil && wasDNS.Services == nil)
-	note("DNS.DNSServices", dns.DNSServices != nil && !slices.Equal(dns.DNSServices, wasDNS.DNSServices))
-	note("DNS.ClusterDomain", changes(dns.ClusterDomain, wasDNS.ClusterDomain))
-	note("DNS.Search", dns.Search != nil && !slices.Equal(dns.Search, wasDNS.Search))
-	note("DNS.PreferIPv4", changes(dns.PreferIPv4, wasDNS.PreferIPv4))
-	note("DNS.Local", changes(dns.Local, wasDNS.Local))
-	note("TLS", changes(c.TLS.MinVersion, inForce.TLS.MinVersion) || c.TLS.CipherSuites != nil && !slices.Equal(c.TLS.CipherSuites, inForce.TLS.CipherSuites))
-	note("DialTimeout", changes(c.DialTimeout, inForce.DialTimeout))
-	note("MaxPendingDials", changes(c.MaxPendingDials, inForce.MaxPendingDials))
-	note("ManualReload", changes(c.ManualReload, inForce.ManualReload))
-	note("Logger", changes(c.Logger, inForce.Logger))
-	return names
-}
-
-func changes[T comparable](given, inForce T) bool {
-	var unset T
-	return given != unset && given != inForce
 }
 
 func (c Config) files() []string {

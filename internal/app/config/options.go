@@ -104,7 +104,7 @@ const reloadsKey = "reloads"
 // Reloads reports whether a change of f in the config file needs no restart.
 func Reloads(f *pflag.Flag) bool { return f.Annotations[reloadsKey] != nil }
 
-// reloads marks the named flags, or all if none is named.
+// reloads marks the named flags, or all if none is named. A test holds the marks to the tags of proxy.Config.
 func reloads(flags *pflag.FlagSet, names ...string) {
 	flags.VisitAll(func(f *pflag.Flag) {
 		if len(names) == 0 || slices.Contains(names, f.Name) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/base/reload"
 	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/proxy"
 )
@@ -76,9 +77,7 @@ func (s *sidecar) load() (*config.Options, proxy.Config, error) {
 	if err != nil {
 		return nil, settings, err
 	}
-	k := &settings.Konnectivity
-	k.CA, k.Cert, k.Key = next.Konnectivity.CA, next.Konnectivity.Cert, next.Konnectivity.Key
-	settings.CustomerProxy, settings.ManagementProxy, settings.Routing = next.CustomerProxy, next.ManagementProxy, next.Routing
+	settings, _ = reload.Adopt(settings, next) // the warning names flags instead
 	return o, settings, nil
 }
 
