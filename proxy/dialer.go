@@ -9,12 +9,15 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	xproxy "golang.org/x/net/proxy"
+
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/front/library"
 	"github.com/kegress/kegress/internal/core/front/session"
 	"github.com/kegress/kegress/internal/core/gateway"
 	"github.com/kegress/kegress/internal/core/names"
+	"github.com/kegress/kegress/internal/core/owned"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
 	"github.com/kegress/kegress/internal/core/record"
@@ -38,6 +41,13 @@ type Dialer struct {
 	policy   atomic.Pointer[policy.Policy]
 	reloader reloader
 	closed   atomic.Bool
+}
+
+func init() {
+	owned.By = func(dialer xproxy.ContextDialer) owned.Parts {
+		d := dialer.(*Dialer)
+		return owned.Parts{Names: d.names, Metrics: d.recorder.Metrics}
+	}
 }
 
 // New checks config. It does no I/O and starts nothing.

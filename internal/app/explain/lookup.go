@@ -1,7 +1,6 @@
 package explain
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
+	"github.com/kegress/kegress/internal/core/owned"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
@@ -78,25 +78,7 @@ func (p *probe) bypass() string {
 func (p *probe) lookup(ctx context.Context) (_ names.Resolved, by string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, p.patience)
 	defer cancel()
-	// A Dialer of its own, since the routing of targets does not apply to DNS servers.
-	k, dns := p.settings.Konnectivity, p.settings.DNS
-	k.MaxSpares, k.Gateway, k.GatewayExclude = -1, "", nil
-	toDNS, err := proxy.New(proxy.Config{Konnectivity: k, TLS: p.settings.TLS, DNS: proxy.DNS{Resolver: proxy.ByAgent, Local: dns.Local}})
-	if err != nil {
-		return names.Resolved{}, "", err
-	}
-	defer toDNS.Close()
-	if dns.DNSServices == nil {
-		dns.DNSServices = proxy.Defaults().DNS.DNSServices
-	}
-	n, err := names.New(names.Config{
-		Resolver: route.Resolver(dns.Resolver), Servers: dns.Servers, DNSServices: dns.DNSServices, Search: dns.Search, Services: dns.Services,
-		ClusterDomain: cmp.Or(dns.ClusterDomain, "cluster.local"), PreferIPv4: dns.PreferIPv4, Local: dns.Local,
-	}, toDNS, nil)
-	if err != nil {
-		return names.Resolved{}, "", err
-	}
-	defer n.Close()
+	n := owned.By(p.dialer).Names
 	resolve, by := n.Remote, "the data plane"
 	if resolver, service := n.Plan(p.host); !p.report.tunnelled() || resolver == route.ByLocalDNS && !service {
 		resolve, by = n.Local, resolvers[proxy.ByLocalDNS]

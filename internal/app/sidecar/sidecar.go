@@ -17,6 +17,7 @@ import (
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/base/version"
 	"github.com/kegress/kegress/internal/base/watch"
+	"github.com/kegress/kegress/internal/core/owned"
 	"github.com/kegress/kegress/internal/core/record"
 	"github.com/kegress/kegress/proxy"
 )
@@ -27,7 +28,7 @@ type sidecar struct {
 	log      *slog.Logger
 	flushLog func()
 	registry *prometheus.Registry
-	metrics  *record.Metrics
+	metrics  *record.Metrics // the dialer's
 	dialer   *proxy.Dialer
 	server   *proxy.Server
 	// prober is the monitor's Dialer, or nil.
@@ -131,15 +132,13 @@ func (s *sidecar) start(logs io.Writer) error {
 	for _, warning := range o.Warnings {
 		s.log.Warn(warning)
 	}
-	if s.metrics, err = record.NewMetrics(s.registry); err != nil {
-		return err
-	}
-	s.metrics.StartAtZero()
 	settings.Logger, settings.Registerer, settings.ManualReload = s.log, s.registry, true
 	s.settings = settings
 	if s.dialer, err = proxy.New(settings); err != nil {
 		return err
 	}
+	s.metrics = owned.By(s.dialer).Metrics
+	s.metrics.StartAtZero()
 	if targets, _ := o.MonitorTargets(); len(targets) > 0 {
 		if s.prober, err = proxy.New(forProbes(settings)); err != nil {
 			return err

@@ -20,8 +20,8 @@ type Metrics struct {
 	Fallbacks                   prometheus.Counter
 }
 
-// NewMetrics registers the metrics, or finds them registered. A nil registerer is none.
-func NewMetrics(registerer prometheus.Registerer) (*Metrics, error) {
+// newMetrics registers the metrics, or finds them registered. A nil registerer is none.
+func newMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return prometheus.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}

@@ -41,7 +41,7 @@ type Recorder struct {
 
 // NewRecorder registers the metrics. A nil log or registerer is none.
 func NewRecorder(log *slog.Logger, registerer prometheus.Registerer) (*Recorder, error) {
-	metrics, err := NewMetrics(registerer)
+	metrics, err := newMetrics(registerer)
 	return &Recorder{Log: cmp.Or(log, slog.New(slog.DiscardHandler)), Metrics: metrics, ldapWarning: rate.Sometimes{Interval: time.Minute}}, err
 }
 
