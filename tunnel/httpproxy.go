@@ -3,21 +3,17 @@ package tunnel
 import (
 	"context"
 	"crypto/tls"
-	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/net/proxy"
 
+	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/tunnel/internal/httpproxy"
 )
-
-// proxyTimeout bounds a dial whose context does not.
-const proxyTimeout = time.Minute
 
 // HTTPProxy dials through an HTTP proxy with CONNECT.
 type HTTPProxy struct {
@@ -35,34 +31,22 @@ func (p *HTTPProxy) DialContext(ctx context.Context, network, address string) (_
 	if address, err = checkAddress(network, address); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, proxyTimeout)
+	ctx, cancel := context.WithTimeout(ctx, httpproxy.Timeout)
 	defer cancel()
-	conn, err := p.DialProxy(ctx)
+	conn, err := p.DialProxy(early.Repeatable(ctx)) // all that is sent unanswered is the CONNECT
 	if err != nil {
 		return nil, err
 	}
 	defer func(start time.Time) { trace.Note(ctx, trace.Proxy, "CONNECT "+address, start, err) }(time.Now())
-	var fields strings.Builder
-	_ = p.Header.Write(&fields)
-	if p.Header.Get("User-Agent") == "" {
-		fields.WriteString("User-Agent: kegress\r\n") // some proxies refuse a request without one
-	}
-	if auth := p.URL.Authorization(); auth != "" {
-		fields.WriteString("Proxy-Authorization: " + auth + "\r\n")
-	}
-	r, err := connect(ctx, conn, address, fields.String(), func(time.Duration) error { return nil })
-	if err == nil && r.ok() {
-		return r.stream(conn), nil
+	reply, err := httpproxy.Connect(ctx, conn, address, p.Header, p.URL.Authorization())
+	if err == nil && reply.OK() {
+		return reply.Stream(conn), nil
 	}
 	// The body is not awaited: Squid keeps the connection open after a refusal.
-	_ = conn.Close()
-	switch {
-	case err == nil:
-		return nil, NewStatusError(r.status, func(name string) []string { return slices.Collect(r.head.Values(name)) })
-	case ctx.Err() != nil, errors.Is(err, ErrBadReply):
+	if _ = conn.Close(); err != nil {
 		return nil, err
 	}
-	return nil, fmt.Errorf("%w: the proxy closed the connection before it had answered: %w", ErrBadReply, err)
+	return nil, NewStatusError(reply.Status, func(name string) []string { return slices.Collect(reply.Head.Values(name)) })
 }
 
 // DialProxy returns a connection to the proxy itself, for plain HTTP requests.
@@ -75,22 +59,5 @@ func (p *HTTPProxy) DialProxy(ctx context.Context) (net.Conn, error) {
 	if err != nil || !p.URL.TLS {
 		return conn, err
 	}
-	config := new(tls.Config)
-	if p.TLS != nil {
-		config = p.TLS.Clone()
-	}
-	config.ServerName, _, _ = net.SplitHostPort(p.URL.Address)
-	config.NextProtos = []string{"http/1.1"}
-	bounded, cancel := context.WithTimeout(ctx, proxyTimeout)
-	defer cancel()
-	start := time.Now()
-	secured, err := handshake(bounded, conn, config)
-	trace.Note(ctx, trace.Proxy, "TLS "+p.URL.Address, start, err)
-	switch {
-	case err == nil:
-		return secured, nil
-	case bounded.Err() != nil:
-		return nil, err
-	}
-	return nil, fmt.Errorf("%w: %w", ErrTLS, err)
+	return httpproxy.Secure(ctx, conn, p.URL.Address, p.TLS)
 }

@@ -4,15 +4,17 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
-	"sync"
 	"time"
 
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/tunnel/internal/fleet"
+	"github.com/kegress/kegress/tunnel/internal/grpcmode"
+	"github.com/kegress/kegress/tunnel/internal/httpconnect"
+	"github.com/kegress/kegress/tunnel/internal/linger"
+	"github.com/kegress/kegress/tunnel/internal/server"
 )
 
 // Mode is the protocol that the Konnectivity server speaks to its clients.
@@ -45,30 +47,17 @@ type Config struct {
 	IdleTimeout time.Duration
 	// OnSpares, if set, is told each change in the number of spares. It must not block.
 	OnSpares func(delta int)
-}
-
-const (
-	// The agent gives up a dial after 5 s, so a longer silence is not the target's.
-	agentTimeout  = 7 * time.Second
-	staleAttempts = 3
-)
-
-// A carrier opens streams in one mode with one identity.
-type carrier interface {
-	open(ctx context.Context, address string) (net.Conn, error)
-	// close drops what is kept for later. Open streams live on.
-	close()
+	// OnRace, if set, is told of each dial that was overdue and raced by others,
+	// and which was answered: "first", "other" or "none". It must not block.
+	OnRace func(winner string)
 }
 
 // Konnectivity dials through a Konnectivity server. It starts nothing until
 // it is used, and holds nothing once it has been idle for IdleTimeout.
 type Konnectivity struct {
-	config   Config
-	replicas replicas
-	closing  closing
-
-	mu      sync.Mutex
-	carrier carrier // nil once closed
+	config  Config
+	closing linger.Closing
+	fleet   *fleet.Fleet
 }
 
 // NewKonnectivity checks config. It does no I/O.
@@ -88,85 +77,52 @@ func NewKonnectivity(config Config) (*Konnectivity, error) {
 	if config.OnSpares == nil {
 		config.OnSpares = func(int) {}
 	}
+	if config.OnRace == nil {
+		config.OnRace = func(string) {}
+	}
 	k := &Konnectivity{config: config}
-	k.carrier = k.newCarrier(config)
+	k.fleet = fleet.New(k.newMode(config.TLS), func(winner fleet.Winner) { config.OnRace(string(winner)) })
 	return k, nil
 }
 
-func (k *Konnectivity) newCarrier(config Config) carrier {
-	server := newServer(config)
-	if config.Mode == GRPC {
-		return &grpcCarrier{server: server, idleTimeout: config.IdleTimeout, closing: &k.closing}
+func (k *Konnectivity) newMode(identity *tls.Config) fleet.Mode {
+	c, protocol := k.config, "http/1.1"
+	if c.Mode == GRPC {
+		protocol = "h2"
 	}
-	return &connectCarrier{server: server, spares: newSpares(config, server.dial), agents: &agents{server: server}, closing: &k.closing}
+	to := server.TCP(c.Address, c.Forward, identity, protocol)
+	if c.UDS != "" {
+		to, c.MaxSpares = server.Unix(c.UDS, new(net.Dialer)), 0 // there is no handshake to save
+	}
+	if c.Mode == GRPC {
+		return grpcmode.New(to, &k.closing, c.IdleTimeout)
+	}
+	return httpconnect.New(to, &k.closing, httpconnect.Spares{Max: c.MaxSpares, Lifetime: c.IdleTimeout, Changed: c.OnSpares})
 }
 
 // SetTLS changes the identity. Open streams live on; the old identity's
 // sessions and spares are dropped, and it carries no new stream.
-func (k *Konnectivity) SetTLS(config *tls.Config) {
-	next := k.config
-	next.TLS = config
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.carrier != nil {
-		k.carrier.close()
-		k.carrier = k.newCarrier(next)
-	}
-}
+func (k *Konnectivity) SetTLS(config *tls.Config) { k.fleet.SetMode(k.newMode(config)) }
 
 // Close drops kept connections and fails later dials. Open streams live on.
 // Those that were closed with data in motion are given up to 4 s to settle.
 func (k *Konnectivity) Close() error {
-	k.mu.Lock()
-	if k.carrier != nil {
-		k.carrier.close()
-		k.carrier = nil
-	}
-	k.mu.Unlock()
-	k.closing.wait(2 * lingerLimit)
+	k.fleet.Close()
+	k.closing.Wait()
 	return nil
 }
 
 // DialContext has an agent connect to address. A name in it is resolved by
-// the agent's node. A dead spare or a replica without an agent is retried.
+// the agent's node. A lost server or a replica without an agent is retried,
+// and a dial that is overdue is raced by others, in case its agent is frozen.
 //
 // A server that answers before it dials tells of a failure only afterwards. The
-// same errors then come from the connection's first Read or Write.
+// same errors then come from the connection's first Read or Write. There a TLS
+// ClientHello or an LDAP StartTLS request may be sent on several streams.
 func (k *Konnectivity) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	address, err := checkAddress(network, address)
 	if err != nil {
 		return nil, err
 	}
-	return k.dial(ctx, address, 0, 0)
-}
-
-// dial has met so many dead connections, and replicas without an agent.
-func (k *Konnectivity) dial(ctx context.Context, address string, stale, missed int) (net.Conn, error) {
-	k.mu.Lock()
-	c := k.carrier
-	k.mu.Unlock()
-	switch {
-	case c == nil:
-		return nil, net.ErrClosed
-	case !k.replicas.allow(missed):
-		return nil, ErrNoAgent
-	}
-	conn, err := c.open(ctx, address)
-	conn, err = early.Observe(conn, err, func(err error) error {
-		if err == nil || fromAgent(err) {
-			k.replicas.found(missed)
-		}
-		return err
-	})
-	return early.Retry(ctx, conn, err, func(ctx context.Context, err error) (net.Conn, error) {
-		switch {
-		case ctx.Err() != nil && !errors.Is(err, ctx.Err()):
-			return nil, fmt.Errorf("%w: %w", ctx.Err(), err)
-		case errors.Is(err, errStale) && stale+1 < staleAttempts:
-			return k.dial(ctx, address, stale+1, missed)
-		case errors.Is(err, ErrNoAgent):
-			return k.dial(ctx, address, stale, missed+1)
-		}
-		return nil, err
-	})
+	return k.fleet.Dial(ctx, address)
 }

@@ -3,7 +3,6 @@ package tunnel
 import (
 	"errors"
 	"net/http"
-	"regexp"
 	"strings"
 	"testing"
 )
@@ -30,14 +29,4 @@ func TestCannotForwardIsNoRoute(t *testing.T) {
 	if !errors.Is(err, ErrCannotForward) || !errors.Is(err, ErrNoRoute) {
 		t.Errorf("got %v", err)
 	}
-}
-
-func FuzzAuthSchemes(f *testing.F) {
-	f.Add(`Digest realm="a, \"b", qop=auth, NTLM`)
-	wellFormed := regexp.MustCompile(`^([A-Za-z][A-Za-z0-9-]{0,19}(, |$)){0,8}$`)
-	f.Fuzz(func(t *testing.T, field string) {
-		if got := authSchemes([]string{field}); !wellFormed.MatchString(got) {
-			t.Errorf("got %q", got)
-		}
-	})
 }

@@ -1,6 +1,7 @@
 package tunnel
 
 import (
+	"fmt"
 	"net/url"
 	"strings"
 	"testing"
@@ -79,5 +80,41 @@ func wantCredentials(t *testing.T, in, user, password string) {
 	u, err := ParseProxyURL(in)
 	if err != nil || u.Address != "p:3128" || u.Authorization() != u.WithCredentials(user, password).Authorization() {
 		t.Errorf("%q: got %v, %q, %v", in, u, u.Authorization(), err)
+	}
+}
+
+func TestParseProxyURL(t *testing.T) {
+	with := func(user, password string) string { return ProxyURL{}.WithCredentials(user, password).Authorization() }
+	for in, want := range map[string][2]string{
+		"proxy.test":                         {"http://proxy.test:80", ""},
+		" Proxy.Test:3128\n":                 {"http://proxy.test:3128", ""},
+		"HTTPS://proxy.test/":                {"https://proxy.test:443", ""},
+		"http://[fd00::1]:8080":              {"http://[fd00::1]:8080", ""},
+		"bob:secret@proxy.test:1":            {"http://xxxxx@proxy.test:1", with("bob", "secret")},
+		"http://corp%5Cbob:secret%40%25@p:1": {"http://xxxxx@p:1", with(`corp\bob`, "secret@%")},
+		"http://bob@corp:secret/#?@: ü+@p:1": {"http://xxxxx@p:1", with("bob@corp", "secret/#?@: ü+")},
+		"bob:secret://x@p:1":                 {"http://xxxxx@p:1", with("bob", "secret://x")},
+	} {
+		u, err := ParseProxyURL(in)
+		if err != nil || u.String() != want[0] || u.Authorization() != want[1] {
+			t.Errorf("%q: got %v, %q, %v; want %q", in, u, u.Authorization(), err, want)
+		}
+		if printed := fmt.Sprintf("%v %+v %#v", u, &u, u); strings.Contains(printed, "Basic") {
+			t.Errorf("printing shows credentials: %s", printed)
+		}
+	}
+	for in, want := range map[string]string{
+		"socks5://bob:secret@p:1080": "http or https",
+		"http:/bob:secret@p":         `"://"`,
+		"http://bob:secret%@p":       "%25",
+		"http://bob:secret":          "port must be",
+		"http://bob:secret@":         "host is empty",
+		"http://p/secret.pac":        "no path",
+		"http://a%3Ab:secret@p":      `":" in the user`,
+	} {
+		_, err := ParseProxyURL(in)
+		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "write http://") || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%q: got %v; want a redacted error about %s", in, err, want)
+		}
 	}
 }

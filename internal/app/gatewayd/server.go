@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/mux"
-	"github.com/kegress/kegress/internal/base/stack"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
@@ -151,7 +150,6 @@ func (s *Server) Len() int {
 }
 
 func (s *Server) serveStream(session *mux.Session, stream *mux.Stream, done func()) {
-	stack.ForDial()
 	client := relay.NewClient(stream, 0)
 	ended := func() {
 		s.remove(client)

@@ -79,6 +79,16 @@ func Pending(conn net.Conn) bool {
 	return ok && !deadline.IsClosed(c.done)
 }
 
+// Confirmed reports whether conn's dial is known to have succeeded. One that has met only
+// silence ends in the presumption that it has, and is confirmed by the target's first byte or close.
+func Confirmed(conn net.Conn) bool {
+	if c, ok := conn.(*Conn); ok {
+		return deadline.IsClosed(c.done) && c.err == nil && Confirmed(c.current)
+	}
+	attempt, ok := conn.(interface{ Confirmed() bool })
+	return !ok || attempt.Confirmed()
+}
+
 // Wait waits until conn's dial has ended or ctx has, and returns the dial's failure, if any.
 func Wait(ctx context.Context, conn net.Conn) error {
 	if c, ok := conn.(*Conn); ok {

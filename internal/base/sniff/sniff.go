@@ -4,7 +4,7 @@ package sniff
 import (
 	"bytes"
 
-	"golang.org/x/crypto/cryptobyte"
+	ber "github.com/go-asn1-ber/asn1-ber"
 	"golang.org/x/net/http/httpguts"
 )
 
@@ -34,7 +34,7 @@ func Classify(b []byte) Protocol {
 	case b[0] == 0x30:
 		p = ldap(b)
 	case b[0] == recordHandshake:
-		p = clientHello(b)
+		p, _ = clientHello(b)
 	default:
 		p = requestLine(b)
 	}
@@ -42,6 +42,31 @@ func Classify(b []byte) Protocol {
 		return Unknown
 	}
 	return p
+}
+
+// Repeatable reports whether b is all of a first message that changes nothing at its target, and no
+// more: a TLS ClientHello that announces no early data, or an LDAP StartTLS request.
+func Repeatable(b []byte) bool {
+	if len(b) == 0 || len(b) > MaxBytes {
+		return false
+	}
+	_, alone := clientHello(b)
+	return alone || isStartTLS(b)
+}
+
+// isStartTLS matches the extended request of RFC 4511, section 4.14.1.
+func isStartTLS(b []byte) bool {
+	const name, extendedRequest, withControls = "1.3.6.1.4.1.1466.20037", 23, 256
+	if len(b) > withControls || ldap(b) != LDAP || !bytes.Contains(b, []byte(name)) {
+		return false
+	}
+	rest := bytes.NewReader(b)
+	message, err := ber.ReadPacket(rest)
+	if err != nil || rest.Len() > 0 || len(message.Children) < 2 {
+		return false
+	}
+	request := message.Children[1]
+	return request.Tag == extendedRequest && len(request.Children) == 1 && request.Children[0].Data.String() == name
 }
 
 // ldap matches an LDAPMessage (RFC 4511, section 4.1.1).
@@ -73,60 +98,6 @@ func ldap(b []byte) Protocol {
 		return Unknown
 	}
 	return LDAP
-}
-
-const recordHandshake = 22
-
-// clientHello joins the records that carry a ClientHello (RFC 8446, 5.1).
-//
-//	record:    16 03 xx <length(2)> <fragment>
-//	fragments: 01 <length(3)> <hello>
-func clientHello(b []byte) Protocol {
-	var message []byte
-	for records := cryptobyte.String(b); ; {
-		var header []byte
-		var fragment cryptobyte.String
-		if !records.ReadBytes(&header, 3) {
-			return NeedMore
-		}
-		if header[0] != recordHandshake || header[1] != 3 {
-			return Unknown
-		}
-		if !records.ReadUint16LengthPrefixed(&fragment) {
-			return NeedMore
-		}
-		if message = append(message, fragment...); len(message) == 0 || message[0] != 1 {
-			return Unknown
-		}
-		var hello cryptobyte.String
-		if rest := cryptobyte.String(message[1:]); rest.ReadUint24LengthPrefixed(&hello) {
-			if offersHTTP(hello) {
-				return HTTPS
-			}
-			return TLS
-		}
-	}
-}
-
-func offersHTTP(hello cryptobyte.String) bool {
-	const versionAndRandom, extensionALPN = 2 + 32, 16
-	var session, suites, compression, extensions, body, names, name cryptobyte.String
-	if !hello.Skip(versionAndRandom) || !hello.ReadUint8LengthPrefixed(&session) || !hello.ReadUint16LengthPrefixed(&suites) ||
-		!hello.ReadUint8LengthPrefixed(&compression) || !hello.ReadUint16LengthPrefixed(&extensions) {
-		return false
-	}
-	var kind uint16
-	for extensions.ReadUint16(&kind) && extensions.ReadUint16LengthPrefixed(&body) {
-		if kind != extensionALPN || !body.ReadUint16LengthPrefixed(&names) {
-			continue
-		}
-		for names.ReadUint8LengthPrefixed(&name) {
-			if string(name) == "h2" || bytes.HasPrefix(name, []byte("http/1.")) {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // requestLine matches "METHOD target HTTP/1.x".

@@ -15,7 +15,6 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/kegress/kegress/internal/base/socks5"
-	"github.com/kegress/kegress/internal/base/stack"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/front/plainhttp"
@@ -39,7 +38,6 @@ type handshake struct {
 // serve tells the protocol by the first byte, and hands the session on. With
 // forward, there is no request to read.
 func (h handshake) serve(forward *stream.Request) {
-	stack.ForDial()
 	if h.Who.Address = h.Client.RemoteAddr().String(); h.Client.RemoteAddr().Network() == "unix" {
 		h.Who.Address = "unix://" + h.Client.LocalAddr().String() // such a client has no address
 	}

@@ -1,0 +1,103 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/sniff"
+	"github.com/kegress/kegress/tunnel/internal/wire"
+)
+
+// A server that has answered early says nothing of a frozen agent, and only
+// closes if it has none. A quiet or curt target looks the same, so probes decide.
+const (
+	// After quietAfter an agent is asked for a sign of life, and an EOF is the target's.
+	quietAfter = time.Second
+	// lookAfter that sign, the stream is still silent and many agents are asked.
+	lookAfter = 4 * time.Second
+	// dialLimit is the agent's own, with time for its answer to arrive.
+	dialLimit = 5500 * time.Millisecond
+	// requestLimit ends a request that has had no answer at all while an agent is lost.
+	requestLimit = time.Minute
+	// A replica that had no agent explains an EOF for so long.
+	missingFor = 2 * time.Second
+	// maxAtomicWrite is read by the server whole or not at all.
+	maxAtomicWrite = 4096
+)
+
+// errUnexplained is a close that is cheaper to try again than to look into.
+var errUnexplained = fmt.Errorf("%w", wire.ErrClosedAtOnce)
+
+// watch follows a silent stream until it has failed, or is presumed to be connected.
+func (p *pending) watch(ctx context.Context) error {
+	f := p.fleet
+	if _, verdict := f.awaitAnswer(ctx, p.to, p.began); verdict != nil {
+		return verdict
+	}
+	connected := time.Now().Add(dialLimit)
+	sleepUntil(ctx, time.Now().Add(lookAfter))
+	lost := f.await(ctx, p.to, p.began, true, func() bool { return f.lost.After(p.began) || ctx.Err() != nil })
+	if sleepUntil(ctx, connected); !lost {
+		return nil
+	}
+	// Most such streams are only quiet. But these protocols owe an answer, and may yet be raced.
+	sleepUntil(ctx, p.began.Add(requestLimit))
+	p.mu.Lock()
+	asked, protocol := p.asked, sniff.Classify(p.first)
+	p.mu.Unlock()
+	if asked.IsZero() || !p.repeatable && (protocol == sniff.NeedMore || protocol == sniff.Unknown) {
+		return nil
+	}
+	sleepUntil(ctx, asked.Add(requestLimit))
+	return fmt.Errorf("%w: nothing came back in %s, and one of the agents is lost", wire.ErrAgentSilent, requestLimit)
+}
+
+func sleepUntil(ctx context.Context, t time.Time) {
+	select {
+	case <-time.After(time.Until(t)):
+	case <-ctx.Done():
+	}
+}
+
+// explainClose tells the lack of an agent from a target that closed without a word, which gives nil.
+func (p *pending) explainClose(ctx context.Context, harmless bool) (unread bool, err error) {
+	f := p.fleet
+	f.mu.Lock()
+	blind := harmless && p.attempts < blindAttempts && !within(p.to.missing, missingFor)
+	f.mu.Unlock()
+	switch {
+	case !within(p.began, quietAfter):
+		return false, nil
+	case blind:
+		return true, errUnexplained
+	case f.await(ctx, p.to, p.began, true, func() bool { return within(p.to.missing, missingFor) }):
+		// A close that leaves bytes unread is followed by a reset. If there was only
+		// one piece to read, none of it has gone on.
+		return harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx), wire.ErrNoAgent
+	case p.writes == 0 || p.lead.WasReset():
+		// The probes may have missed the one replica without an agent, so only a
+		// stream that has delivered its bytes is a success.
+		return false, wire.ErrClosedAtOnce
+	}
+	return false, nil
+}
+
+// awaitReset reports whether the server's close was followed by a reset. Bytes
+// that crossed the close draw theirs a round trip later.
+func (p *pending) awaitReset(ctx context.Context) bool {
+	end := time.Now().Add(missingWait + 2*p.RoundTrip())
+	for pause := time.Millisecond; !p.lead.WasReset(); pause = min(2*pause, 16*time.Millisecond) {
+		if ctx.Err() != nil || time.Now().After(end) {
+			return false
+		}
+		time.Sleep(pause)
+	}
+	return true
+}
+
+func (p *pending) RoundTrip() time.Duration {
+	p.fleet.mu.Lock()
+	defer p.fleet.mu.Unlock()
+	return p.fleet.roundTrip
+}

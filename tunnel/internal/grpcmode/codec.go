@@ -1,0 +1,83 @@
+package grpcmode
+
+import (
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
+	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
+)
+
+// payload is a DATA packet's bytes, which may still be in grpc's buffer.
+type payload struct {
+	bytes  []byte
+	buffer mem.Buffer // nil if bytes are their own
+}
+
+func (p *payload) release() {
+	if p.buffer != nil {
+		p.buffer.Free()
+	}
+	*p = payload{}
+}
+
+// incoming is a packet of the open stream id. It gets either data or other.
+type incoming struct {
+	id    int64
+	data  payload
+	other *client.Packet
+}
+
+// packetCodec spares a download's packets the copy and the garbage of being
+// decoded, which would cost two thirds more CPU.
+type packetCodec struct{ encoding.CodecV2 }
+
+func newPacketCodec() packetCodec { return packetCodec{encoding.GetCodecV2(proto.Name)} }
+
+func (c packetCodec) Unmarshal(data mem.BufferSlice, message any) error {
+	in, ok := message.(*incoming)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, message)
+	}
+	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	if bytes, ok := plainData(whole.ReadOnlyData(), in.id); ok {
+		in.data, in.other = payload{bytes, whole}, nil
+		return nil
+	}
+	whole.Free()
+	in.data, in.other = payload{}, new(client.Packet)
+	return c.CodecV2.Unmarshal(data, in.other)
+}
+
+// plainData finds the bytes in what the server makes of dataPacket(id, bytes). It knows no other spelling.
+func plainData(b []byte, id int64) ([]byte, bool) {
+	const packetType, packetData, dataID, dataBytes = 1, 4, 1, 3 // field numbers
+	b = lastBytes(afterVarint(b, packetType, uint64(client.PacketType_DATA)), packetData)
+	b = lastBytes(afterVarint(b, dataID, uint64(id)), dataBytes) //nolint:gosec // protobuf's int64 is this cast
+	return b, len(b) > 0
+}
+
+// afterVarint returns what follows a first field with that value, or nil.
+func afterVarint(b []byte, field protowire.Number, want uint64) []byte {
+	b = afterTag(b, field, protowire.VarintType)
+	if got, n := protowire.ConsumeVarint(b); n > 0 && got == want {
+		return b[n:]
+	}
+	return nil
+}
+
+// lastBytes returns the value of a field that is all of b, or nil.
+func lastBytes(b []byte, field protowire.Number) []byte {
+	b = afterTag(b, field, protowire.BytesType)
+	if value, n := protowire.ConsumeBytes(b); n == len(b) {
+		return value
+	}
+	return nil
+}
+
+func afterTag(b []byte, field protowire.Number, kind protowire.Type) []byte {
+	if gotField, gotKind, n := protowire.ConsumeTag(b); n > 0 && gotField == field && gotKind == kind {
+		return b[n:]
+	}
+	return nil
+}

@@ -1,0 +1,168 @@
+// Package grpcmode is Konnectivity's grpc mode: streams share one connection to the server, a link.
+package grpcmode
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/tunnel/internal/linger"
+	"github.com/kegress/kegress/tunnel/internal/server"
+	"github.com/kegress/kegress/tunnel/internal/wire"
+)
+
+// A rival leaves a link that has been silent for so long, in case it is the server that is frozen.
+const linkPatience = 150 * time.Millisecond
+
+// Client opens streams with one identity. It replaces a failed link itself, at
+// the next dial. grpc's own reconnection would back off for longer than a login
+// can wait, and could not leave a replica that has no agent.
+type Client struct {
+	server      *server.Server
+	idleTimeout time.Duration
+	closing     *linger.Closing
+
+	mu      sync.Mutex
+	current *link // takes new streams; nil if there is none
+	closed  bool
+}
+
+// New does no I/O.
+func New(to *server.Server, closing *linger.Closing, idleTimeout time.Duration) *Client {
+	return &Client{server: to, closing: closing, idleTimeout: idleTimeout}
+}
+
+// Open returns a stream to address.
+func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn, error) {
+	conn, err := c.dial(ctx, address, rival, abandonTimeout)
+	if err != nil {
+		return nil, err
+	}
+	return c.closing.Wrap(ctx, conn, nil), nil
+}
+
+// Probe returns nil if an agent answers. host lets the server choose the agent that it would for that host.
+func (c *Client) Probe(ctx context.Context, host string) error {
+	conn, err := c.dial(ctx, wire.ProbeAddress(host), true, 0)
+	if err == nil {
+		_ = conn.Close()
+	} else if !wire.FromAgent(err) {
+		return err
+	}
+	return nil
+}
+
+func (c *Client) dial(ctx context.Context, address string, rival bool, abandoned time.Duration) (net.Conn, error) {
+	l := c.acquire(ctx, rival)
+	if l == nil {
+		return nil, wire.ErrStale // the identity has just changed
+	}
+	defer c.release(l)
+	select {
+	case <-l.ready:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if l.err != nil {
+		return nil, l.err
+	}
+	start := time.Now()
+	conn, err := dialStream(ctx, l, address, abandoned, c.share(l))
+	wire.Note(ctx, trace.Agent, address, start, err)
+	switch {
+	case errors.Is(err, wire.ErrStale), errors.Is(err, wire.ErrNoAgent), errors.Is(err, wire.ErrAgentSilent):
+		c.retire(l)
+	case rival && (err == nil || wire.FromAgent(err)):
+		c.adopt(l)
+	}
+	return conn, err
+}
+
+func (c *Client) acquire(ctx context.Context, rival bool) *link {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.current
+	switch {
+	case c.closed:
+		return nil
+	case rival && (l == nil || l.silentSince(time.Now().Add(-linkPatience))):
+		l = newLink(ctx, c.server, c.retire)
+	case l == nil:
+		l = newLink(ctx, c.server, c.retire)
+		c.current = l
+	}
+	l.users++
+	return l
+}
+
+// share adds a user to a link that has one, and returns its release.
+func (c *Client) share(l *link) func() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l.users++
+	return func() { c.release(l) }
+}
+
+// adopt gives new streams to a rival's link, which has reached an agent, unless the current one has spoken meanwhile.
+func (c *Client) adopt(l *link) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed && !l.retired && c.current != l && (c.current == nil || c.current.silentSince(l.began)) {
+		c.retireLocked(c.current)
+		c.current = l
+	}
+}
+
+// retire gives l no more streams, and closes it after its last.
+func (c *Client) retire(l *link) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.retireLocked(l)
+}
+
+func (c *Client) retireLocked(l *link) {
+	if l == nil {
+		return
+	}
+	if l.retired = true; c.current != l {
+		return
+	}
+	c.current = nil
+	if l.idle != nil {
+		l.idle.Stop()
+	}
+	if l.users == 0 {
+		go l.close()
+	}
+}
+
+func (c *Client) release(l *link) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch l.users--; {
+	case l.users > 0:
+	case c.current != l:
+		go l.close()
+	case l.idle != nil:
+		l.idle.Reset(c.idleTimeout)
+	default:
+		l.idle = time.AfterFunc(c.idleTimeout, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if l.users == 0 {
+				c.retireLocked(l)
+			}
+		})
+	}
+}
+
+// Close drops the link once its streams have ended.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	c.retireLocked(c.current)
+}

@@ -1,0 +1,129 @@
+package grpcmode
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/tunnel/internal/server"
+	"github.com/kegress/kegress/tunnel/internal/wire"
+)
+
+// link is one connection to the server.
+type link struct {
+	cancel context.CancelFunc
+	began  time.Time
+	heard  atomic.Int64 // when the server last sent anything, as time since began
+
+	ready  chan struct{} // closed once the next three are set
+	conn   *linkConn
+	client *grpc.ClientConn
+	err    error
+
+	// Under the Client's mu.
+	retired bool
+	users   int
+	idle    *time.Timer
+}
+
+// newLink starts to connect. ended is called if that fails, or when the connection does.
+func newLink(ctx context.Context, to *server.Server, ended func(*link)) *link {
+	// Others will wait for this link too, so it outlives its first caller.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	l := &link{cancel: cancel, began: time.Now(), ready: make(chan struct{})}
+	go l.connect(ctx, to, func() { ended(l) })
+	return l
+}
+
+// silentSince reports that the server has sent nothing after t.
+func (l *link) silentSince(t time.Time) bool {
+	heard := time.Duration(l.heard.Load())
+	return heard == 0 || !l.began.Add(heard).After(t)
+}
+
+func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
+	defer close(l.ready)
+	conn, err := to.Dial(ctx)
+	if err == nil {
+		l.conn = &linkConn{Prefixed: sock.Prefixed{Conn: conn}, link: l, ended: ended}
+		err = l.conn.awaitSettings(ctx)
+	}
+	if err == nil {
+		l.client, err = grpc.NewClient("passthrough:///konnectivity",
+			grpc.WithContextDialer(l.conn.handOver),
+			grpc.WithTransportCredentials(insecure.NewCredentials()), // conn has done its own TLS
+			grpc.WithUserAgent("kegress"),
+			grpc.WithDisableRetry(),
+			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(newPacketCodec())),
+			grpc.WithIdleTimeout(0),
+			// A fixed window bounds each stream's buffer and saves the probing pings.
+			grpc.WithStaticStreamWindowSize(512<<10),
+			grpc.WithStaticConnWindowSize(16<<20),
+			grpc.WithWriteBufferSize(64<<10),
+		)
+	}
+	if l.err = err; err != nil {
+		ended()
+	}
+}
+
+func (l *link) close() {
+	l.cancel()
+	<-l.ready
+	if l.client != nil {
+		_ = l.client.Close()
+	}
+	if l.conn != nil {
+		_ = l.conn.Close()
+	}
+}
+
+// linkConn lets grpc use one connection once, and tells when it has ended.
+type linkConn struct {
+	sock.Prefixed
+	link  *link
+	ended func()
+	taken atomic.Bool
+}
+
+// awaitSettings waits for the server's first frame. A rejected certificate
+// shows in its place, and grpc would flatten that to "unavailable".
+func (c *linkConn) awaitSettings(ctx context.Context) error {
+	defer context.AfterFunc(ctx, func() { _ = c.Close() })()
+	_ = c.SetReadDeadline(time.Now().Add(server.HandshakeTimeout))
+	first := make([]byte, 1)
+	switch n, err := c.Conn.Read(first); {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%w: the server does not speak (is it in http-connect mode?)", wire.ErrBadReply)
+	case n == 0:
+		return server.Lost(err)
+	}
+	c.Pending = first
+	return c.SetReadDeadline(time.Time{})
+}
+
+func (c *linkConn) handOver(context.Context, string) (net.Conn, error) {
+	if c.taken.Swap(true) {
+		c.ended()
+		return nil, wire.ErrStale
+	}
+	return c, nil
+}
+
+func (c *linkConn) Read(p []byte) (int, error) {
+	n, err := c.Prefixed.Read(p)
+	if err != nil {
+		c.ended()
+	} else {
+		c.link.heard.Store(max(1, int64(time.Since(c.link.began))))
+	}
+	return n, err
+}

@@ -1,0 +1,128 @@
+package wire
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+
+	"github.com/kegress/kegress/internal/base/sock"
+)
+
+// TLSConn is a TLS client that passes on all records already received in one
+// write. Konnectivity sends 4 KiB records, and a read and a write for each
+// would be most of what a download costs.
+type TLSConn struct {
+	*tls.Conn
+	wire feed
+	// Strict makes an EOF without close_notify an error.
+	Strict bool
+	first  [1]byte
+}
+
+// feed gives crypto/tls its bytes from one large read, in a buffer held only until it is used up.
+type feed struct {
+	net.Conn
+	source *sock.Source // nil if Conn is not a plain socket
+	buf    *sock.Buffer
+	rest   []byte
+	// drained makes Read time out rather than wait, which crypto/tls survives.
+	drained bool
+	sawEOF  bool
+}
+
+// Handshake starts TLS on conn, and closes conn if that fails.
+func Handshake(ctx context.Context, conn net.Conn, config *tls.Config) (*TLSConn, error) {
+	c := &TLSConn{wire: feed{Conn: conn, source: sock.NewSource(conn)}}
+	c.Conn = tls.Client(&c.wire, config)
+	if err := c.HandshakeContext(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// IsRejection tells a peer that would not have us, or we it, from a broken link.
+func IsRejection(err error) bool {
+	if op, ok := errors.AsType[*net.OpError](err); ok {
+		return op.Op == "remote error" || op.Op == "local error"
+	}
+	_, system := errors.AsType[*os.SyscallError](err)
+	return !system && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) &&
+		!errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded)
+}
+
+func (w *feed) NetConn() net.Conn { return w.Conn }
+
+func (w *feed) Read(p []byte) (n int, err error) {
+	if len(w.rest) == 0 {
+		switch {
+		case w.drained:
+			return 0, os.ErrDeadlineExceeded
+		case w.source == nil:
+			n, err = w.Conn.Read(p)
+		default:
+			w.buf, n, err = w.source.Next()
+		}
+		if err != nil || w.source == nil {
+			w.sawEOF = errors.Is(err, io.EOF)
+			return n, err
+		}
+		w.rest = w.buf[:n]
+	}
+	n = copy(p, w.rest)
+	if w.rest = w.rest[n:]; len(w.rest) == 0 {
+		w.buf.Release()
+		w.buf, w.rest = nil, nil
+	}
+	return n, nil
+}
+
+func (c *TLSConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.Strict && errors.Is(err, io.EOF) && c.wire.sawEOF {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+// WriteTo waits for one byte, and only then borrows a buffer for the rest.
+func (c *TLSConn) WriteTo(w io.Writer) (total int64, err error) {
+	for err == nil {
+		var n int
+		if n, err = c.Read(c.first[:]); n == 0 {
+			continue
+		}
+		buf := sock.Borrow()
+		buf[0] = c.first[0]
+		if err == nil {
+			n, err = c.readReceived(buf[:], n)
+		}
+		n, werr := w.Write(buf[:n])
+		buf.Release()
+		total += int64(n)
+		if werr != nil {
+			return total, werr
+		}
+	}
+	return total, sock.IgnoreEOF(err)
+}
+
+// readReceived fills p from offset n on with what can be had without waiting.
+func (c *TLSConn) readReceived(p []byte, n int) (int, error) {
+	c.wire.drained = true
+	defer func() { c.wire.drained = false }()
+	for n < len(p) {
+		more, err := c.Read(p[n:])
+		n += more
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+		if err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
