@@ -37,6 +37,14 @@ groups:
         annotations:
           summary: Dials through Konnectivity reach no agent.
           runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#konnectivity
+      # Logins work, so nothing else fires. A stray win may be a target that was slow once.
+      - alert: KegressAgentProbablyLost
+        expr: increase(kegress_raced_dials_total{winner="other"}[5m]) > 2.5
+        for: 3m
+        labels: {severity: warning, owner: platform}
+        annotations:
+          summary: Dials through Konnectivity go unanswered until they are made again. An agent's node is probably lost.
+          runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#agent
       # It names each hop at which over a tenth fail, so that a stray failure does not call its owner.
       - alert: KegressConnectionsFailing
         expr: |

@@ -27,6 +27,7 @@ func (d *Dialer) setUpTunnel(k Konnectivity) (err error) {
 	if d.tunnel, err = tunnel.NewKonnectivity(tunnel.Config{
 		Mode: k.Mode, Address: k.Address, UDS: k.UDS, MaxSpares: k.MaxSpares, IdleTimeout: d.network.IdleTimeout,
 		Forward:  path.DialFunc(d.dialServer),
+		OnRace:   d.recorder.Raced,
 		OnSpares: func(delta int) { metrics.Spares.Add(float64(delta)) },
 	}); err != nil {
 		return err

@@ -16,12 +16,17 @@ import (
 
 	"github.com/miekg/dns"
 	"golang.org/x/net/proxy"
+
+	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/stagger"
 )
 
 const (
 	// CoreDNS closes a connection after 8 s idle.
 	idleTimeout = 5 * time.Second
 	maxIdle     = 4
+	// keptPatience is how long a kept connection may be silent before a new one is asked too.
+	keptPatience = 400 * time.Millisecond
 	// secondFamilyWait bounds the wait for one family once the other has addresses.
 	secondFamilyWait = 250 * time.Millisecond
 	// partialTTL is the most that an answer holds if part of its lookup failed.
@@ -42,19 +47,37 @@ type idleConn struct {
 	expiry *time.Timer
 }
 
-// exchange asks one server, on a kept connection if reuse allows. What is left
-// unanswered when the server closes a connection is asked again on a new one.
+// exchange asks one server, on a kept connection if reuse allows. If that stays
+// silent, as it would once its way has frozen, a new one is asked too.
 func (p *connPool) exchange(ctx context.Context, dialer proxy.ContextDialer, server string, reuse bool, name string, types []uint16) (records, error) {
+	kept, generation := p.take(server, reuse)
+	if kept == nil {
+		return p.ask(ctx, dialer, server, nil, generation, name, types)
+	}
+	type result struct {
+		found records
+		err   error
+	}
+	// A failure counts as a result, since ask has tried a new connection by then.
+	first, _ := stagger.First(ctx, 2, keptPatience, func(ctx context.Context, i int) (r result, _ error) {
+		r.found, r.err = p.ask(ctx, dialer, server, []net.Conn{kept, nil}[i], generation, name, types)
+		return r, nil
+	}, nil)
+	return first.found, first.err
+}
+
+// ask uses conn unless it is nil. What is left unanswered when the
+// server closes a connection is asked again on a new one.
+func (p *connPool) ask(ctx context.Context, dialer proxy.ContextDialer, server string, conn net.Conn, generation int, name string, types []uint16) (records, error) {
 	q := &query{name: name, pending: map[uint16]uint16{}, found: records{ttl: maxTTL}}
 	for _, qtype := range types {
 		q.pending[qtype] = dns.Id()
 	}
-	for ; ; reuse = false {
-		conn, generation := p.take(server, reuse)
+	for ; ; conn = nil {
 		kept, asked := conn != nil, len(q.pending)
 		if !kept {
 			var err error
-			if conn, err = dialer.DialContext(ctx, "tcp", server); err != nil {
+			if conn, err = dialer.DialContext(early.Repeatable(ctx), "tcp", server); err != nil {
 				return q.result(dialError{err})
 			}
 		}

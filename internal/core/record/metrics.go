@@ -12,8 +12,8 @@ import (
 
 // Metrics holds the collectors. Every label's values are constants, never a client's text.
 type Metrics struct {
-	Connections, Failures, Bytes, Cache, GatewayMisses, reloads *prometheus.CounterVec
-	DialSeconds                                                 *prometheus.HistogramVec
+	Connections, Failures, Bytes, Cache, GatewayMisses, reloads, races *prometheus.CounterVec
+	DialSeconds                                                        *prometheus.HistogramVec
 	// TunnelUp and GatewayUp have no labels; as vectors they are absent until the first dial.
 	TunnelUp, GatewayUp, Expiry *prometheus.GaugeVec
 	Open, Spares                prometheus.Gauge
@@ -35,6 +35,7 @@ func newMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 		Bytes:         register(r, counter("kegress_bytes_total", "Payload bytes, sent to targets or received from them.", "route", "direction")),
 		Cache:         register(r, counter("kegress_dns_cache_lookups_total", "Lookups of data-plane names.", "result")),
 		reloads:       register(r, counter("kegress_reloads_total", "Reloads of certificates, credentials and routing.", "result")),
+		races:         register(r, counter("kegress_raced_dials_total", "Dials through the tunnel that were overdue and raced by others, by which was answered.", "winner")),
 		Fallbacks:     register(r, counter("kegress_fallbacks_total", "Dials that were meant for the tunnel and left from this network.")).WithLabelValues(),
 		Open:          register(r, gauge("kegress_open_connections", "Streams and plain HTTP requests in progress.")).WithLabelValues(),
 		Spares:        register(r, gauge("kegress_spare_connections", "Connections to the Konnectivity server handshaken ahead of need.")).WithLabelValues(),
@@ -50,6 +51,7 @@ func newMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 	// From zero, so that an alert sees the first failure as an increase.
 	m.reloads.WithLabelValues("ok")
 	m.reloads.WithLabelValues("error")
+	m.races.WithLabelValues("other")
 	return m, r.err
 }
 

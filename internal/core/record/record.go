@@ -5,6 +5,7 @@ package record
 import (
 	"cmp"
 	"log/slog"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,13 +37,25 @@ type Recorder struct {
 	Log     *slog.Logger
 	Metrics *Metrics
 
-	ldapWarning rate.Sometimes
+	ldapWarning, raceWarning rate.Sometimes
 }
 
 // NewRecorder registers the metrics. A nil log or registerer is none.
 func NewRecorder(log *slog.Logger, registerer prometheus.Registerer) (*Recorder, error) {
 	metrics, err := newMetrics(registerer)
-	return &Recorder{Log: cmp.Or(log, slog.New(slog.DiscardHandler)), Metrics: metrics, ldapWarning: rate.Sometimes{Interval: time.Minute}}, err
+	return &Recorder{
+		Log: cmp.Or(log, slog.New(slog.DiscardHandler)), Metrics: metrics,
+		ldapWarning: rate.Sometimes{Interval: time.Minute}, raceWarning: rate.Sometimes{Interval: time.Minute},
+	}, err
+}
+
+// Raced notes a dial through the tunnel that was overdue, and which of its attempts was answered.
+func (r *Recorder) Raced(winner string) {
+	if r.Metrics.races.WithLabelValues(winner).Inc(); winner == "other" {
+		r.raceWarning.Do(func() {
+			r.Log.Warn("a dial through the tunnel was not answered, but a later one was; a Konnectivity agent or server may be lost")
+		})
+	}
 }
 
 // Record is one stream or request. It is safe for concurrent use.
@@ -60,9 +73,9 @@ type Record struct {
 	address, carrier         string
 	dial                     time.Duration
 	stageTimes               [len(stages)]time.Duration
-	// unconfirmed is set while the client has a stream whose dial may yet fail.
-	unconfirmed bool
-	status      int
+	// far is the client's stream, whose dial may never be known to have succeeded.
+	far    net.Conn
+	status int
 	// first holds the stream's first bytes while they might still be LDAP.
 	first     []byte
 	watchLDAP bool
@@ -118,7 +131,7 @@ func (r *Record) Dialled(conn path.Conn, steps *trace.Trace) {
 		}
 	}
 	if conn.Conn != nil {
-		r.address, r.unconfirmed = conn.Info().Address, true
+		r.address, r.far = conn.Info().Address, conn.Conn
 	}
 	r.mu.Unlock()
 	if conn.Conn != nil {
@@ -137,7 +150,7 @@ func (r *Record) connected(info path.Info) {
 	if r.ended {
 		return
 	}
-	if r.address, r.unconfirmed = info.Address, false; info.Fallback {
+	if r.address = info.Address; info.Fallback {
 		r.fellBack()
 	}
 	if info.Gateway {
@@ -184,7 +197,7 @@ func (r *Record) Received(n int) {
 func (r *Record) End(failure *fault.Error) *fault.Error {
 	r.mu.Lock()
 	again, decided, logged := r.ended, r.sentTotal != nil, failure
-	if failure == nil && r.unconfirmed {
+	if failure == nil && r.far != nil && !early.Confirmed(r.far) {
 		logged = fault.Newf(fault.Client, fault.Canceled, "it was closed before its dial was known to have succeeded")
 	}
 	if r.ended = true; decided && !again && failure != nil && failure.Fallback {

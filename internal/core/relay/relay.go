@@ -56,7 +56,9 @@ type relay struct {
 	failure               *fault.Error
 	timer, resetWatch     *time.Timer
 	movedAtFIN, seen      int64
-	quiet                 time.Duration
+	quiet, ending         time.Duration // since the last byte, and since one side ended
+	movedAtCheck          int64
+	stuck                 time.Duration // of a write whose client has left
 }
 
 // Start relays between client and far, and closes both. It returns at once:

@@ -15,6 +15,8 @@ const (
 	// awaitMore applies to a reply that came after the FIN and may have more
 	// parts. It is short because the far end may be waiting for that FIN.
 	awaitMore = 3 * time.Second
+	// awaitDial is added for a dial that has not ended, since the client's bytes wait for that.
+	awaitDial = 7 * time.Second
 	forever   = time.Duration(1<<63 - 1)
 )
 
@@ -44,7 +46,8 @@ func (r *relay) check() {
 		return
 	}
 	r.quiet += tick
-	if moved := r.moved.Load(); moved != r.seen || r.delivering.Load() || r.far.Pending() {
+	r.ending += tick
+	if moved := r.moved.Load(); moved != r.seen || r.delivering.Load() || r.ending < awaitDial && r.far.Pending() {
 		r.seen, r.quiet = moved, 0
 	}
 	if r.clientDone && !r.finPassed && r.dropped.Load() == 0 {
@@ -103,7 +106,7 @@ func (r *relay) replyLimit() time.Duration {
 	return tick
 }
 
-// startSending starts a watch for the client's reset, which nobody would read
+// startSending starts a watch for the client's reset or close, which nobody would read
 // while the far end takes nothing. A write can wait only if it fills the buffers.
 func (r *relay) startSending(size int) {
 	if r.sending.Store(true); r.moved.Load()+int64(size) >= safeTail && !r.watching.Swap(true) {
@@ -118,8 +121,14 @@ func (r *relay) startSending(size int) {
 func (r *relay) checkReset() {
 	r.mu.Lock()
 	defer r.unlock()
+	r.stuck += awaitMore
+	if moved := r.moved.Load(); moved != r.movedAtCheck || !r.client.Peer().Gone {
+		r.movedAtCheck, r.stuck = moved, 0
+	}
 	switch r.watching.Store(false); {
 	case r.closed || !r.sending.Load():
+	case r.stuck >= awaitReply:
+		r.close(fault.Newf(fault.Kegress, fault.Timeout, "the client has left, and the far end took none of its last bytes for %s", awaitReply))
 	case !r.farDone && sock.WasReset(r.client.Conn):
 		r.close(ErrClientGone)
 	case !r.watching.Swap(true):

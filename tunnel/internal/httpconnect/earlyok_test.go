@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -109,7 +110,7 @@ func TestHealthyDialWaitsForNothingAndSendsNoProbe(t *testing.T) {
 	})
 }
 
-func TestQuietTargetsShareOneProbe(t *testing.T) {
+func TestQuietTargetsShareTheirProbes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScript(t, agentLives, says(earlyOK, "hello"), after(5*time.Minute, "at last"))
 		_, _ = s.ask("")
@@ -123,7 +124,7 @@ func TestQuietTargetsShareOneProbe(t *testing.T) {
 				}
 			})
 		}
-		if wg.Wait(); s.probeCount() != probes+1 {
+		if wg.Wait(); s.probeCount() != probes+1+16 {
 			t.Errorf("%d probes", s.probeCount()-probes)
 		}
 	})
@@ -164,10 +165,11 @@ func TestCloseWithoutAWord(t *testing.T) {
 		name, request string
 		probe         play
 		want          error
+		dials         int
 	}{
-		{"the target has read the request", "pay", agentLives, nil},
-		{"the agent died, perhaps after passing it on", "pay", noAgent, wire.ErrNoAgent},
-		{"nothing was carried, so it may have been a replica without an agent", "", agentLives, wire.ErrRefused},
+		{"the target has read the request", "pay", agentLives, nil, 1},
+		{"the agent died, perhaps after passing it on", "pay", noAgent, wire.ErrNoAgent, 1},
+		{"nothing was carried, so it may have been a replica without an agent", "", agentLives, wire.ErrRefused, 3},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -176,7 +178,7 @@ func TestCloseWithoutAWord(t *testing.T) {
 				if got, err := s.ask(c.request); got != "" || !errors.Is(err, c.want) {
 					t.Errorf("got %q, %v; want %v", got, err, c.want)
 				}
-				s.wantSent(c.request)
+				s.wantSent(slices.Repeat([]string{c.request}, c.dials)...)
 			})
 		})
 	}
