@@ -3,6 +3,7 @@ package resolver
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 
@@ -42,6 +43,16 @@ func TestInterleave(t *testing.T) {
 	got := fmt.Sprint(interleave(addrs, false), interleave(addrs, true), interleave(addrs[:1], true))
 	if want := "[10.0.0.1 fd00::1 10.0.0.2 fd00::2 10.0.0.3] [10.0.0.1 10.0.0.2 10.0.0.3] [fd00::1]"; got != want {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestAnAnswerKeeps64OfEachFamily(t *testing.T) {
+	var addrs []netip.Addr
+	for i := range byte(100) {
+		addrs = append(addrs, netip.AddrFrom4([4]byte{10, 3: i}), netip.AddrFrom16([16]byte{0xfd, 15: i}))
+	}
+	if got := interleave(addrs, false); !slices.Equal(got, addrs[:128]) {
+		t.Errorf("got %d: %v", len(got), got)
 	}
 }
 

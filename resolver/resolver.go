@@ -53,8 +53,8 @@ func (l Local) Lookup(ctx context.Context, name string) (Answer, error) {
 	return Answer{Addrs: interleave(addrs, l.PreferIPv4), TTL: 5 * time.Second}, nil
 }
 
-// maxPerFamily bounds a cache entry. A dial has no time for more.
-const maxPerFamily = 8
+// maxPerFamily bounds a cache entry. A Windows domain's name lists all its controllers.
+const maxPerFamily = 64
 
 // interleave alternates the families, so that a broken one costs one attempt.
 func interleave(addrs []netip.Addr, preferIPv4 bool) []netip.Addr {

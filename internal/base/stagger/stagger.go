@@ -6,15 +6,18 @@ import (
 	"time"
 )
 
+// MaxRunning bounds the attempts of one race that are under way.
+const MaxRunning = 16
+
 type result[T any] struct {
 	value T
 	err   error
 }
 
 // First runs try(0) to try(n-1) and returns the first success. An attempt
-// starts when the one before has failed or has run for delay. Late successes
-// go to discard, which may be nil. If all fail, the earliest error is returned.
-// Attempts must end with their context.
+// starts when the one before has failed or has run for delay, and not once ctx
+// has ended. Late successes go to discard, which may be nil. If all fail, the
+// earliest error is returned. Attempts must end with their context.
 func First[T any](ctx context.Context, n int, delay time.Duration, try func(context.Context, int) (T, error), discard func(T)) (T, error) {
 	if n == 1 {
 		return try(ctx, 0)
@@ -36,11 +39,14 @@ func First[T any](ctx context.Context, n int, delay time.Duration, try func(cont
 	next := time.NewTimer(delay)
 	defer next.Stop()
 	var earliest result[T]
-	for started, failed := 0, 0; failed < n; {
-		if started < n {
+	for started, failed := 0, 0; ; {
+		if started < n && started-failed < MaxRunning && (started == 0 || ctx.Err() == nil) {
 			go attempt(started)
 			started++
 			next.Reset(delay)
+		}
+		if failed == started {
+			return earliest.value, earliest.err
 		}
 		select {
 		case r := <-results:
@@ -53,5 +59,4 @@ func First[T any](ctx context.Context, n int, delay time.Duration, try func(cont
 		case <-next.C:
 		}
 	}
-	return earliest.value, earliest.err
 }

@@ -3,6 +3,7 @@ package stagger
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,6 +26,25 @@ func TestFirst(t *testing.T) {
 		}
 		if late := <-discarded; late != 100 {
 			t.Errorf("discarded %d", late)
+		}
+	})
+}
+
+func TestAttemptsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		var started atomic.Int64
+		_, err := First(ctx, 100, time.Second, func(ctx context.Context, i int) (int, error) {
+			if started.Add(1); i < 3 {
+				time.Sleep(time.Minute) // and then gives its place to another
+				return 0, errors.New("refused")
+			}
+			<-ctx.Done()
+			return 0, ctx.Err()
+		}, nil)
+		if started.Load() != MaxRunning+3 || err == nil {
+			t.Errorf("%d attempts ended with %v", started.Load(), err)
 		}
 	})
 }

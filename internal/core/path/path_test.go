@@ -27,9 +27,10 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var (
 	toName   = Request{Target: target.Target{Host: "a.test", Port: 7}}
 	failures = map[string]error{
-		"refused":  fault.New(fault.Target, fault.Refused, errors.New("by the test")),
-		"no-agent": fault.New(fault.Konnectivity, fault.NoAgent, errors.New("by the test")),
-		"frozen":   fault.New(fault.Agent, fault.Timeout, errors.New("by the test")),
+		"refused":   fault.New(fault.Target, fault.Refused, errors.New("by the test")),
+		"no-agent":  fault.New(fault.Konnectivity, fault.NoAgent, errors.New("by the test")),
+		"no-server": fault.New(fault.Konnectivity, fault.Unreachable, errors.New("by the test")),
+		"frozen":    fault.New(fault.Agent, fault.Timeout, errors.New("by the test")),
 	}
 )
 
@@ -48,7 +49,7 @@ func (s *script) Connect(ctx context.Context, address string, hop fault.Hop) (Co
 	s.mu.Lock()
 	s.dialled += n
 	s.mu.Unlock()
-	outcome, late := strings.CutPrefix(s.outcomes[n[0]-'1'], "late-")
+	outcome, late := strings.CutPrefix(s.outcomes[netip.MustParseAddrPort(address).Addr().As4()[3]-1], "late-")
 	outcome, read := strings.CutPrefix(outcome, "read-")
 	switch outcome {
 	case "hangs":
@@ -107,8 +108,9 @@ func visit(t *testing.T, p Path) (string, Info) {
 	defer conn.Close()
 	_ = conn.Conn.SetDeadline(time.Now().Add(time.Minute))
 	_, _ = io.WriteString(conn.Conn, "?") // the read reports a failure
-	answer := make([]byte, 1)
-	if _, err := conn.Conn.Read(answer); err != nil {
+	answer := make([]byte, 3)
+	n, err := conn.Conn.Read(answer)
+	if answer = answer[:n]; err != nil {
 		return "late " + fault.Blame(err, "", "").Summary(), Info{}
 	}
 	if address := conn.Info().Address; address != "10.0.0."+string(answer)+":7" {
@@ -131,20 +133,39 @@ func TestAddressesAreTriedInTurn(t *testing.T) {
 		"refused hangs ok":             {"3", "123"},
 		"refused refused":              {"target: refused", "12"},
 		"hangs hangs":                  {"target: timeout", "12"},
-		"no-agent ok":                  {"konnectivity: no agent", "1"},
-		"refused no-agent ok":          {"konnectivity: no agent", "12"},
+		"no-agent ok":                  {"2", "12"},
+		"no-agent no-agent":            {"konnectivity: no agent", "12"},
+		"no-agent late-refused":        {"late konnectivity: no agent", "12"},
+		"refused no-agent refused":     {"konnectivity: no agent", "123"},
+		"no-server ok":                 {"konnectivity: unreachable", "1"},
+		"refused no-server ok":         {"konnectivity: unreachable", "12"},
+		"refused no-agent ok":          {"3", "123"},
 		"frozen hangs hangs":           {"agent: timeout", "123"},
 		"late-ok ok":                   {"1", "1"},
 		"late-refused late-refused ok": {"3", "123"},
 		"late-refused refused":         {"late target: refused", "12"},
 		"late-refused hangs":           {"late target: timeout", "12"},
-		"late-no-agent ok":             {"late konnectivity: no agent", "1"},
+		"late-no-agent ok":             {"2", "12"},
+		"late-no-agent late-refused":   {"late konnectivity: no agent", "12"},
+		"late-no-server ok":            {"late konnectivity: unreachable", "1"},
+		"read-no-agent ok":             {"late konnectivity: no agent", "1"},
 		"read-refused ok":              {"late target: refused", "1"},
 	} {
 		bubble(t, func(t *testing.T) {
 			p, s := resolving(outcomes)
 			if got, _ := visit(t, p); got != want.result || s.dialled != want.dialled {
 				t.Errorf("%s: got %s after dialling %s; want %v", outcomes, got, s.dialled, want)
+			}
+		})
+	}
+}
+
+func TestALongListIsBoundedByTimeAlone(t *testing.T) {
+	for outcome, want := range map[string]string{"refused": "64", "late-refused": "64", "no-agent": "64", "hangs": "target: timeout"} {
+		bubble(t, func(t *testing.T) {
+			p, _ := resolving(strings.Repeat(outcome+" ", 63) + "ok")
+			if got, _ := visit(t, p); got != want {
+				t.Errorf("behind 63 times %s: got %s, want %s", outcome, got, want)
 			}
 		})
 	}

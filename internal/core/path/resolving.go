@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/early"
@@ -36,7 +37,13 @@ func (p Resolving) Dial(ctx context.Context, request Request) (Conn, error) {
 	if err != nil {
 		return Conn{}, err
 	}
-	return p.dialAny(ctx, p.Failures.sortLast(addresses))
+	if len(addresses) == 1 {
+		return p.connect(ctx, addresses[0])
+	}
+	s := &search{Resolving: p}
+	conn, err := s.dialAny(ctx, p.Failures.sortLast(addresses))
+	conn.Conn, err = early.Observe(conn.Conn, err, s.blame)
+	return conn, err
 }
 
 // addresses lists the "host:port" to try for t. There is at least one.
@@ -66,13 +73,34 @@ func (p Resolving) addresses(ctx context.Context, t target.Target) (addresses []
 	return addresses, err
 }
 
+// search is one dial's way through a name's addresses. Only the dial's deadline bounds how many it tries.
+type search struct {
+	Resolving
+	noAgent atomic.Pointer[fault.Error] // of an address that no agent serves
+}
+
+// goesOn reports whether another address may fare better after err. A server
+// can choose the agent by the address, so "no agent" holds for that one alone.
+func (s *search) goesOn(err error) bool {
+	if failure, ok := errors.AsType[*fault.Error](err); ok && failure.Cause == fault.NoAgent {
+		s.noAgent.Store(failure)
+		return true
+	}
+	return !fault.IsTunnelDown(err)
+}
+
+// blame spares a target that could not be tried at all its addresses.
+func (s *search) blame(err error) error {
+	if failure, ok := errors.AsType[*fault.Error](err); ok && failure.Hop == s.Hop && s.noAgent.Load() != nil {
+		return s.noAgent.Load()
+	}
+	return err
+}
+
 // dialAny staggers the addresses. A dial whose outcome is still open wins the
 // race, since only one may be given the client's bytes; if it fails later, the
 // addresses behind it have their turn.
-func (p Resolving) dialAny(ctx context.Context, addresses []string) (Conn, error) {
-	if len(addresses) == 1 {
-		return p.connect(ctx, addresses[0])
-	}
+func (s *search) dialAny(ctx context.Context, addresses []string) (Conn, error) {
 	type winner struct {
 		Conn
 		index int
@@ -80,11 +108,8 @@ func (p Resolving) dialAny(ctx context.Context, addresses []string) (Conn, error
 	race, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	won, err := stagger.First(race, len(addresses), nextAddressAfter, func(ctx context.Context, i int) (winner, error) {
-		if down, ok := errors.AsType[*fault.Error](context.Cause(ctx)); ok {
-			return winner{}, down
-		}
-		conn, err := p.connect(ctx, addresses[i])
-		if fault.IsTunnelDown(err) {
+		conn, err := s.connect(ctx, addresses[i])
+		if !s.goesOn(err) {
 			giveUp(err)
 		}
 		return winner{conn, i}, err
@@ -97,10 +122,10 @@ func (p Resolving) dialAny(ctx context.Context, addresses []string) (Conn, error
 		return won.Conn, err
 	}
 	return orElse(ctx, won.Conn, nil, func(ctx context.Context, failure error) (Conn, error) {
-		if fault.IsTunnelDown(failure) {
+		if !s.goesOn(failure) {
 			return Conn{}, failure
 		}
-		return p.dialAny(ctx, rest)
+		return s.dialAny(ctx, rest)
 	})
 }
 
