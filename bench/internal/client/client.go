@@ -50,18 +50,25 @@ type Refusal struct {
 func (r *Refusal) Error() string { return fmt.Sprintf("refused with %d %s", r.Code, r.Reason) }
 
 // Dial connects to the proxy itself.
-func Dial(proxy string) (*net.TCPConn, error) {
-	conn, err := net.DialTimeout("tcp", proxy, Timeout)
+func Dial(proxy string) (*net.TCPConn, error) { return dialBy(time.Now().Add(Timeout), proxy) }
+
+func dialBy(deadline time.Time, proxy string) (*net.TCPConn, error) {
+	conn, err := net.DialTimeout("tcp", proxy, time.Until(deadline))
 	if err != nil {
 		return nil, err
 	}
 	tcp, _ := conn.(*net.TCPConn)
-	return tcp, conn.SetDeadline(time.Now().Add(Timeout))
+	return tcp, conn.SetDeadline(deadline)
 }
 
 // Open asks the proxy for a stream to target. For Forward it only connects.
 func Open(front Front, proxy, target string) (*net.TCPConn, error) {
-	conn, err := Dial(proxy)
+	return OpenBy(time.Now().Add(Timeout), front, proxy, target)
+}
+
+// OpenBy is Open with a deadline, which stays on the connection.
+func OpenBy(deadline time.Time, front Front, proxy, target string) (*net.TCPConn, error) {
+	conn, err := dialBy(deadline, proxy)
 	if err != nil || front == Forward {
 		return conn, err
 	}

@@ -53,7 +53,7 @@ func TestProxyThatOnlyClosesPassesNothing(t *testing.T) {
 }
 
 func TestCasesAreWellFormed(t *testing.T) {
-	id, seen := regexp.MustCompile(`^(routing|noproxy|dns|ldap|socks5|connect|forward|upstream|cloud|faults|lifecycle|gateway)/[a-z0-9.-]+$`), map[string]bool{}
+	id, seen := regexp.MustCompile(`^(routing|noproxy|dns|ldap|socks5|connect|forward|upstream|cloud|faults|fleet|lifecycle|gateway)/[a-z0-9.-]+$`), map[string]bool{}
 	for _, c := range Cases(nil, nil) {
 		if seen[c.ID] || !id.MatchString(c.ID) || !strings.HasSuffix(c.Reason, ".") || c.Level == Standard && !strings.Contains(c.Reason, "RFC") {
 			t.Errorf("%s is repeated, misnamed or without a reason", c.ID)

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
@@ -41,6 +42,8 @@ type Case struct {
 	front    client.Front
 	settings subject.Settings
 	sharing  sharing
+	// fleet is the shape of its own lab.
+	fleet lab.TunnelOptions
 	// needs are placeholders that the subject must take, besides those for settings.
 	needs []string
 	// localDNS is set if the proxy must resolve by the lab's management DNS.
@@ -61,7 +64,7 @@ func (c Case) Group() string {
 // Cases returns the cases whose ID matches run and not skip. Either may be nil.
 func Cases(run, skip *regexp.Regexp) []Case {
 	all := slices.Concat(routingCases(), noProxyCases(), dnsCases(), serviceCases(), ldapCases(), socksCases(), connectCases(),
-		streamCases(), forwardCases(), upstreamCases(), cloudCases(), faultCases(), limitCases(), lifecycleCases(), gatewayCases())
+		streamCases(), forwardCases(), upstreamCases(), cloudCases(), faultCases(), fleetCases(), limitCases(), lifecycleCases(), gatewayCases())
 	return slices.DeleteFunc(all, func(c Case) bool {
 		return run != nil && !run.MatchString(c.ID) || skip != nil && skip.MatchString(c.ID)
 	})
@@ -96,6 +99,11 @@ func (c Case) needing(placeholders ...string) Case {
 func (c Case) alone(s sharing) Case {
 	c.sharing = s
 	return c
+}
+
+func (c Case) inFleet(shape lab.TunnelOptions) Case {
+	c.fleet = shape
+	return c.alone(ownLab)
 }
 
 func (c Case) after(prepare func(*T)) Case {

@@ -55,7 +55,8 @@ func newT(r *Runner, c Case) *T {
 
 func (t *T) setUp(c Case) {
 	if c.sharing == ownLab {
-		own, tunnel, err := lab.StartWithTunnel(lab.Options{}, lab.TunnelOptions{Mode: t.runner.Mode, Konnectivity: t.place.Konnectivity})
+		c.fleet.Mode, c.fleet.Konnectivity = t.runner.Mode, t.place.Konnectivity
+		own, tunnel, err := lab.StartWithTunnel(lab.Options{}, c.fleet)
 		t.ok(err, "the lab to start")
 		t.lab, t.tunnel = own, tunnel
 		t.cleanups = append(t.cleanups, t.lab.Close)

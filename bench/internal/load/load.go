@@ -123,7 +123,7 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 				if o.Progress != nil {
 					o.Progress(label)
 				}
-				figures, err := c.measure(s, route, o)
+				figures, err := c.takeTurn(s, route, o)
 				if err != nil {
 					result.Failures = append(result.Failures, label+": "+err.Error())
 					continue
@@ -133,6 +133,13 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 		}
 	}
 	return result, nil
+}
+
+func (c contender) takeTurn(s scenario, route lab.Way, o Options) ([]figure, error) {
+	if s.name == Restarts {
+		return c.restarts(o)
+	}
+	return c.measure(s, route, o)
 }
 
 func (r *Result) add(key Series, figures []figure) {

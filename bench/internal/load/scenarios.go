@@ -27,6 +27,7 @@ const (
 	megabytesPerSecond = "MB/s"
 	kilobytes          = "KB"
 	megabytes          = "MB"
+	count              = ""
 )
 
 // maxOperations bounds a timed loop, and keeps it within the ephemeral ports.
@@ -59,6 +60,7 @@ var scenarios = []scenario{
 	{name: "neighbour", service: lab.Raw, port: "6443", front: client.Connect, tunnelOnly: true, run: trial.neighbour},
 	{name: "idle", service: lab.Raw, port: "6443", front: client.Connect, needsProcess: true, run: trial.idle},
 	{name: "footprint", service: lab.Raw, port: "6443", front: client.Connect, needsProcess: true, run: trial.footprint},
+	{name: Restarts, front: client.Connect, tunnelOnly: true, needsProcess: true},
 }
 
 // Scenarios lists the scenarios' names.

@@ -144,9 +144,12 @@ func compareLoads(w io.Writer, a, b *load.Result) (compared int) {
 				verdict = "better"
 			}
 		}
-		compared++
-		fmt.Fprintf(w, "%s\t%s\t%s → %s %s\t%.2f ×\t%s\n", printable(title(after)), printable(contenderName(after)),
-			number(before.Median()), number(after.Median()), after.Unit, after.Median()/before.Median(), verdict)
+		var ratio string
+		if compared++; before.Median() != 0 {
+			ratio = fmt.Sprintf("%.2f ×", after.Median()/before.Median())
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s → %s %s\t%s\t%s\n", printable(title(after)), printable(contenderName(after)),
+			number(before.Median()), number(after.Median()), after.Unit, ratio, verdict)
 	}
 	if lone := len(a.Series) + len(b.Series) - 2*compared; lone > 0 {
 		fmt.Fprintf(w, "%d figures are in one report only.\n", lone)

@@ -1,0 +1,182 @@
+package load
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
+	"github.com/kegress/kegress/bench/internal/subject"
+)
+
+// Restarts names the scenario that breaks a fleet. A turn takes half a minute, whatever the Duration.
+const Restarts = "restarts"
+
+const (
+	fleetSize     = 3
+	loginInterval = 50 * time.Millisecond
+	// giveUp is how long a login may take, and a stream may stand still.
+	giveUp = 10 * time.Second
+	// A new server has no agent, and a stopped agent no successor, for gap.
+	gap       = 1500 * time.Millisecond
+	calm      = 500 * time.Millisecond
+	frozenFor = 8 * time.Second
+)
+
+// login is one kind of them. The zone decides whether it passes the customer's proxy.
+type login struct {
+	protocol   client.Protocol
+	zone, port string
+	front      client.Front
+}
+
+var loginKinds = []login{
+	{client.HTTPS, lab.ClusterZone, "443", client.Connect},
+	{client.LDAPS, lab.ClusterZone, "636", client.SOCKS5},
+	{client.StartTLS, lab.ClusterZone, "389", client.SOCKS5},
+	{client.HTTPS, lab.PublicZone, "443", client.Connect},
+}
+
+// churn is one turn of Restarts.
+type churn struct {
+	contender
+	running *subject.Running
+	fleet   *lab.Tunnel
+	// between is held to strike a fault, and keeps new logins from starting.
+	between  sync.Mutex
+	underWay atomic.Int64
+
+	mu             sync.Mutex
+	made, failed   int
+	slowest        time.Duration
+	cut, lookWhole int
+	longestPause   time.Duration
+}
+
+func (c contender) restarts(o Options) ([]figure, error) {
+	l := c.place.Lab
+	fleet, err := l.StartTunnel(lab.TunnelOptions{Mode: c.place.Mode, RTT: o.RTT, Konnectivity: o.Konnectivity, Servers: fleetSize, Agents: fleetSize})
+	if fleet != nil {
+		defer fleet.Stop()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.subject.Gateway {
+		gateway, err := l.StartGateway()
+		if err != nil {
+			return nil, err
+		}
+		defer gateway.Kill()
+	}
+	running, err := c.subject.Start(subject.At(l, fleet), settingsFor(lab.ViaTunnel, o))
+	if err != nil {
+		return nil, err
+	}
+	defer running.Stop()
+	return (&churn{contender: c, running: running, fleet: fleet}).run()
+}
+
+func (c *churn) run() ([]figure, error) {
+	kinds := loginKinds
+	if c.subject.Lacks(c.front(scenario{front: client.Connect}), "{https_proxy}") != "" {
+		kinds = kinds[:len(kinds)-1]
+	}
+	for _, kind := range kinds {
+		if err := c.logIn(kind, 0); err != nil {
+			return nil, fmt.Errorf("before any fault, %s: %w", kind.protocol, err)
+		}
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	var broken firstError
+	for range longStreams {
+		wg.Go(func() { broken.note(c.keepStream(ctx)) })
+	}
+	wg.Go(func() {
+		for n := 1; ctx.Err() == nil; n++ {
+			c.between.Lock()
+			c.underWay.Add(1)
+			c.between.Unlock()
+			wg.Go(func() { c.countLogin(kinds[n%len(kinds)], n) })
+			time.Sleep(loginInterval)
+		}
+	})
+	err := c.breakFleet()
+	stop()
+	wg.Wait()
+	return []figure{
+		{"logins made", count, float64(c.made)},
+		{"logins failed", count, float64(c.failed)},
+		{"slowest login", seconds, c.slowest.Seconds()},
+		{"streams cut", count, float64(c.cut)},
+		{"streams cut that looked whole", count, float64(c.lookWhole)},
+		{"longest pause of a stream that went on", seconds, c.longestPause.Seconds()},
+	}, cmp.Or(err, broken.get())
+}
+
+// breakFleet ends by freezing the agent that has run longest, and leaves it so: what hangs on it has to give up.
+func (c *churn) breakFleet() error {
+	for _, server := range c.fleet.Servers {
+		c.strike(server.Kill)
+		if err := server.ReplaceWithoutAgents(); err != nil {
+			return err
+		}
+		time.Sleep(gap)
+		if err := server.Start(); err != nil {
+			return err
+		}
+	}
+	for _, agent := range c.fleet.Agents {
+		c.strike(agent.Process().Kill)
+		time.Sleep(gap)
+		if err := agent.Replace(); err != nil {
+			return err
+		}
+	}
+	var err error
+	c.strike(func() { err = c.fleet.Agents[0].Freeze() })
+	time.Sleep(frozenFor)
+	return err
+}
+
+// strike waits for a moment between two logins. One that has begun is a stream like
+// any other, and whether a fault meets its few milliseconds would be luck.
+func (c *churn) strike(fault func()) {
+	time.Sleep(calm)
+	c.between.Lock()
+	defer c.between.Unlock()
+	for start := time.Now(); c.underWay.Load() > 0 && time.Since(start) < time.Second; {
+		time.Sleep(time.Millisecond)
+	}
+	fault()
+}
+
+func (c *churn) countLogin(kind login, n int) {
+	defer c.underWay.Add(-1)
+	start := time.Now()
+	err := c.logIn(kind, n)
+	took := time.Since(start)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.made++; err != nil {
+		c.failed++
+	}
+	c.slowest = max(c.slowest, took)
+}
+
+// logIn uses one of many names, so that lookups meet the faults too.
+func (c *churn) logIn(kind login, n int) error {
+	v := client.Visit{Protocol: kind.protocol, Target: fmt.Sprintf("idp%d.%s:%s", n, kind.zone, kind.port), Roots: c.place.Lab.OriginCA.Pool}
+	front := c.front(scenario{front: kind.front})
+	conn, err := client.OpenBy(time.Now().Add(giveUp), front, c.running.Endpoints[front].Address, v.Target)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return v.On(conn)
+}
