@@ -4,7 +4,7 @@ SOAKTIME ?= 10m
 # For the lab's programs, which so share one build cache. cmd/kegress/build.sh has the sidecar's flags.
 LABFLAGS := -trimpath -tags grpcnotrace
 
-.PHONY: build demo test lint compat e2e konnectivity conformance bench soak fuzz docs clean
+.PHONY: build demo unit test lint compat e2e konnectivity conformance bench soak fuzz docs clean
 
 build:
 	VERSION='$(VERSION)' FIPS='$(FIPS)' sh cmd/kegress/build.sh -o bin/
@@ -18,9 +18,12 @@ demo: build
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 WITH_LAB := github.com/kegress/kegress/bench/%
 
-# The packages that start a lab run one at a time, since their deadlines are real.
-test:
+# Needs only Go, and starts no server.
+unit:
 	go test -race -vet off $(filter-out $(WITH_LAB),$(TESTED))
+
+# The packages that start a lab run one at a time, since their deadlines are real.
+test: unit
 	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(filter $(WITH_LAB),$(TESTED))
 
 lint:
@@ -28,9 +31,10 @@ lint:
 	go vet -tags e2e,soak ./...
 	golangci-lint run
 
-# Fails if the tree has lost any of the release's exported API, flags or metrics.
+# Fails if the tree has lost any of a release's exported API, flags or metrics.
 compat:
 	go run ./bench/internal/compat -release b49937e
+	go run ./bench/internal/compat -release 411e8f0
 
 # Needs root and the programs that .ci/run installs.
 e2e: build

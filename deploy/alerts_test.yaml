@@ -102,6 +102,18 @@ tests:
         expr: *firing
         exp_samples: [*gateway, {labels: '{alertname="KegressFallingBack",instance="a",owner="platform"}', value: 1}]
 
+  - name: raced dials
+    interval: 1m
+    input_series:
+      - {series: 'kegress_raced_dials_total{instance="lost",winner="other"}', values: 0x10 1+1x20}
+      - {series: 'kegress_raced_dials_total{instance="stray",winner="other"}', values: 0x10 1x10 2x10}
+      - {series: 'kegress_raced_dials_total{instance="slow-target",winner="first"}', values: 0+50x30}
+    promql_expr_test:
+      - {eval_time: 15m, expr: *firing, exp_samples: []}
+      - eval_time: 16m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="KegressAgentProbablyLost",instance="lost",owner="platform"}', value: 1}]
+
   - name: reloads and scrapes
     interval: 1m
     input_series:

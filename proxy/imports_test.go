@@ -1,7 +1,10 @@
 package proxy
 
 import (
+	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -75,9 +78,28 @@ func TestWhatIsLinked(t *testing.T) {
 
 // Front ends know targets, classes and errors. A route's name in one is a switch that belongs to the policy.
 func TestFrontEndsKnowNoRoute(t *testing.T) {
-	out, _ := exec.CommandContext(t.Context(), "grep", "-rnE", "--include=*.go", "--exclude=*_test.go",
-		`route\.(Tunnel|TunnelProxy|ManagementProxy|Direct|DirectProxy|Deny|Way|Route)\b|\.Route\b`, "../internal/core/front", "../internal/core/relay").CombinedOutput()
-	if len(out) > 0 {
-		t.Errorf("%s", out)
+	names := regexp.MustCompile(`route\.(Tunnel|TunnelProxy|ManagementProxy|Direct|DirectProxy|Deny|Way|Route)\b|\.Route\b`)
+	named := func(packages string) (found []string) {
+		const format = `{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}`
+		out, err := exec.CommandContext(t.Context(), "go", "list", "-f", format, module+packages).Output()
+		if err != nil || len(out) == 0 {
+			t.Fatalf("no files of %s: %v", packages, err)
+		}
+		for path := range strings.Lines(string(out)) {
+			source, err := os.ReadFile(strings.TrimSpace(path))
+			if err != nil {
+				t.Fatal(err)
+			}
+			if name := names.Find(source); name != nil {
+				found = append(found, filepath.Base(strings.TrimSpace(path))+": "+string(name))
+			}
+		}
+		return found
+	}
+	if found := slices.Concat(named("internal/core/front/..."), named("internal/core/relay")); found != nil {
+		t.Errorf("%q", found)
+	}
+	if named("internal/core/policy") == nil {
+		t.Error("the policy names no route either, so the pattern is out of date")
 	}
 }

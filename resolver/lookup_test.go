@@ -141,3 +141,15 @@ func TestLookupKeepsAConnectionToTheServerThatAnswered(t *testing.T) {
 		}
 	})
 }
+
+func TestLookupLeavesAKeptConnectionThatHasFrozen(t *testing.T) {
+	freezes, sound := serves(zone{"*": address, "late.test.": "silence"}), serves(zone{"*": address})
+	withDNS(t, servers{"a": {freezes, sound}}, func(t *testing.T, d *DNS, n *network) {
+		wantLookup(t, d, "dc1", "[10.0.0.1] for 1m0s, after 0s")
+		wantLookup(t, d, "late.test", "[10.0.0.1] for 1m0s, after 400ms")
+		synctest.Wait()
+		if wantLookup(t, d, "late.test", "[10.0.0.1] for 1m0s, after 0s"); n.dialled() != "a a" {
+			t.Errorf("dialled %q", n.dialled())
+		}
+	})
+}

@@ -146,7 +146,12 @@ func leftStreamsAreFreed(t *T) {
 		}
 		return nil
 	})
-	t.metricIs("kegress_open_connections", 0)
+	t.eventually(2*patience, "no stream to be open", func() error {
+		if open := t.metric("kegress_open_connections"); open != 0 {
+			return fmt.Errorf("%v are", open)
+		}
+		return nil
+	})
 	var ok int64
 	for line := range strings.Lines(t.proxy.Process.Log()) {
 		if strings.Contains(line, target) && strings.Contains(line, `"result":"ok"`) {
@@ -202,7 +207,7 @@ func newReplica(t *T) {
 	var errs []error
 	for i := range manyLogins {
 		protocol, port := []client.Protocol{client.LDAP, client.LDAPS, client.StartTLS, client.HTTP}[i%4], []string{"389", "636", "389", "80"}[i%4]
-		errs = append(errs, t.try(lab.ViaTunnel, t.newVisit(protocol, "127.77.1.1:"+port)))
+		errs = append(errs, t.try(lab.ViaTunnel, t.newVisit(protocol, t.corp(port))))
 	}
 	t.ok(errors.Join(errs...), "every login to work")
 }

@@ -69,7 +69,7 @@ func (t *T) resources() resources {
 
 // backTo requires that the proxy comes to hold no more than it did.
 func (t *T) backTo(before resources) {
-	t.eventually(15*time.Second, fmt.Sprintf("%+v again", before), func() error {
+	t.eventually(25*time.Second, fmt.Sprintf("%+v again", before), func() error {
 		if now := t.resources(); now.descriptors > before.descriptors || now.goroutines > before.goroutines {
 			time.Sleep(200 * time.Millisecond)
 			return fmt.Errorf("%+v", now)

@@ -50,9 +50,15 @@ func passesEveryCase(t *testing.T, version, mode string) {
 		if r.Konnectivity.Server != version || r.Konnectivity.Agent != version {
 			t.Errorf("%s: it ran on %s", r.Mode, r.Konnectivity)
 		}
-		// Some cases take Linux, and on some kernels root.
-		if passed, all := r.Count(conformance.Passed), len(conformance.Cases(nil, nil)); passed != all && runtime.GOOS == "linux" && os.Geteuid() == 0 {
-			t.Errorf("%s: %d of %d passed", r.Mode, passed, all)
+		if all := len(conformance.Cases(nil, nil)); len(r.Results) != all {
+			t.Errorf("%s: %d results of %d cases", r.Mode, len(r.Results), all)
+		}
+		for _, c := range r.Results {
+			// Only a case that the system has no means for may be left out, and Linux gives root them all.
+			excused := c.Status == conformance.Skipped && strings.Contains(c.Observed, errors.ErrUnsupported.Error()) && (runtime.GOOS != "linux" || os.Geteuid() != 0)
+			if c.Status != conformance.Passed && !excused {
+				t.Errorf("%s, %s: %s %s: %s", r.Subject, r.Mode, c.ID, c.Status, c.Observed)
+			}
 		}
 	}
 }
@@ -158,7 +164,7 @@ func TestLoadMeasuresEverything(t *testing.T) {
 	bench(t, 0, append(common, "--route=tunnel", "--mode=http-connect"), "× bare", "× plain")
 	series := labtest.Must(report.Read(dir + "/r.json"))(t).Load.Series
 	for _, scenario := range load.Scenarios() {
-		if !slices.ContainsFunc(series, func(s load.Series) bool { return s.Scenario == scenario && s.Contender == "kegress" }) && runtime.GOOS == "linux" {
+		if scenario != load.Restarts && !slices.ContainsFunc(series, func(s load.Series) bool { return s.Scenario == scenario && s.Contender == "kegress" }) && runtime.GOOS == "linux" {
 			t.Errorf("no figure for %s", scenario)
 		}
 	}

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"io"
 	"testing"
 	"time"
@@ -38,11 +39,34 @@ func TestAbortsBesideUploadsLeaveTheAgentAlive(t *testing.T) {
 	t.Parallel()
 	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
 	s := startSidecar(t, subject.At(l, server), "serve", subject.Settings{})
+	watch := l.Watch(lab.Raw, 0)
 	s.upload(0)
 	s.upload(0)
 	for range 4 {
 		abort(s.download(endless))
 	}
-	time.Sleep(3 * time.Second) // until kegress has closed them too
+	seen := func() (closed int, uploaded int64) {
+		for _, c := range watch.Connections() {
+			if uploaded += c.Bytes; c.Closed {
+				closed++
+			}
+		}
+		return closed, uploaded
+	}
+	// kegress delays its closes, and it is those that deadlock. After them, more must be uploaded than all buffers hold.
+	var before int64
+	labtest.Eventually(t, deadlockAfter, func() error {
+		var closed int
+		if closed, before = seen(); closed < 4 {
+			return fmt.Errorf("the agent has closed %d of the four downloads", closed)
+		}
+		return nil
+	})
+	labtest.Eventually(t, deadlockAfter, func() error {
+		if _, uploaded := seen(); uploaded-before < 50e6 {
+			return fmt.Errorf("the uploads stand still after %d bytes", uploaded-before)
+		}
+		return nil
+	})
 	labtest.Check(t, agentLives(t, l, server))
 }

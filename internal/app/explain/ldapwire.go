@@ -1,29 +1,21 @@
 package explain
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 
-	"golang.org/x/crypto/cryptobyte"
+	ber "github.com/go-asn1-ber/asn1-ber"
 )
 
-// An LDAP message (RFC 4511, section 4.1.1), and the result that ends a request:
-//
-//	30 length
-//	   02 length message ID
-//	   operation's tag, length
-//	      0a length result code
-//	      ...
+// The operations that answer a request (RFC 4511, section 4.2 on), and their result codes.
 const (
-	berInteger    = 0x02
-	berEnumerated = 0x0a
-	berSequence   = 0x30
-
-	searchEntry      = 0x64
-	searchDone       = 0x65
-	searchReference  = 0x73
-	extendedResponse = 0x78
+	searchEntry      ber.Tag = 4
+	searchDone       ber.Tag = 5
+	searchReference  ber.Tag = 19
+	extendedResponse ber.Tag = 24
 
 	ldapSuccess     = 0
 	ldapBusy        = 51
@@ -47,101 +39,65 @@ var (
 	errNotServing = errors.New("the directory does not serve")
 )
 
+// The library copies a packet's bytes at each level, and LDAP's replies have five.
+func init() { ber.MaxNestingDepth = 16 }
+
 // askLDAP returns the result code in the message whose operation is last. It
 // reads no further, since TLS may follow.
-func askLDAP(conn io.ReadWriter, request string, last byte) (code int, err error) {
+func askLDAP(conn io.ReadWriter, request string, last ber.Tag) (code int, err error) {
 	if _, err := io.WriteString(conn, request); err != nil {
 		return 0, err
 	}
-	for in := (&io.LimitedReader{R: conn, N: maxLDAPReply}); in.N > 0; {
-		message, err := readMessage(in)
-		if err != nil {
-			return 0, err
-		}
-		idTag, _ := cutElement(&message)
-		operation, fields := cutElement(&message)
-		codeTag, digits := cutElement(&fields)
+	for in := (&replyReader{LimitedReader: io.LimitedReader{R: conn, N: maxLDAPReply}}); in.N > 0; {
+		operation, err := in.next()
 		switch {
-		case idTag != berInteger:
-			return 0, errNotLDAP
-		case operation == searchEntry, operation == searchReference:
+		case err != nil:
+			return 0, err
+		case operation.Tag == searchEntry, operation.Tag == searchReference:
 			continue
-		case codeTag != berEnumerated || len(digits) == 0 || len(digits) > 3:
+		case len(operation.Children) == 0 || operation.Children[0].Tag != ber.TagEnumerated:
 			return 0, errNotLDAP
 		}
-		switch code = bigEndian(digits); operation {
-		case last:
-			return code, nil
-		case extendedResponse:
-			return 0, fmt.Errorf("%w: it gave notice of disconnection, with LDAP result %d", errNotServing, code)
+		switch result, ok := operation.Children[0].Value.(int64); {
+		case !ok || result < 0 || result > math.MaxInt32:
+		case operation.Tag == last:
+			return int(result), nil
+		case operation.Tag == extendedResponse:
+			return 0, fmt.Errorf("%w: it gave notice of disconnection, with LDAP result %d", errNotServing, result)
 		}
 		break
 	}
 	return 0, errNotLDAP
 }
 
-// readMessage returns a message's content.
-func readMessage(in *io.LimitedReader) (cryptobyte.String, error) {
-	var head [2]byte
-	if _, err := io.ReadFull(in, head[:]); err != nil {
+// replyReader tells a connection that failed from bytes that do not parse.
+type replyReader struct {
+	io.LimitedReader
+	err error
+}
+
+func (r *replyReader) Read(p []byte) (n int, err error) {
+	n, r.err = r.LimitedReader.Read(p)
+	return n, r.err
+}
+
+// next returns a message's operation.
+func (r *replyReader) next() (*ber.Packet, error) {
+	// Most text is a valid start of some other element, whose rest would be waited for.
+	const sequence = 0x30
+	first := make([]byte, 1)
+	if _, err := io.ReadFull(r, first); err != nil {
 		return nil, err
 	}
-	if head[0] != berSequence {
+	if first[0] != sequence {
 		return nil, errNotLDAP
 	}
-	length, err := readLength(head[1], func(n int) ([]byte, error) {
-		digits := make([]byte, n)
-		_, err := io.ReadFull(in, digits)
-		return digits, err
-	})
-	if err != nil {
+	message, err := ber.ReadPacket(io.MultiReader(bytes.NewReader(first), r))
+	switch {
+	case err != nil && r.err != nil && r.N > 0:
 		return nil, err
+	case err != nil || len(message.Children) < 2 || message.Children[0].Tag != ber.TagInteger || message.Children[1].ClassType != ber.ClassApplication:
+		return nil, errNotLDAP
 	}
-	content := make([]byte, length)
-	_, err = io.ReadFull(in, content)
-	return content, err
-}
-
-// cutElement takes one element off s. Its tag is 0 if it is malformed.
-func cutElement(s *cryptobyte.String) (tag byte, content cryptobyte.String) {
-	var first byte
-	if !s.ReadUint8(&tag) || !s.ReadUint8(&first) {
-		return 0, nil
-	}
-	length, err := readLength(first, func(n int) (digits []byte, _ error) {
-		if !s.ReadBytes(&digits, n) {
-			return nil, errNotLDAP
-		}
-		return digits, nil
-	})
-	if err != nil || !s.ReadBytes((*[]byte)(&content), length) {
-		return 0, nil
-	}
-	return tag, content
-}
-
-// readLength takes BER's padded lengths, which Active Directory sends and DER parsers refuse.
-func readLength(first byte, next func(n int) ([]byte, error)) (int, error) {
-	const long = 0x80
-	if first < long {
-		return int(first), nil
-	}
-	if first == long || first > long+4 {
-		return 0, errNotLDAP
-	}
-	digits, err := next(int(first - long))
-	if err != nil {
-		return 0, err
-	}
-	if length := bigEndian(digits); length >= 0 && length <= maxLDAPReply {
-		return length, nil
-	}
-	return 0, errNotLDAP
-}
-
-func bigEndian(digits []byte) (n int) {
-	for _, digit := range digits {
-		n = n<<8 | int(digit)
-	}
-	return n
+	return message.Children[1], nil
 }

@@ -38,7 +38,7 @@ func TestLDAPReplies(t *testing.T) {
 		"an echo":         {rootDSESearch, 0, errNotLDAP},
 		"HTTP":            {"HTTP/1.1 400 Bad Request\r\n", 0, errNotLDAP},
 		"a huge length":   {"\x30\x84\xff\xff\xff\xff", 0, errNotLDAP},
-		"no length":       {"\x30\x80", 0, errNotLDAP},
+		"deep nesting":    {strings.Repeat("\x30\x80", 100), 0, errNotLDAP},
 		"a cut":           {done[:8], 0, io.ErrUnexpectedEOF},
 	} {
 		if code, err := askLDAP(answering{strings.NewReader(c.reply)}, rootDSESearch, searchDone); code != c.code || !errors.Is(err, c.err) {
@@ -54,7 +54,7 @@ func FuzzLDAPReply(f *testing.F) {
 	f.Fuzz(func(t *testing.T, reply string) {
 		far := answering{strings.NewReader(reply)}
 		code, err := askLDAP(far, rootDSESearch, searchDone)
-		if read := len(reply) - far.Len(); read > maxLDAPReply || code < 0 || err == nil && reply[0] != berSequence {
+		if read := len(reply) - far.Len(); read > maxLDAPReply || code < 0 || err == nil && reply[0] != 0x30 {
 			t.Errorf("it read %d bytes, and got %d and %v", read, code, err)
 		}
 	})

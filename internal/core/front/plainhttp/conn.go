@@ -4,22 +4,18 @@
 // another's login, and each sees what it would have seen without kegress: the
 // far end's early reply, or its close. No request is ever sent twice.
 //
-// goproxy passes each reply on. It runs without net/http's Server and Transport,
-// which share and retry connections, and answer some requests on their own.
+// It runs without net/http's Server and Transport, which share and retry
+// connections, and answer some requests on their own.
 package plainhttp
 
 import (
 	"bytes"
 	"context"
-	"io"
-	"log"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/elazarl/goproxy"
 
 	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/target"
@@ -35,9 +31,6 @@ const (
 	maxUpstreams = 8
 )
 
-// Its warnings repeat what the record says.
-var silent = log.New(io.Discard, "", 0)
-
 // Stream is a connection that was opened to one target, and so carries requests
 // in origin form. They go to that target, whatever their Host fields say.
 type Stream struct {
@@ -51,9 +44,7 @@ type Stream struct {
 // conn is one client's connection.
 type conn struct {
 	*session.Session
-	stream    *Stream // nil for a client that knows it speaks to a proxy
-	goproxy   goproxy.ProxyHttpServer
-	exchange  *exchange
+	stream    *Stream     // nil for a client that knows it speaks to a proxy
 	upstreams []*upstream // the last used is last
 
 	mu   sync.Mutex
@@ -64,12 +55,7 @@ type conn struct {
 // Serve serves requests and ends s. But if a proxy's client goes on to a
 // CONNECT, it returns true, with that head pending and s still open.
 func Serve(s *session.Session, stream *Stream) (connect bool) {
-	// Not NewProxyHttpServer, which reads HTTPS_PROXY.
-	c := &conn{Session: s, stream: stream, goproxy: goproxy.ProxyHttpServer{KeepHeader: true, Logger: silent}}
-	c.goproxy.OnRequest().DoFunc(func(r *http.Request, ctx *goproxy.ProxyCtx) (*http.Request, *http.Response) {
-		ctx.RoundTripper = c.exchange
-		return r, nil
-	})
+	c := &conn{Session: s, stream: stream}
 	if stream != nil && stream.Dialled.Conn != nil {
 		c.keep(newUpstream(stream.Key, stream.Dialled))
 	}
@@ -86,10 +72,9 @@ func Serve(s *session.Session, stream *Stream) (connect bool) {
 			return true
 		}
 		_ = s.Client.SetReadDeadline(time.Time{})
-		if c.exchange = (&exchange{conn: c}); !c.exchange.serve(head) {
+		if !(&exchange{conn: c}).serve(head) {
 			return false
 		}
-		c.exchange = nil
 	}
 	if c.last != nil && c.last.broke() {
 		s.Reset()

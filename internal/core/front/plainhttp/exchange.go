@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/elazarl/goproxy"
-
 	"github.com/kegress/kegress/internal/base/httphead"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -19,8 +17,7 @@ import (
 	"github.com/kegress/kegress/internal/core/relay"
 )
 
-// exchange is one request and its reply. It is goproxy's RoundTripper, and its
-// ResponseWriter (see reply.go).
+// exchange is one request and its reply.
 type exchange struct {
 	conn *conn
 	rec  *record.Record
@@ -61,29 +58,31 @@ func (x *exchange) serve(head httphead.Head) bool {
 	x.download = newMessage(nil, c.Client)
 	defer x.download.release()
 	x.watchClient()
-	c.goproxy.ServeHTTP(x, x.request.Request)
-	return x.conclude()
+	if x.failure = x.fetch(); x.failure != nil {
+		return x.conclude(x.failure)
+	}
+	if x.rec.Answered(x.resp.StatusCode); x.resp.StatusCode == http.StatusSwitchingProtocols {
+		x.switchProtocols()
+		return false
+	}
+	return x.conclude(x.sendReply())
 }
 
 func (x *exchange) watchClient() {
 	x.unwatch = x.conn.Client.Watch(func() { x.cancel(relay.ErrClientGone) })
 }
 
-// RoundTrip implements goproxy.RoundTripper. A failure is kept from goproxy, which would answer 500.
-func (x *exchange) RoundTrip(*http.Request, *goproxy.ProxyCtx) (*http.Response, error) {
+// fetch gets the reply's head.
+func (x *exchange) fetch() *fault.Error {
 	if x.request.forKegress {
 		x.resp, x.reason = x.request.ownReply(), "OK"
-	} else if x.failure = x.connect(); x.failure == nil {
-		x.send()
-		x.failure = x.awaitReply()
+		return nil
 	}
-	if x.failure != nil {
-		return nil, x.failure
+	if failure := x.connect(); failure != nil {
+		return failure
 	}
-	if x.rec.Answered(x.resp.StatusCode); x.resp.StatusCode == http.StatusSwitchingProtocols {
-		return nil, http.ErrHijacked
-	}
-	return x.resp, nil
+	x.send()
+	return x.awaitReply()
 }
 
 // connect finds or dials the upstream.
@@ -143,17 +142,9 @@ func (x *exchange) blame(err error, otherwise fault.Cause) *fault.Error {
 	return fault.Blame(err, x.plan.Peer(), otherwise)
 }
 
-// conclude does what is left once goproxy has returned.
-func (x *exchange) conclude() (again bool) {
+// conclude keeps or closes both connections, after a reply or in place of one.
+func (x *exchange) conclude(failure *fault.Error) (again bool) {
 	c, u := x.conn, x.upstream
-	if x.failure == nil && x.resp.StatusCode == http.StatusSwitchingProtocols {
-		x.switchProtocols()
-		return false
-	}
-	failure := x.failure
-	if failure == nil {
-		failure = x.endReply()
-	}
 	again = failure == nil && !x.lastReply
 	needed := again || failure == nil && !x.resp.Close && x.uploading()
 	if u != nil && needed && len(u.Pending) == 0 && x.keepUpstream() {

@@ -2,7 +2,6 @@ package plainhttp
 
 import (
 	"errors"
-	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/kegress/kegress/internal/base/httphead"
-	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/relay"
@@ -24,7 +22,6 @@ type reply struct {
 	download *message
 	resp     *http.Response
 	reason   string
-	header   http.Header // as goproxy has copied it
 	// keepUpstream keeps the end of the exchange from closing the upstream, if it is not too late.
 	keepUpstream func() bool
 	// unanswered is set if a kept upstream ended without a byte of a reply. The
@@ -34,7 +31,6 @@ type reply struct {
 	waitUntil time.Time
 	// lastReply is set if the client is told that the connection will close.
 	lastReply bool
-	bodyErr   error
 }
 
 // awaitReply reads up to the final reply's head, and passes interim replies on.
@@ -119,9 +115,6 @@ func (x *exchange) readHead(first bool) *fault.Error {
 	if x.resp.StatusCode == http.StatusProxyAuthRequired && x.plan.Proxy() != nil {
 		h["Proxy-Authenticate"] = challenges // for Refusal; the client never gets this reply
 	}
-	if x.resp.Body != http.NoBody {
-		x.resp.Body = replyBody{x, x.resp.Body}
-	}
 	return nil
 }
 
@@ -146,44 +139,9 @@ func (x *exchange) statusLine() string {
 	return "HTTP/1.1 " + strconv.Itoa(x.resp.StatusCode) + " " + x.reason
 }
 
-// replyBody counts a reply and remembers whether it was cut, which goproxy does not tell.
-type replyBody struct {
-	x    *exchange
-	body io.Reader
-}
-
-func (b replyBody) Read(p []byte) (int, error) {
-	n, err := b.body.Read(p)
-	b.x.rec.Received(n)
-	b.x.bodyErr = sock.IgnoreEOF(err)
-	return n, err
-}
-
-// WriteTo spares each reply the buffer of io.Copy.
-func (b replyBody) WriteTo(w io.Writer) (int64, error) { return sock.Copy(w, struct{ io.Reader }{b}) }
-
-// Close does not read what is left, as net/http's would.
-func (replyBody) Close() error { return nil }
-
-// muted drops goproxy's own answer to an error.
-func (x *exchange) muted() bool {
-	return x.failure != nil || x.resp.StatusCode == http.StatusSwitchingProtocols
-}
-
-// Header implements http.ResponseWriter.
-func (x *exchange) Header() http.Header {
-	if x.header == nil {
-		x.header = http.Header{}
-	}
-	return x.header
-}
-
-// WriteHeader implements http.ResponseWriter.
-func (x *exchange) WriteHeader(int) {
-	if x.muted() {
-		return
-	}
-	h, modern := x.Header(), x.request.ProtoAtLeast(1, 1)
+// sendHead frames the reply for this client.
+func (x *exchange) sendHead(h http.Header) {
+	modern := x.request.ProtoAtLeast(1, 1)
 	// A connection made in the tunnel's place is not kept, so that the next request tries the tunnel.
 	x.lastReply = x.resp.Close || x.request.Close || !modern || x.conn.Draining.Err() != nil || x.upstream != nil && x.upstream.conn.Info().Fallback
 	if x.lastReply {
@@ -200,19 +158,16 @@ func (x *exchange) WriteHeader(int) {
 	x.download.writeHead(x.statusLine(), h)
 }
 
-// Write implements http.ResponseWriter.
-func (x *exchange) Write(p []byte) (int, error) {
-	if x.muted() {
-		return len(p), nil
+// sendReply says why the reply did not reach the client whole, if it did not.
+func (x *exchange) sendReply() *fault.Error {
+	received := x.rec.Received
+	if x.request.forKegress {
+		received = func(int) {} // it has no route to be counted under
 	}
-	return x.download.Write(p)
-}
-
-// endReply sends the rest of a reply, and says why it did not reach the client whole, if it did not.
-func (x *exchange) endReply() *fault.Error {
-	if x.download.unread(); x.bodyErr != nil {
+	err := passReply(x.resp, x.sendHead, x.download, received)
+	if x.download.unread(); err != nil {
 		_ = x.download.out.Flush()
-		return x.blame(fault.WithoutQuote(x.bodyErr), fault.Broken)
+		return x.blame(fault.WithoutQuote(err), fault.Broken)
 	}
 	if x.download.finish(x.resp.Trailer) != nil {
 		return relay.ErrClientGone

@@ -83,7 +83,6 @@ func parseRequest(head httphead.Head, in *bufio.Reader, stream *Stream) (*reques
 		r.forKegress = r.countHop()
 		r.target, r.class, err = route.TargetOf(r.URL)
 	}
-	r.URL.Scheme = cmp.Or(r.URL.Scheme, "http") // or goproxy takes it for its own
 	if r.ProtoAtLeast(1, 1) && httpguts.HeaderValuesContainsToken(r.Header["Connection"], "upgrade") {
 		r.upgrade = r.Header["Upgrade"]
 	}
