@@ -62,19 +62,21 @@ func sleepUntil(ctx context.Context, t time.Time) {
 
 // explainClose tells the lack of an agent from a target that closed without a word, which gives nil.
 func (p *pending) explainClose(ctx context.Context, harmless bool) (unread bool, err error) {
+	if !within(p.began, quietAfter) {
+		return false, nil
+	}
+	// A close that leaves bytes unread is followed by a reset. If there was only
+	// one piece to read, none of it has gone on.
+	unread = harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx)
 	f := p.fleet
 	f.mu.Lock()
-	blind := harmless && p.attempts < blindAttempts && !within(p.to.missing, missingFor)
+	blind := unread && p.attempts < blindAttempts && !within(p.to.missing, missingFor)
 	f.mu.Unlock()
 	switch {
-	case !within(p.began, quietAfter):
-		return false, nil
 	case blind:
 		return true, errUnexplained
 	case f.await(ctx, p.to, p.began, true, func() bool { return within(p.to.missing, missingFor) }):
-		// A close that leaves bytes unread is followed by a reset. If there was only
-		// one piece to read, none of it has gone on.
-		return harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx), wire.ErrNoAgent
+		return unread, wire.ErrNoAgent
 	case p.writes == 0 || p.lead.WasReset():
 		// The probes may have missed the one replica without an agent, so only a
 		// stream that has delivered its bytes is a success.

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// wideProbes find one replica or agent of three 998 times in 1,000.
-	wideProbes = 16
+	// wideProbes miss one replica or agent of three once in 17,000 surveys.
+	wideProbes = 24
 	// surveyRate bounds the wide surveys of a second, for all destinations.
 	surveyRate = 4
 	// maxProbes bounds those under way. Wide surveys may take a quarter, so that each destination gets one.

@@ -124,7 +124,7 @@ func TestQuietTargetsShareTheirProbes(t *testing.T) {
 				}
 			})
 		}
-		if wg.Wait(); s.probeCount() != probes+1+16 {
+		if wg.Wait(); s.probeCount() != probes+1+24 {
 			t.Errorf("%d probes", s.probeCount()-probes)
 		}
 	})
