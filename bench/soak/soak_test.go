@@ -56,7 +56,7 @@ func run(t *testing.T, mode string, withGateway bool) {
 	defer l.Close()
 	// With the built-in agent, which needs no relay.
 	binaries := lab.Binaries{Server: labtest.Konnectivity(t, *version).Server}
-	server := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: mode, Konnectivity: binaries}))(t)
+	server := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: mode, Konnectivity: binaries, Servers: 3, Agents: 3}))(t)
 	link := labtest.Must(l.StartLink(0, server.Address))(t)
 	settings := subject.Settings{CloudDirect: true, MgmtProxy: true, Flags: "--idle-timeout=2s --stall-timeout=2s --log-level=error --admin-address={admin}"}
 	kegress, place := labtest.Must(subject.Kegress("../../bin/kegress"))(t), subject.Place{Lab: l, Mode: mode, Address: link.Address}
@@ -83,7 +83,7 @@ func run(t *testing.T, mode string, withGateway bool) {
 		})
 	}
 	var memory []int64
-	faults := slices.Concat(s.strains(kegress, subject.At(l, server)), s.faults(server, link))
+	faults := slices.Concat(s.strains(kegress, subject.At(l, server)), s.faults(server, link), s.fleetFaults(server))
 	if withGateway {
 		faults = append(faults, gateway.faults()...)
 	}
@@ -121,12 +121,18 @@ func run(t *testing.T, mode string, withGateway bool) {
 	})
 }
 
-// explainFailure shows the agent's goroutines, which tell a frozen agent from a fault of kegress's.
+// explainFailure shows the agents' goroutines, which tell a frozen agent from a fault of kegress's.
 func (s *soak) explainFailure(server *lab.Tunnel) {
-	if agent := server.Agent(); s.Failed() && agent != nil {
-		agent.Signal(syscall.SIGQUIT)
-		agent.Exited(5 * time.Second)
-		s.Logf("kegress logged:\n%s\nthe agent logged:\n%s", s.proxy.Process.Log(), agent.Log())
+	if !s.Failed() {
+		return
+	}
+	s.Logf("kegress logged:\n%s", s.proxy.Process.Log())
+	for _, agent := range server.Agents {
+		if p := agent.Process(); p != nil {
+			p.Signal(syscall.SIGQUIT)
+			p.Exited(5 * time.Second)
+			s.Logf("%s logged:\n%s", agent.Name, p.Log())
+		}
 	}
 }
 
@@ -147,8 +153,8 @@ func always(f func()) func() error {
 func (s *soak) faults(server *lab.Tunnel, link *lab.Server) []fault {
 	var stalled net.Conn
 	return []fault{
-		{"agent", server.StopAgent, server.StartAgent},
-		{"server", always(server.StopServer), server.StartServer},
+		{"agents", server.StopAgent, server.StartAgent},
+		{"servers", always(server.StopServer), server.StartServer},
 		{"DNS", always(s.lab.DNS.Stop), s.lab.DNS.Start},
 		{"proxy", always(s.lab.Proxy.Stop), s.lab.Proxy.Start},
 		{"API server", always(s.lab.API.Stop), s.lab.API.Start},

@@ -54,7 +54,7 @@ func TestABurstPassesAFrozenAgent(t *testing.T) {
 func TestABindIsNeverSentTwice(t *testing.T) {
 	inWorld(t, "aaafng", func(t *testing.T, w *world) {
 		for i := range 500 {
-			w.slow = time.Duration(i%3) * time.Second
+			w.slow.Store(int64(i%3) * int64(time.Second))
 			_, err := w.ask("dc", bind, 2*time.Minute)
 			binds := len(slices.DeleteFunc(w.take(), func(first string) bool { return first == "" }))
 			if binds > 1 || binds == 0 && err == nil {
@@ -86,10 +86,11 @@ func TestAHealthyDialIsMadeOnce(t *testing.T) {
 func TestASlowTargetSeesFewConnections(t *testing.T) {
 	for fates, most := range map[string]int{"a": blindAttempts, "aaf": maxAttempts} {
 		inWorld(t, fates, func(t *testing.T, w *world) {
-			for _, w.slow = range []time.Duration{500 * time.Millisecond, 2 * time.Second, 9 * time.Second, 50 * time.Second} {
-				took, err := w.ask(w.slow.String(), startTLS, 2*time.Minute)
-				if seen := len(w.take()); err != nil || took > w.slow+3*time.Second || seen > most {
-					t.Errorf("%s slow: %v after %s, with %d connections", w.slow, err, took, seen)
+			for _, slow := range []time.Duration{500 * time.Millisecond, 2 * time.Second, 9 * time.Second, 50 * time.Second} {
+				w.slow.Store(int64(slow))
+				took, err := w.ask(slow.String(), startTLS, 2*time.Minute)
+				if seen := len(w.take()); err != nil || took > slow+3*time.Second || seen > most {
+					t.Errorf("%s slow: %v after %s, with %d connections", slow, err, took, seen)
 				}
 				time.Sleep(time.Minute)
 			}
@@ -102,7 +103,7 @@ func TestASlowTargetSeesFewConnections(t *testing.T) {
 
 func TestATargetThatIsAlwaysSlowIsNoLongerRaced(t *testing.T) {
 	inWorld(t, "a", func(t *testing.T, w *world) {
-		w.slow = 2 * time.Second
+		w.slow.Store(int64(2 * time.Second))
 		_, _ = w.ask("dc", startTLS, time.Minute)
 		w.take()
 		if _, err := w.ask("dc", startTLS, time.Minute); err != nil || len(w.take()) != 1 {

@@ -34,7 +34,7 @@ type world struct {
 	*Fleet
 	t       *testing.T
 	earlyOK bool
-	slow    time.Duration // before a target's first byte
+	slow    atomic.Int64 // the time before a target's first byte
 
 	mu       sync.Mutex
 	random   *rand.Rand
@@ -174,7 +174,7 @@ func (w *world) serve(conn net.Conn) {
 	w.mu.Lock()
 	w.received = append(w.received, string(first[:n]))
 	w.mu.Unlock()
-	time.Sleep(w.slow + hop)
+	time.Sleep(time.Duration(w.slow.Load()) + hop)
 	_, _ = conn.Write(first[:n])
 	_, _ = io.Copy(conn, conn)
 }
