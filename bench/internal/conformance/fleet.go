@@ -64,7 +64,7 @@ func fleetCases() []Case {
 	frozen := func(id string, way lab.Way, protocol client.Protocol, zone, port string) Case {
 		return check("fleet/frozen-"+id, Choice, "One frozen agent of three costs a login, with its lookup, at most 3 s.", func(t *T) {
 			t.loginsPassFrozenAgent(way, protocol, t.host(zone)+":"+port)
-		}).inFleet(threeAgents)
+		}).inFleet(threeAgents).againstTheClock()
 	}
 	return []Case{
 		frozen("https", lab.ViaTunnel, client.HTTPS, lab.ClusterZone, "443"),
@@ -72,7 +72,7 @@ func fleetCases() []Case {
 		frozen("ldaps", lab.ViaTunnel, client.LDAPS, lab.ClusterZone, "636").by(client.SOCKS5),
 		frozen("starttls", lab.ViaTunnel, client.StartTLS, lab.ClusterZone, "389").by(client.SOCKS5),
 		check("fleet/frozen-counted", Choice, "A frozen agent shows in the log and the metrics, although logins work.", frozenIsCounted).
-			inFleet(threeAgents).flags("--admin-address={admin} --gateway="),
+			inFleet(threeAgents).flags("--admin-address={admin} --gateway=").againstTheClock(),
 		check("fleet/sent-once", Contract, "Past a frozen agent, no request reaches its target twice, even when that agent wakes.", sentOnce).
 			inFleet(threeAgents).by(client.SOCKS5),
 		check("fleet/client-leaves", Choice, "A stream on a frozen agent is freed when its client leaves, and is not logged as ok.", leftStreamsAreFreed).
@@ -137,6 +137,7 @@ func sentOnce(t *T) {
 func leftStreamsAreFreed(t *T) {
 	before := t.baseline()
 	t.reach("127.77.1.1")
+	t.backTo(before) // a close that the agent has yet to confirm is kept for longer
 	t.freezeAgent()
 	const target = "127.77.1.2:7"
 	var answered atomic.Int64

@@ -77,7 +77,7 @@ type Runner struct {
 }
 
 // parallel is high for two cores because most cases wait.
-const parallel = 12
+const parallel, parallelTimed = 12, 2
 
 // Run runs the cases. An error means that the lab or the subject did not start at all.
 func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
@@ -111,30 +111,42 @@ func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 			return run, err
 		}
 	}
-	// The slow ones first.
-	order := make([]int, len(cases))
-	for i := range order {
-		order[i] = i
+	var others, timed []int
+	for i, c := range cases {
+		if c.timed {
+			timed = append(timed, i)
+		} else {
+			others = append(others, i)
+		}
 	}
-	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(cases[b].sharing, cases[a].sharing) })
-	slots := make(chan struct{}, parallel)
+	// The slow ones first.
+	slices.SortStableFunc(others, func(a, b int) int { return cmp.Compare(cases[b].sharing, cases[a].sharing) })
+	one := func(i int) {
+		run.Results[i] = r.runCase(cases[i])
+		if r.Progress != nil {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.Progress(run.Results[i])
+		}
+	}
+	each(ctx, others, parallel, one)
+	each(ctx, timed, parallelTimed, one)
+	return run, ctx.Err()
+}
+
+func each(ctx context.Context, indexes []int, atOnce int, do func(i int)) {
+	slots := make(chan struct{}, atOnce)
 	var wg sync.WaitGroup
-	for _, i := range order {
+	for _, i := range indexes {
 		if slots <- struct{}{}; ctx.Err() != nil {
 			break
 		}
 		wg.Go(func() {
 			defer func() { <-slots }()
-			run.Results[i] = r.runCase(cases[i])
-			if r.Progress != nil {
-				r.mu.Lock()
-				defer r.mu.Unlock()
-				r.Progress(run.Results[i])
-			}
+			do(i)
 		})
 	}
 	wg.Wait()
-	return run, ctx.Err()
 }
 
 func (r *Runner) sharedProxy(settings subject.Settings) (*subject.Running, error) {

@@ -50,6 +50,8 @@ type Case struct {
 	localDNS bool
 	// kegress is set if it relies on kegress's own logs or signals.
 	kegress bool
+	// timed is set if it would miss its limit for want of CPU beside the others.
+	timed bool
 	// prepare runs before the proxy starts. It needs a process of its own.
 	prepare func(*T)
 	run     func(*T)
@@ -108,6 +110,11 @@ func (c Case) inFleet(shape lab.TunnelOptions) Case {
 
 func (c Case) after(prepare func(*T)) Case {
 	c.prepare, c.sharing = prepare, max(c.sharing, ownProcess)
+	return c
+}
+
+func (c Case) againstTheClock() Case {
+	c.timed = true
 	return c
 }
 
