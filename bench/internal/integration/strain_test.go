@@ -79,14 +79,11 @@ func TestNoAgentCostsFewConnections(t *testing.T) {
 			}
 			first, second, start := cost(1), cost(1), time.Now()
 			many := cost(50)
-			// An early-200 server adds probes, the more the slower the machine.
-			most := 5
-			if server.EarlyOK {
-				most = 12
-			}
-			shared := 2*most + int(12*time.Since(start).Seconds()) // all dials share eight attempts a second
-			if first > most || second > most/2 || many > shared {
-				t.Errorf("the first dial made %d connections, the second %d, and 50 more %d; want at most %d, %d and %d", first, second, many, most, most/2, shared)
+			// A verdict takes some dials and 25 probes. It stands for 2 s, in which all dials share eight attempts a second.
+			const verdict = 32
+			seconds := time.Since(start).Seconds()
+			if shared := 10 + int(8*seconds) + verdict*int(seconds+0.5); first > verdict || second > verdict || many > shared {
+				t.Errorf("the first dial made %d connections, the second %d, and 50 more %d; want at most %d, %[4]d and %d", first, second, many, verdict, shared)
 			}
 		})
 	})

@@ -106,7 +106,12 @@ func (d *dial) attempt(ctx context.Context, rival bool) (net.Conn, error) {
 	conn, err := d.fleet.open(ctx, d.address, rival)
 	if _, unconfirmed := conn.(Unconfirmed); !unconfirmed {
 		d.learn(err, time.Since(start))
+		return conn, err
 	}
+	// If it is the handshakes that are slow, as for want of CPU, rivals would make that worse.
+	d.fleet.mu.Lock()
+	defer d.fleet.mu.Unlock()
+	d.to.usual = max(d.to.usual, time.Since(start))
 	return conn, err
 }
 

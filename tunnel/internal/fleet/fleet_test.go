@@ -112,6 +112,22 @@ func TestATargetThatIsAlwaysSlowIsNoLongerRaced(t *testing.T) {
 	})
 }
 
+// A sidecar that is short of CPU would be shorter still.
+func TestSlowHandshakesAreNoLongerRaced(t *testing.T) {
+	inWorld(t, "a", func(t *testing.T, w *world) {
+		w.handshake = time.Second
+		_, _ = w.ask("dc", startTLS, time.Minute)
+		time.Sleep(time.Minute)
+		opens := w.opens.Load()
+		for range 20 {
+			_, _ = w.ask("dc", startTLS, time.Minute)
+		}
+		if made := w.opens.Load() - opens; made != 20 {
+			t.Errorf("20 dials made %d handshakes", made)
+		}
+	})
+}
+
 func TestHowAStreamOnAFrozenAgentEnds(t *testing.T) {
 	for _, c := range []struct {
 		others, request string

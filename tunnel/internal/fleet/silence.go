@@ -67,16 +67,16 @@ func (p *pending) explainClose(ctx context.Context, harmless bool) (unread bool,
 	}
 	// A close that leaves bytes unread is followed by a reset. If there was only
 	// one piece to read, none of it has gone on.
-	unread = harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx)
+	mayRepeat := func() bool { return harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx) }
 	f := p.fleet
 	f.mu.Lock()
-	blind := unread && p.attempts < blindAttempts && !within(p.to.missing, missingFor)
+	blind := p.attempts < blindAttempts && !within(p.to.missing, missingFor)
 	f.mu.Unlock()
 	switch {
-	case blind:
+	case blind && mayRepeat():
 		return true, errUnexplained
 	case f.await(ctx, p.to, p.began, true, func() bool { return within(p.to.missing, missingFor) }):
-		return unread, wire.ErrNoAgent
+		return mayRepeat(), wire.ErrNoAgent
 	case p.writes == 0 || p.lead.WasReset():
 		// The probes may have missed the one replica without an agent, so only a
 		// stream that has delivered its bytes is a success.

@@ -32,9 +32,10 @@ const (
 // one, 'n' a replica with none, 'g' a server that is gone. Targets echo.
 type world struct {
 	*Fleet
-	t       *testing.T
-	earlyOK bool
-	slow    atomic.Int64 // the time before a target's first byte
+	t         *testing.T
+	earlyOK   bool
+	slow      atomic.Int64  // the time before a target's first byte
+	handshake time.Duration // with a server
 
 	mu       sync.Mutex
 	random   *rand.Rand
@@ -144,6 +145,7 @@ func answer(ctx context.Context, fate byte) error {
 
 func (m mode) Open(ctx context.Context, address string, _ bool) (net.Conn, error) {
 	m.opens.Add(1)
+	time.Sleep(m.handshake)
 	host, _, _ := strings.Cut(address, ":")
 	fate := m.fate(host)
 	if !m.earlyOK || fate == 'g' {

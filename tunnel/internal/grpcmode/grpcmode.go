@@ -14,7 +14,7 @@ import (
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
 
-// A rival leaves a link that has been silent for so long, in case it is the server that is frozen.
+// A probe leaves a link that has been silent for so long, in case it is the server that is frozen.
 const linkPatience = 150 * time.Millisecond
 
 // Client opens streams with one identity. It replaces a failed link itself, at
@@ -35,9 +35,10 @@ func New(to *server.Server, closing *linger.Closing, idleTimeout time.Duration) 
 	return &Client{server: to, closing: closing, idleTimeout: idleTimeout}
 }
 
-// Open returns a stream to address.
-func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn, error) {
-	conn, err := c.dial(ctx, address, rival, abandonTimeout)
+// Open returns a stream to address. A rival stays on the link too, or each dial
+// of a burst would add one to a server that is only busy. Probes find another.
+func (c *Client) Open(ctx context.Context, address string, _ bool) (net.Conn, error) {
+	conn, err := c.dial(ctx, address, false, abandonTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -55,8 +56,8 @@ func (c *Client) Probe(ctx context.Context, host string) error {
 	return nil
 }
 
-func (c *Client) dial(ctx context.Context, address string, rival bool, abandoned time.Duration) (net.Conn, error) {
-	l := c.acquire(ctx, rival)
+func (c *Client) dial(ctx context.Context, address string, probe bool, abandoned time.Duration) (net.Conn, error) {
+	l := c.acquire(ctx, probe)
 	if l == nil {
 		return nil, wire.ErrStale // the identity has just changed
 	}
@@ -75,20 +76,20 @@ func (c *Client) dial(ctx context.Context, address string, rival bool, abandoned
 	switch {
 	case errors.Is(err, wire.ErrStale), errors.Is(err, wire.ErrNoAgent), errors.Is(err, wire.ErrAgentSilent):
 		c.retire(l)
-	case rival && (err == nil || wire.FromAgent(err)):
+	case probe && (err == nil || wire.FromAgent(err)):
 		c.adopt(l)
 	}
 	return conn, err
 }
 
-func (c *Client) acquire(ctx context.Context, rival bool) *link {
+func (c *Client) acquire(ctx context.Context, probe bool) *link {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l := c.current
 	switch {
 	case c.closed:
 		return nil
-	case rival && (l == nil || l.silentSince(time.Now().Add(-linkPatience))):
+	case probe && (l == nil || l.silentSince(time.Now().Add(-linkPatience))):
 		l = newLink(ctx, c.server, c.retire)
 	case l == nil:
 		l = newLink(ctx, c.server, c.retire)
@@ -106,7 +107,7 @@ func (c *Client) share(l *link) func() {
 	return func() { c.release(l) }
 }
 
-// adopt gives new streams to a rival's link, which has reached an agent, unless the current one has spoken meanwhile.
+// adopt gives new streams to a probe's link, which has reached an agent, unless the current one has spoken meanwhile.
 func (c *Client) adopt(l *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
