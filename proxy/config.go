@@ -58,11 +58,16 @@ type Konnectivity struct {
 	MaxSpares   int
 	IdleTimeout time.Duration
 
-	// Gateway is where the agent reaches "kegress gateway", such as
-	// "127.0.0.1:8097". Streams through the tunnel then share a few sessions with
-	// it, and have flow control and a half-close. While it does not answer, they
-	// use plain Konnectivity. Empty is none.
+	// Gateway is where agents reach "kegress gateway": "tls://host:port", or
+	// "127.0.0.1:8097" for one in their own pod. With TLS, a name is resolved in the
+	// data plane and stands for all its addresses. Streams through the tunnel then
+	// have flow control and a half-close, and outlive servers and agents. While no
+	// gateway answers, new streams use plain Konnectivity. Empty is none.
 	Gateway string
+	// GatewayCA, GatewayCert and GatewayKey are for TLS with it. Unset, they are CA, Cert and Key.
+	GatewayCA, GatewayCert, GatewayKey PEM `reload:"true"`
+	// GatewayName, if set, must be its certificate's common name or one of its DNS names.
+	GatewayName string
 	// GatewayExclude lists NO_PROXY patterns of what is always dialled by plain
 	// Konnectivity. They match the name and the address of a target, or of its proxy.
 	GatewayExclude []string

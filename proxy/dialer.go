@@ -15,7 +15,6 @@ import (
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/front/library"
 	"github.com/kegress/kegress/internal/core/front/session"
-	"github.com/kegress/kegress/internal/core/gateway"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/owned"
 	"github.com/kegress/kegress/internal/core/path"
@@ -32,7 +31,7 @@ import (
 // running or open once it has been idle for [Konnectivity.IdleTimeout].
 type Dialer struct {
 	tunnel   *tunnel.Konnectivity // nil if disabled
-	gateway  *gateway.Carrier     // nil if there is none
+	gateway  *gateways            // nil if there is none
 	names    *names.Names
 	recorder *record.Recorder
 	network  policy.Network
@@ -62,6 +61,9 @@ func New(config Config) (*Dialer, error) {
 	n.IdleTimeout = cmp.Or(config.Konnectivity.IdleTimeout, defaults.Konnectivity.IdleTimeout)
 	n.Via, n.FellBack, n.Direct = "1.1 kegress-"+rand.Text()[:10], metrics.Fallbacks.Inc, path.TCP{}
 	if err := d.setUpTunnel(config.Konnectivity); err != nil {
+		return nil, err
+	}
+	if err := d.setUpGateway(config); err != nil {
 		return nil, err
 	}
 	countLookup := func(r resolver.Result) { metrics.Cache.WithLabelValues(string(r)).Inc() }
@@ -129,7 +131,7 @@ func (d *Dialer) Close() error {
 	d.policy.Load().CloseIdleConnections()
 	d.names.Close()
 	if d.gateway != nil {
-		d.gateway.Pool.Close()
+		d.gateway.close()
 	}
 	if d.tunnel != nil {
 		return d.tunnel.Close()

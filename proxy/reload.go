@@ -52,6 +52,7 @@ func (c Config) files() []string {
 	}
 	return []string{
 		c.Konnectivity.CA.File, c.Konnectivity.Cert.File, c.Konnectivity.Key.File,
+		c.Konnectivity.GatewayCA.File, c.Konnectivity.GatewayCert.File, c.Konnectivity.GatewayKey.File,
 		c.CustomerProxy.CA.File, c.CustomerProxy.CredentialsFile, c.ManagementProxy.CA.File, c.ManagementProxy.CredentialsFile,
 	}
 }
@@ -62,6 +63,10 @@ func (d *Dialer) reload(config Config) error {
 	var files watch.Files
 	files.Add(config.files()...)
 	p, id, err := d.load(config)
+	var forGateway *secrets.Gateway
+	if err == nil {
+		forGateway, err = d.gateway.load(config.Konnectivity)
+	}
 	if r.nextCheck.Load() != nil {
 		metrics.Reloaded(err)
 	}
@@ -77,6 +82,7 @@ func (d *Dialer) reload(config Config) error {
 		metrics.Expiry.WithLabelValues("client").Set(float64(id.CertExpiry.Unix()))
 		metrics.Expiry.WithLabelValues("ca").Set(float64(id.CAExpiry.Unix()))
 	}
+	d.gateway.use(forGateway, p.Profile)
 	r.config, r.files = config, files
 	d.policy.Swap(p).CloseIdleConnections()
 	r.nextCheck.Store(new(time.Now().Add(watch.Interval)))

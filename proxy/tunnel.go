@@ -3,23 +3,17 @@ package proxy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
-	"github.com/kegress/kegress/internal/core/gateway"
 	"github.com/kegress/kegress/internal/core/path"
-	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/tunnel"
 )
 
 func (k Konnectivity) needsIdentity() bool { return !k.Disabled && k.UDS == "" }
 
 func (d *Dialer) setUpTunnel(k Konnectivity) (err error) {
-	if k.Disabled && k.Gateway != "" {
-		return errors.New("the gateway is reached through Konnectivity, which is disabled")
-	}
 	if k.Disabled {
 		return nil
 	}
@@ -36,35 +30,6 @@ func (d *Dialer) setUpTunnel(k Konnectivity) (err error) {
 		return errors.New("a Konnectivity server's address needs a CA, a certificate and a key")
 	}
 	d.network.Tunnel = path.Konnectivity{Tunnel: d.tunnel, Reached: metrics.ReachedAgent}
-	if k.Gateway == "" {
-		return nil
-	}
-	return d.setUpGateway(k)
-}
-
-func (d *Dialer) setUpGateway(k Konnectivity) error {
-	at, err := target.Parse(k.Gateway)
-	if err != nil {
-		return fmt.Errorf("the gateway's address: %w", err)
-	}
-	exclude, err := route.ParsePatterns(k.GatewayExclude...)
-	if err != nil {
-		return fmt.Errorf("the gateway's exclusions: %w", err)
-	}
-	plain, log, metrics := d.network.Tunnel, d.recorder.Log, d.recorder.Metrics
-	pool := &gateway.Pool{IdleTimeout: d.network.IdleTimeout}
-	pool.Dial = func(ctx context.Context) (net.Conn, error) {
-		return path.AsDialer(plain, fault.Gateway)(ctx, at.String())
-	}
-	pool.Changed = func(err error) {
-		if metrics.UsingGateway(err == nil); err != nil {
-			log.Warn("the gateway cannot be used; new streams use plain Konnectivity", "gateway", at.String(), "error", err)
-		} else {
-			log.Info("new streams use the gateway", "gateway", at.String())
-		}
-	}
-	d.gateway = &gateway.Carrier{Pool: pool, Plain: plain, Exclude: exclude, Reached: metrics.ReachedAgent, Missed: metrics.GatewayMisses.WithLabelValues().Inc}
-	d.network.Gateway = d.gateway
 	return nil
 }
 

@@ -133,7 +133,7 @@ func serveCommand(preset config.Preset, environ []string) *cobra.Command {
 func GatewayCommand(carrier path.Carrier) *cobra.Command {
 	var options config.Gateway
 	cmd := &cobra.Command{
-		Use: "gateway", Short: "Serve sidecars' sessions, beside a Konnectivity agent", Args: cobra.NoArgs,
+		Use: "gateway", Short: "Serve sidecars' sessions, in the data plane", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			signals, stop := notify()
 			defer stop()

@@ -46,6 +46,7 @@ func (o *Options) konnectivity() (proxy.Konnectivity, error) {
 		Disabled: o.Mode == "none", Mode: tunnel.Mode(o.Mode), UDS: o.UDS,
 		CA: proxy.PEM{File: o.CAPath}, Cert: proxy.PEM{File: o.CertPath}, Key: proxy.PEM{File: o.KeyPath},
 		MaxSpares: cmp.Or(o.Spares, -1), IdleTimeout: o.IdleTimeout, Gateway: o.Gateway, GatewayExclude: o.GatewayExclude.items,
+		GatewayCA: proxy.PEM{File: o.GatewayCA}, GatewayCert: proxy.PEM{File: o.GatewayCert}, GatewayKey: proxy.PEM{File: o.GatewayKey}, GatewayName: o.GatewayName,
 	}
 	if !k.Disabled && k.Mode != tunnel.HTTPConnect && k.Mode != tunnel.GRPC {
 		return k, fmt.Errorf("--konnectivity-mode must be http-connect, grpc or none, not %q", o.Mode)
@@ -198,5 +199,8 @@ func (o *Options) Adopt(inForce map[string]string) (now map[string]string, waiti
 
 // Files lists the certificates and credentials whose change calls for a reload.
 func (o *Options) Files() []string {
-	return []string{o.CAPath, o.CertPath, o.KeyPath, o.Customer.CA.File, o.Customer.CredentialsFile, o.ListenCert, o.ListenKey, o.ListenClientCA, o.MonitorCA}
+	return []string{
+		o.CAPath, o.CertPath, o.KeyPath, o.Customer.CA.File, o.Customer.CredentialsFile, o.ListenCert, o.ListenKey, o.ListenClientCA, o.MonitorCA,
+		o.GatewayCA, o.GatewayCert, o.GatewayKey,
+	}
 }

@@ -35,13 +35,14 @@ type Options struct {
 	TLSMinVersion   string
 	TLSCipherSuites list
 
-	Mode, Hostname, UDS       string
-	KonnectivityPort          uint16
-	CAPath, CertPath, KeyPath string
-	Spares                    int
-	IdleTimeout               time.Duration
-	Gateway                   string
-	GatewayExclude            list
+	Mode, Hostname, UDS                string
+	KonnectivityPort                   uint16
+	CAPath, CertPath, KeyPath          string
+	Spares                             int
+	IdleTimeout                        time.Duration
+	Gateway, GatewayName               string
+	GatewayCA, GatewayCert, GatewayKey string
+	GatewayExclude                     list
 
 	Customer proxy.Upstream
 
@@ -151,11 +152,15 @@ func (o *Options) listeningFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.BindAddress, "bind-address", "127.0.0.1", "`address` to listen on; the proxy asks for no credentials")
 	f.Var(o.ServingPorts.with("8090"), "serving-port", "`port` for SOCKS5, CONNECT and plain HTTP; repeat it to serve on several")
 	f.Var(&o.Listen, "listen", "`address` to serve on in place of the default port: host:port, unix:///path or tls://host:port; repeatable")
+	o.listenerTLSFlags(f)
+	f.Var(&o.Forward, "forward", "`ADDRESS=TARGET`: also serve one fixed URL or host:port, for clients that know no proxy; repeatable")
+	reloads(f, "listen-cert-path", "listen-key-path", "listen-client-ca-path")
+}
+
+func (o *Options) listenerTLSFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.ListenCert, "listen-cert-path", "", "`file` with the certificate of the tls:// listeners")
 	f.StringVar(&o.ListenKey, "listen-key-path", "", "`file` with its key")
 	f.StringVar(&o.ListenClientCA, "listen-client-ca-path", "", "`file` with the CAs of their clients, who must show a certificate")
-	f.Var(&o.Forward, "forward", "`ADDRESS=TARGET`: also serve one fixed URL or host:port, for clients that know no proxy; repeatable")
-	reloads(f, "listen-cert-path", "listen-key-path", "listen-client-ca-path")
 }
 
 func (o *Options) tlsFlags(f *pflag.FlagSet) {
@@ -173,9 +178,13 @@ func (o *Options) konnectivityFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.KeyPath, "tls-key-path", "/etc/konnectivity/proxy-client/tls.key", "`file` with the client key")
 	f.IntVar(&o.Spares, "konnectivity-spares", 4, "most connections handshaken ahead of need in http-connect mode")
 	f.DurationVar(&o.IdleTimeout, "idle-timeout", proxy.Defaults().Konnectivity.IdleTimeout, "how long an unused connection to the server is kept")
-	f.StringVar(&o.Gateway, "gateway", "", "`address:port` at which the agent reaches \"kegress gateway\", such as 127.0.0.1:8097; off if empty")
+	f.StringVar(&o.Gateway, "gateway", "", "`address` at which agents reach \"kegress gateway\": tls://host:port, or 127.0.0.1:8097 in their own pod; off if empty")
 	f.Var(&o.GatewayExclude, "gateway-exclude", "`patterns` of names and addresses that stay on plain Konnectivity streams")
-	reloads(f, "ca-cert-path", "tls-cert-path", "tls-key-path")
+	f.StringVar(&o.GatewayCA, "gateway-ca-path", "", "`file` with the CA of a tls:// gateway; --ca-cert-path if empty")
+	f.StringVar(&o.GatewayCert, "gateway-cert-path", "", "`file` with the client certificate for it; --tls-cert-path if empty")
+	f.StringVar(&o.GatewayKey, "gateway-key-path", "", "`file` with its key; --tls-key-path if empty")
+	f.StringVar(&o.GatewayName, "gateway-name", "", "`name` that the gateway's certificate must have as its common name or a DNS name; any if empty")
+	reloads(f, "ca-cert-path", "tls-cert-path", "tls-key-path", "gateway-ca-path", "gateway-cert-path", "gateway-key-path")
 }
 
 func (o *Options) customerFlags(f *pflag.FlagSet) {

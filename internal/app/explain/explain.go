@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 	"time"
 
@@ -50,6 +51,8 @@ type Step struct {
 	Subject string  `json:"subject"`
 	Millis  float64 `json:"ms"`
 	Error   string  `json:"error,omitempty"`
+	// Gateway names the one that made this dial.
+	Gateway string `json:"gateway,omitempty"`
 }
 
 // Failure is why a URL was not understood or a probe did not get through.
@@ -171,7 +174,7 @@ func (r Report) WriteText(out io.Writer) error {
 		if step.Error != "" {
 			verdict = "FAILED"
 		}
-		fmt.Fprintf(w, "  %s\t%-6s %8.1f ms  %s\n", step.Stage, verdict, step.Millis, step.Subject)
+		fmt.Fprintf(w, "  %s\t%-6s %8.1f ms  %s\n", step.Stage, verdict, step.Millis, strings.TrimSpace(step.Subject+" "+step.Gateway))
 	}
 	if c := r.Certificate; c != nil {
 		fmt.Fprintf(w, "  certificate\t%s, issued by %s, valid until %s\n", c.Subject, c.Issuer, r.CertificateExpiry.Format(time.RFC3339))

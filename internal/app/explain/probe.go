@@ -73,7 +73,7 @@ func Probe(ctx context.Context, d *proxy.Dialer, settings proxy.Config, r *Repor
 
 func (r *Report) addStep(s trace.Step) {
 	step := Step{Stage: string(s.Stage), Subject: printable(s.Subject), Millis: float64(s.Took.Microseconds()) / 1000}
-	if s.Gateway {
+	if step.Gateway = s.Gateway; s.Gateway != "" {
 		step.Subject += " by the gateway"
 	}
 	if s.Err != nil {
@@ -97,7 +97,7 @@ func (p *probe) noteFallbacks(steps []trace.Step, gotThrough bool) {
 		case trace.Connect:
 			p.report.Fallback = p.report.tunnelled()
 		case trace.Agent:
-			byGateway = s.Gateway // the last one is the stream's own
+			byGateway = s.Gateway != "" // the last one is the stream's own
 		}
 	}
 	switch {

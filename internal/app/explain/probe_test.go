@@ -10,7 +10,7 @@ import (
 func TestTheStreamsOwnStepTellsTheCarrier(t *testing.T) {
 	plain := trace.Step{Stage: trace.Agent, Subject: "192.0.2.1:389"}
 	carried := plain
-	carried.Gateway = true
+	carried.Gateway = "127.0.0.1:8097"
 	for name, c := range map[string]struct {
 		steps   []trace.Step
 		subject string

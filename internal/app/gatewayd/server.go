@@ -1,230 +1,154 @@
-// Package gatewayd is "kegress gateway": it runs beside a Konnectivity agent,
-// and connects each stream of a sidecar's session to the address that it names.
+// Package gatewayd is "kegress gateway": it runs in the data plane, and connects
+// each stream of a sidecar's session to the address that it names.
 package gatewayd
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
-	"syscall"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/kegress/kegress/internal/base/mux"
-	"github.com/kegress/kegress/internal/base/target"
-	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/relay"
 )
 
 const (
-	// dialTimeout is the agent's own, so that both ways fail alike.
-	dialTimeout    = 5 * time.Second
-	requestTimeout = 10 * time.Second
-	// flushTimeout is how long a target has to take what a session left behind.
-	flushTimeout = 30 * time.Second
+	// maxGreeting bounds the connections that are not yet carriers. The oldest gives way,
+	// so that strangers who say nothing cannot keep a sidecar out.
+	maxGreeting = 256
+	// goodbyeTimeout is how long sidecars have to take the last frames.
+	goodbyeTimeout = 2 * time.Second
 )
-
-var errStopped = fault.Newf(fault.Gateway, fault.Canceled, "the session has ended")
 
 // Server decides nothing. Set the fields before Serve.
 type Server struct {
 	// Carrier reaches the targets.
 	Carrier                 path.Carrier
 	MaxSessions, MaxStreams int
-	Log                     *slog.Logger
-	Metrics                 *Metrics
+	// Name is shown to sidecars.
+	Name string
+	// TLS returns the settings for a new connection. Nil is no TLS.
+	TLS     func() *tls.Config
+	Budget  *mux.Budget
+	Log     *slog.Logger
+	Metrics *Metrics
 
-	budget mux.Budget
-	served sync.WaitGroup
+	sessions mux.Server
+	refusals rate.Sometimes
+	greeters sync.WaitGroup
 
 	mu       sync.Mutex
 	listener net.Listener
-	sessions map[net.Conn]*mux.Session // nil during the hello
-	streams  map[*relay.Client]*mux.Session
-	draining bool
+	greeting []net.Conn // oldest first
+	streams  map[*relay.Client]struct{}
+	// A gateway that is draining still listens, since its sessions may have to resume.
+	draining, stopped bool
 }
 
-// Serve accepts sessions until Shutdown, and closes l.
-func (s *Server) Serve(l net.Listener) {
-	defer l.Close()
-	s.mu.Lock()
-	s.listener, s.sessions, s.streams = l, map[net.Conn]*mux.Session{}, map[*relay.Client]*mux.Session{}
-	stopped := s.draining
-	s.mu.Unlock()
-	for !stopped {
-		conn, err := l.Accept()
-		switch stopped = errors.Is(err, net.ErrClosed); {
-		case err != nil:
-			time.Sleep(20 * time.Millisecond) // as when out of descriptors
-		case !s.admit(conn):
-			_ = conn.Close()
-		}
+// Start accepts carriers until Shutdown has ended, and closes l.
+func (s *Server) Start(l net.Listener) {
+	s.listener, s.streams, s.refusals = l, map[*relay.Client]struct{}{}, rate.Sometimes{First: 10, Interval: time.Second}
+	s.sessions = mux.Server{
+		Budget: s.Budget, MaxSessions: s.MaxSessions, Name: s.Name, Place: s.Name + " " + l.Addr().String(),
+		Accept: s.accept, Busy: func() bool { return s.Len() >= s.MaxStreams }, Ended: s.ended,
 	}
+	s.greeters.Go(func() {
+		for {
+			conn, err := l.Accept()
+			switch {
+			case errors.Is(err, net.ErrClosed):
+				return
+			case err != nil:
+				time.Sleep(20 * time.Millisecond) // as when out of descriptors
+			default:
+				s.admit(conn)
+			}
+		}
+	})
 }
 
-func (s *Server) admit(conn net.Conn) bool {
+func (s *Server) admit(conn net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.draining || len(s.sessions) >= s.MaxSessions {
-		return false
+	if s.stopped {
+		_ = conn.Close()
+		return
 	}
-	s.sessions[conn] = nil
-	s.served.Go(func() { s.serveSession(conn) })
-	return true
-}
-
-func (s *Server) serveSession(conn net.Conn) {
-	defer func() {
+	if s.greeting = append(s.greeting, conn); len(s.greeting) > maxGreeting {
+		_ = s.greeting[0].Close()
+		s.greeting = slices.Delete(s.greeting, 0, 1)
+	}
+	s.greeters.Go(func() {
+		s.greet(conn)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		delete(s.sessions, conn)
-	}()
-	session, err := mux.Server(conn, &s.budget)
-	if err != nil {
-		if errors.Is(err, mux.ErrProtocol) { // anything else is a port check
-			s.Log.Warn("refused a session", "client", conn.RemoteAddr().String(), "error", err)
-		}
-		return
-	}
-	s.mu.Lock()
-	s.sessions[conn] = session
-	s.mu.Unlock()
-	s.Metrics.sessions.Inc()
-	defer s.Metrics.sessions.Dec()
-	var streams sync.WaitGroup
-	for {
-		stream, err := session.Accept()
-		if err != nil {
-			s.Log.Info("session ended", "client", conn.RemoteAddr().String(), "reason", err)
-			break
-		}
-		streams.Add(1)
-		go s.serveStream(session, stream, streams.Done)
-	}
-	giveUp := time.AfterFunc(flushTimeout, func() { s.abort(session) })
-	defer giveUp.Stop()
-	streams.Wait()
+		s.greeting = slices.DeleteFunc(s.greeting, func(c net.Conn) bool { return c == conn })
+	})
 }
 
-// abort resets the streams of a session, or of all if it is nil.
-func (s *Server) abort(of *mux.Session) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for client, session := range s.streams {
-		if of == nil || of == session {
-			client.Abort(errStopped)
-		}
+func (s *Server) greet(conn net.Conn) {
+	log := s.Log.With("client", conn.RemoteAddr().String())
+	var err error
+	if s.TLS != nil {
+		conn, err = mux.Secure(context.Background(), conn, tls.Server, s.TLS())
 	}
-}
-
-func (s *Server) add(client *relay.Client, session *mux.Session) *mux.Refusal {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.draining:
-		return &mux.Refusal{Cause: mux.Draining, Text: "it is shutting down"}
-	case len(s.streams) >= s.MaxStreams:
-		return &mux.Refusal{Cause: mux.Busy, Text: "it has as many streams as --max-streams allows"}
-	}
-	s.streams[client] = session
-	s.Metrics.streams.Inc()
-	return nil
-}
-
-func (s *Server) remove(client *relay.Client) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, ok := s.streams[client]; ok {
-		delete(s.streams, client)
-		s.Metrics.streams.Dec()
-	}
-}
-
-// Len returns the number of streams.
-func (s *Server) Len() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.streams)
-}
-
-func (s *Server) serveStream(session *mux.Session, stream *mux.Stream, done func()) {
-	client := relay.NewClient(stream, 0)
-	ended := func() {
-		s.remove(client)
-		done()
-	}
-	var far path.Conn
-	refusal := s.add(client, session)
-	if refusal == nil {
-		far, refusal = s.dial(client.Context(), stream)
-	}
-	if s.Metrics.dialled(refusal); refusal != nil {
-		stream.Refuse(*refusal)
-		ended()
-		return
-	}
-	_ = stream.Grant() // the relay reports a failure
-	relay.Start(client, far, observer{s.Metrics, ended})
-}
-
-func (s *Server) dial(ctx context.Context, stream *mux.Stream) (path.Conn, *mux.Refusal) {
-	address, err := stream.Request(requestTimeout)
-	var to target.Target
+	var session *mux.Session
+	var resumed bool
 	if err == nil {
-		to, err = target.Parse(address)
+		session, resumed, err = s.sessions.Attach(conn)
 	}
-	if err != nil {
-		return path.Conn{}, &mux.Refusal{Text: err.Error()}
+	switch {
+	case resumed:
+		s.Metrics.resumptions.Inc()
+		log.Info("session resumed", "session", session.Number())
+	case err == nil:
+		s.Metrics.sessions.Inc()
+		log.Info("session began", "session", session.Number(), "version", session.Version())
+	case !mux.IsAbandoned(err):
+		s.refusals.Do(func() { log.Warn("refused a session", "error", err) })
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-	defer cancel()
-	far, err := s.Carrier.Connect(ctx, to.String(), fault.Target)
-	if err != nil {
-		return far, refusalOf(fault.Blame(err, fault.Target, fault.Unreachable))
-	}
-	return far, nil
 }
 
-func refusalOf(failure *fault.Error) *mux.Refusal {
-	r := &mux.Refusal{Text: failure.Err.Error()}
-	lookup, _ := errors.AsType[*net.DNSError](failure)
-	switch {
-	case lookup != nil && lookup.IsNotFound:
-		r.Cause = mux.NoSuchHost
-	case failure.Cause == fault.Timeout:
-		r.Cause = mux.Timeout
-	case failure.Cause == fault.Overloaded:
-		r.Cause = mux.Busy
-	case lookup == nil && errors.Is(failure, syscall.ECONNREFUSED):
-		r.Cause = mux.Refused
+func (s *Server) ended(session *mux.Session) {
+	s.Metrics.sessions.Dec()
+	if err := session.Err(); err != nil {
+		s.Log.Warn("session ended", "session", session.Number(), "reason", err)
+	} else {
+		s.Log.Info("session ended", "session", session.Number())
 	}
-	return r
 }
 
 // Shutdown refuses new sessions and streams, and waits for the open streams
 // until ctx ends. It resets the rest, and reports whether there were none.
 func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 	s.mu.Lock()
-	if s.draining = true; s.listener != nil {
-		_ = s.listener.Close()
-	}
+	s.draining = true
 	s.mu.Unlock()
-	for s.Len() > 0 && ctx.Err() == nil {
+	s.sessions.Drain()
+	for drained = s.isDrained(); !drained && ctx.Err() == nil; drained = s.isDrained() {
 		time.Sleep(20 * time.Millisecond)
 	}
-	drained = s.Len() == 0
-	s.abort(nil)
+	s.abortStreams()
+	goodbye, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
+	defer cancel()
+	s.sessions.Shutdown(goodbye)
 	s.mu.Lock()
-	for conn, session := range s.sessions {
-		if session == nil {
-			_ = conn.Close()
-		} else {
-			go session.Close()
-		}
+	s.stopped = true
+	_ = s.listener.Close()
+	for _, conn := range s.greeting {
+		_ = conn.Close()
 	}
 	s.mu.Unlock()
-	s.served.Wait()
+	s.greeters.Wait()
 	return drained
 }
+
+// isDrained also waits for the last bytes of streams that are over here, which may need a new carrier.
+func (s *Server) isDrained() bool { return s.Len() == 0 && s.sessions.Idle() }

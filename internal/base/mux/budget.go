@@ -1,51 +1,63 @@
 package mux
 
 import (
-	"errors"
+	"runtime/debug"
 	"sync/atomic"
-
-	"github.com/libp2p/go-yamux/v5"
 )
 
-// What a stream may hold unread.
+// Budget bounds all that the sessions of a process buffer.
+type Budget struct {
+	limit int64
+	// held is the memory of all queues. promised is what windows have grown by, used or not.
+	held, promised atomic.Int64
+}
+
+// A level is a share of a Budget, in sixteenths. As memory runs out, what
+// matters least stops first.
+type level int64
+
 const (
-	// BaseWindow is every stream's, so paused streams cannot crowd out a new one. yamux allows no less.
-	BaseWindow = 256 << 10
-	// A stream that is read fast enough grows up to maxWindow, while the Budget lasts.
-	maxWindow = 8 << 20
-	// MaxGrowth is what all of a process's streams may add to their BaseWindow.
-	MaxGrowth = 32 << 20
+	forBulk    level = 12 // streams move more than a trickle
+	forStreams level = 13 // new streams are taken
+	forBacklog level = 14 // a stream that has unread data is given more, rather than cut
+	forData    level = 15 // any stream is
+	forControl level = 16 // a session whose peer acknowledges nothing lives on
 )
 
-var errBudget = errors.New("the windows have grown as far as they may")
+const (
+	minBudget, maxBudget = 4 << 20, 256 << 20
+	// Windows may grow by half of a budget, and by maxGrowth at most.
+	maxGrowth = 16 << 20
+)
 
-// Budget is shared by a process's sessions. The zero value is ready.
-type Budget struct{ used atomic.Int64 }
+// NewBudget returns a budget of so many bytes.
+func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
 
-// share is one stream's part of a Budget.
-type share struct {
-	budget *Budget
-	grown  atomic.Int64 // negative once done
+var processBudget atomic.Pointer[Budget]
+
+// ProcessBudget returns the process's own: a third of the runtime's memory
+// limit at the first call, from 4 to 256 MiB.
+func ProcessBudget() *Budget {
+	if processBudget.Load() == nil {
+		processBudget.CompareAndSwap(nil, NewBudget(min(max(debug.SetMemoryLimit(-1)/3, minBudget), maxBudget)))
+	}
+	return processBudget.Load()
 }
 
-func (b *Budget) newShare() (yamux.MemoryManager, error) { return &share{budget: b}, nil }
+// Held returns the bytes in use.
+func (b *Budget) Held() int64 { return b.held.Load() }
 
-func (s *share) ReserveMemory(size int, priority uint8) error {
-	const base = 255 // yamux's priority for a new stream
-	if priority == base {
-		return nil
-	}
-	if s.budget.used.Add(int64(size)) > MaxGrowth || s.grown.Add(int64(size)) < 0 {
-		s.budget.used.Add(-int64(size))
-		return errBudget
-	}
-	return nil
-}
+// left is how much may be added before l is reached. It may be negative.
+func (b *Budget) left(l level) int { return int(b.limit/16*int64(l) - b.held.Load()) }
 
-func (*share) ReleaseMemory(int) {}
-
-func (s *share) Done() {
-	if grown := s.grown.Swap(-1 << 40); grown > 0 {
-		s.budget.used.Add(-grown)
+// promise returns how much of a growth may be granted. No stream gets most of what is left, and
+// half is kept for proven readers: one that pauses at once looks fast until its socket is full.
+func (b *Budget) promise(growth int, proven bool) int {
+	share := min(b.limit/2, maxGrowth)
+	if !proven {
+		share /= 2
 	}
+	growth = max(0, min(growth, int(share-b.promised.Load())/4))
+	b.promised.Add(int64(growth))
+	return growth
 }

@@ -1,43 +1,116 @@
-// Package mux is the protocol between a sidecar and the gateway: many streams on
-// one connection, each with its own flow control and half-close. It is yamux,
-// with a hello before it and records inside each stream. docs/gateway.md gives
-// the format, which later releases keep.
 package mux
 
 import (
-	"errors"
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"io"
-	"net"
+	"strings"
 )
 
-// A hello names the versions that its sender speaks. The gateway speaks first,
-// so a sidecar sends nothing to a stranger; the sidecar's names its choice twice.
+// A carrier starts with hellos. The gateway speaks first, so a sidecar sends
+// nothing to a stranger. Version 1 has only the first two lines.
 //
-//	"kegress\n" LOWEST(1) HIGHEST(1)
-const (
-	magic   = "kegress\n"
-	version = 1
-)
-
-// ErrProtocol means that the peer does not speak this protocol, or broke it.
-var ErrProtocol = errors.New("it does not speak the gateway's protocol")
-
-func writeHello(conn net.Conn) error {
-	_, err := conn.Write(append([]byte(magic), version, version))
-	return err
+//	gateway  hello, with the lowest and the highest version that it speaks
+//	sidecar  hello, with its choice twice; query
+//	gateway  answer
+//	sidecar  claim
+//
+// Only the claim moves a session to the carrier. All before it may arrive late,
+// twice or at another gateway, and the old carrier goes on meanwhile.
+type hello struct {
+	Magic           [8]byte
+	Lowest, Highest byte
 }
 
-func readHello(r io.Reader) error {
-	var hello [len(magic) + 2]byte
-	if _, err := io.ReadFull(r, hello[:]); err != nil {
-		return err
+var magic = [8]byte([]byte("kegress\n"))
+
+type (
+	sessionID [16]byte
+	challenge [16]byte
+	key       [32]byte
+)
+
+type query struct {
+	// Session is zero to ask for a new one.
+	Session   sessionID
+	Challenge challenge
+}
+
+type answer struct {
+	Status byte
+	// Place is the same after a restart, and differs between gateways that share an address.
+	Place [8]byte
+	// Name is for people, and padded with zeros.
+	Name      [63]byte
+	Session   sessionID
+	Challenge challenge
+	// Key is a new session's. For an old one it is the proof of knowing that.
+	Key key
+}
+
+const (
+	statusOK = iota
+	statusUnknown
+	statusBusy
+	statusDraining
+)
+
+type claim struct {
+	// Carrier counts the session's carriers from 1, so that a late claim loses.
+	Carrier uint64
+	Proof   key
+}
+
+// prove answers a challenge. The gateway's carrier is 0.
+func (k *key) prove(c challenge, carrier uint64) key {
+	mac := hmac.New(sha256.New, k[:])
+	mac.Write(binary.BigEndian.AppendUint64(c[:], carrier))
+	return key(mac.Sum(nil))
+}
+
+func (k *key) verify(c challenge, carrier uint64, proof key) bool {
+	want := k.prove(c, carrier)
+	return hmac.Equal(want[:], proof[:])
+}
+
+type message interface {
+	hello | query | answer | claim
+}
+
+func encode[M message](b []byte, m M) []byte {
+	b, _ = binary.Append(b, binary.BigEndian, m) // each has a fixed size
+	return b
+}
+
+func decode[M message](r io.Reader) (m M, err error) {
+	err = binary.Read(r, binary.BigEndian, &m)
+	return m, err
+}
+
+// readHello returns the highest version that both ends speak.
+func readHello(r io.Reader) (version byte, err error) {
+	h, err := decode[hello](r)
+	switch version = min(h.Highest, 2); {
+	case err != nil:
+		return 0, err
+	case h.Magic != magic:
+		return 0, ErrProtocol
+	case version < max(h.Lowest, 1):
+		return 0, fmt.Errorf("%w in version 1 or 2, only in %d to %d", ErrProtocol, h.Lowest, h.Highest)
 	}
-	if string(hello[:len(magic)]) != magic {
-		return ErrProtocol
-	}
-	if lowest, highest := hello[len(magic)], hello[len(magic)+1]; version < lowest || version > highest {
-		return fmt.Errorf("%w in version %d, only in %d to %d", ErrProtocol, version, lowest, highest)
-	}
-	return nil
+	return version, nil
+}
+
+// name keeps only what a host name may have, since the gateway is the tenant's.
+func (a *answer) name() string {
+	name, _, _ := bytes.Cut(a.Name[:], []byte{0})
+	return strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '-' || r == '.' {
+			return r
+		}
+		return '_'
+	}, string(name))
 }

@@ -3,208 +3,222 @@ package mux
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"math"
 	"net"
-	"sync/atomic"
+	"sync"
 	"time"
-
-	"github.com/libp2p/go-yamux/v5"
-
-	"github.com/kegress/kegress/internal/base/deadline"
 )
 
-const (
-	// maxFrame is the most that is accepted, and frameSize what is sent.
-	maxFrame  = 64 << 10
-	frameSize = 32 << 10
-	// heartbeat is how often each side pings.
-	heartbeat = time.Second
-	// A sidecar gives a silent gateway up after deadAfter. The gateway waits longer, since nobody waits for it.
-	deadAfter        = 9 * time.Second
-	gatewayDeadAfter = 30 * time.Second
-	helloTimeout     = 3 * time.Second
-	closeTimeout     = 2 * time.Second
-	// A session that a ping has not answered for so long, or for four round trips, takes no new stream.
-	minPatience = 400 * time.Millisecond
-)
-
-// ErrSilent means that the peer has stopped answering.
-var ErrSilent = errors.New("it does not answer")
-
-// Session is one connection between a sidecar and the gateway.
+// Session is what a sidecar and a gateway know of their streams.
 type Session struct {
-	mux  *yamux.Session
-	link *link
-	// silentAt is one more than link.frames when the peer was last found silent.
-	silentAt atomic.Uint64
-	dead     atomic.Bool
-	// releasing counts the closed streams whose last frames are not queued yet.
-	releasing atomic.Int32
+	// Set before the session is shared. One of client and server is nil.
+	client            *Client
+	server            *Server
+	budget            *Budget
+	version           byte
+	wire              wire
+	id                sessionID
+	key               key
+	place             [8]byte
+	name              string
+	number, maxCredit int
+	local, remote     net.Addr
+	done              chan struct{}
+
+	mu       sync.Mutex
+	streams  map[uint32]*Stream
+	unbegun  map[*Stream]struct{}
+	grown    map[*Stream]struct{} // whose window is not the first
+	nextID   uint32
+	lastUse  time.Time // when there last was a stream
+	turns    turns
+	starved  bool // a write waits for the budget
+	requests []request
+	news     []func() // to call once mu is released
+	scratch  []byte
+
+	// log holds the frames from offset acked on. Those before owed matter to some stream.
+	log                   queue
+	acked, owed, received uint64
+	credit                int // the peer's, beyond acked
+
+	carrier   *carrier // nil while there is none
+	carriers  uint64   // the last claim's number
+	attached  time.Time
+	roundTrip time.Duration
+	health
+
+	closing, leaving bool // Close was called; the goodbye is in the log
+	err              error
+	harmful          bool // err has cut streams, or is the peer's fault
 }
 
-// Client starts a sidecar's session. It owns conn, also if it fails.
-func Client(ctx context.Context, conn net.Conn, budget *Budget) (*Session, error) {
-	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(deadline.Past) })()
-	return start(conn, budget, true)
+// request is a stream that the gateway has yet to be told of.
+type request struct {
+	stream  *Stream
+	address string
 }
 
-// Server starts the gateway's. It owns conn, also if it fails.
-func Server(conn net.Conn, budget *Budget) (*Session, error) { return start(conn, budget, false) }
+func newSession(conn net.Conn, version byte, budget *Budget) *Session {
+	s := &Session{
+		budget: budget, version: version, maxCredit: maxFlight, local: conn.LocalAddr(), remote: conn.RemoteAddr(), done: make(chan struct{}),
+		streams: map[uint32]*Stream{}, unbegun: map[*Stream]struct{}{}, grown: map[*Stream]struct{}{}, nextID: 1, credit: firstFlight, lastUse: time.Now(),
+	}
+	if s.wire = (&wire2{Session: s}); version == 1 {
+		s.wire, s.credit = &wire1{Session: s}, maxFlight
+	}
+	return s
+}
 
-func start(conn net.Conn, budget *Budget, client bool) (*Session, error) {
-	if err := exchangeHellos(conn, client); err != nil {
-		_ = conn.Close()
+// unlock releases mu, and then makes the calls that must not be made under it.
+func (s *Session) unlock() {
+	requests, news := s.requests, s.news
+	s.requests, s.news = nil, nil
+	s.mu.Unlock()
+	for _, r := range requests {
+		s.server.accept(r)
+	}
+	for _, tell := range news {
+		tell()
+	}
+}
+
+func (s *Session) logEnd() uint64 { return s.acked + uint64(s.log.len) }
+
+// idle reports that no stream would notice if the session ended.
+func (s *Session) idle() bool { return len(s.streams) == 0 && s.acked >= s.owed }
+
+// Open asks the gateway to connect to address. It does not wait: [Stream.Await]
+// does, and what is written before that travels with the request.
+func (s *Session) Open(address string) (*Stream, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.unusable(); err != nil {
 		return nil, err
 	}
-	s := &Session{link: newLink(conn, client)}
-	config := &yamux.Config{
-		AcceptBacklog: 1024, PingBacklog: 1, MaxIncomingStreams: math.MaxUint32 - 1, ConnectionWriteTimeout: deadAfter, LogOutput: io.Discard,
-		InitialStreamWindowSize: BaseWindow, MaxStreamWindowSize: maxWindow, MaxMessageSize: frameSize,
-		// Windows grow by the round trip. Measured under load, that would include the queue which they cause.
-		MeasureRTTInterval: math.MaxInt64,
+	if s.budget.left(forStreams) < 0 {
+		return nil, ErrFull
 	}
-	newSession, limit := yamux.Server, gatewayDeadAfter
-	if client {
-		newSession, limit = yamux.Client, deadAfter
-	}
-	var err error
-	if s.mux, err = newSession(s.link, config, budget.newShare); err != nil {
-		_ = s.link.Close()
-		return nil, err
-	}
-	go s.watch(limit)
-	return s, nil
+	st := s.newStream(s.nextID)
+	s.nextID += 2
+	s.send(st, kindOpen, []byte(address))
+	s.tickWithin(slowAnswer)
+	return st, nil
 }
 
-func exchangeHellos(conn net.Conn, client bool) (err error) {
-	limit := helloTimeout
-	if !client {
-		limit, err = gatewayDeadAfter, writeHello(conn)
-	}
-	_ = conn.SetDeadline(time.Now().Add(limit))
-	if err == nil {
-		err = readHello(conn)
-	}
-	if err == nil && client {
-		err = writeHello(conn)
-	}
-	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() {
-		return ErrSilent
-	}
-	_ = conn.SetDeadline(time.Time{})
-	return err
+// Usable reports whether the session takes new streams.
+func (s *Session) Usable() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.unusable() == nil
 }
 
-// watch pings, and ends a session on which nothing has arrived for limit.
-func (s *Session) watch(limit time.Duration) {
-	ticker := time.NewTicker(heartbeat)
-	defer ticker.Stop()
-	var seen uint64
-	for silent := time.Duration(0); silent < limit; {
-		select {
-		case <-s.Done():
-			return
-		case <-ticker.C:
+// InUse reports whether any stream has yet to be closed at this end.
+func (s *Session) InUse() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, st := range s.streams {
+		if !st.closed {
+			return true
 		}
-		if silent += heartbeat; s.link.frames.Load() != seen {
-			seen, silent = s.link.frames.Load(), 0
-		}
-		s.link.ping()
 	}
-	s.dead.Store(true)
-	s.Abort()
+	return false
+}
+
+func (s *Session) unusable() error {
+	switch {
+	case s.err != nil:
+		return lost(s.err)
+	case s.closing || s.nextID == math.MaxUint32:
+		return lost(errClosed)
+	}
+	return s.trouble
+}
+
+// Name returns what the gateway calls itself. Version 1 has no name.
+func (s *Session) Name() string { return s.name }
+
+// Number counts a gateway's sessions from 1, for its log.
+func (s *Session) Number() int { return s.number }
+
+// Version returns that of the wire format.
+func (s *Session) Version() int { return int(s.version) }
+
+// RoundTrip returns about how long the peer takes to answer.
+func (s *Session) RoundTrip() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.roundTrip
 }
 
 // Done is closed when the session has ended.
-func (s *Session) Done() <-chan struct{} { return s.mux.CloseChan() }
+func (s *Session) Done() <-chan struct{} { return s.done }
 
-// Usable reports whether the session is open, and the peer has spoken since it was last found silent.
-func (s *Session) Usable() bool {
-	return !s.mux.IsClosed() && s.silentAt.Load() != s.link.frames.Load()+1
-}
-
-// Abort ends the session at once, and cuts its streams.
-func (s *Session) Abort() { _ = s.mux.Close() }
-
-// Close has the peer end the session, behind all that was sent. Konnectivity
-// loses no byte, and cannot deadlock, if the agent's side closes first.
+// Close ends the session once its streams have, and all that they sent has arrived. It does not wait.
 func (s *Session) Close() {
-	giveUp := time.AfterFunc(closeTimeout, s.Abort)
-	defer giveUp.Stop()
-	for s.releasing.Load() > 0 && !s.mux.IsClosed() {
-		time.Sleep(time.Millisecond)
-	}
-	_ = s.mux.GoAway()
-	<-s.Done()
+	s.mu.Lock()
+	defer s.unlock()
+	s.close()
 }
 
-// Open has the gateway connect to address. If that fails there, the error is a [*Refusal].
-func (s *Session) Open(ctx context.Context, address string) (*Stream, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer s.watchOpen(func() { cancel(ErrSilent) })()
-	opened, err := s.mux.OpenStream(ctx)
-	if err == nil {
-		stream := s.newStream(opened, false)
-		stop := context.AfterFunc(ctx, func() { _ = stream.SetDeadline(deadline.Past) })
-		if err = stream.request(address); stop() && err == nil {
-			return stream, nil
-		}
-		stream.Reset()
-	}
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	return nil, err
-}
-
-// watchOpen tells a slow target from a hung gateway, which answers no ping either.
-func (s *Session) watchOpen(hung func()) (stop func()) {
-	patience := max(minPatience, 4*s.mux.RTT())
-	stopped := make(chan struct{})
-	first := time.AfterFunc(patience/4, func() {
-		for {
-			seen := s.link.frames.Load()
-			s.link.ping()
-			select {
-			case <-stopped:
-				return
-			case <-time.After(patience):
-			}
-			if s.link.frames.Load() == seen {
-				s.silentAt.Store(seen + 1)
-				hung()
-				return
-			}
-		}
-	})
-	return func() {
-		first.Stop()
-		close(stopped)
+func (s *Session) close() {
+	if s.closing = true; s.carrier == nil && s.idle() {
+		s.end(errClosed)
+	} else if s.carrier != nil {
+		s.carrier.ask(time.Now())
 	}
 }
 
-// Accept returns the next stream. The caller reads its address with [Stream.Request], and answers.
-func (s *Session) Accept() (*Stream, error) {
-	accepted, err := s.mux.AcceptStream()
-	if err != nil {
-		return nil, err
+// sayGoodbye has the peer end the session. Konnectivity loses no byte, and
+// cannot deadlock, if the agent's side closes first.
+func (s *Session) sayGoodbye() {
+	if s.closing && !s.leaving && s.idle() && s.carrier != nil {
+		s.leaving = true
+		s.record(s.wire.head(nil, new(Stream), kindGoodbye, 0))
 	}
-	return s.newStream(accepted, true), nil
 }
 
-func (s *Session) newStream(stream *yamux.Stream, atGateway bool) *Stream {
-	s.link.credit.add(stream.StreamID())
-	return &Stream{mux: stream, session: s, atGateway: atGateway}
+// Shutdown is Close, and cuts the streams that are left when ctx ends. It returns when the session has ended.
+func (s *Session) Shutdown(ctx context.Context) {
+	s.Close()
+	select {
+	case <-s.done:
+	case <-ctx.Done():
+		s.Abort()
+	}
 }
 
-// lost explains why a stream has gone with its session.
-func (s *Session) lost(err error) error {
-	if s.dead.Load() {
-		return fmt.Errorf("%w: %w", ErrSessionLost, ErrSilent)
+// Abort ends the session at once, and cuts its streams. The peer learns it when it tries to resume, or gives up.
+func (s *Session) Abort() {
+	s.mu.Lock()
+	defer s.unlock()
+	s.end(errClosed)
+}
+
+func (s *Session) end(cause error) {
+	if s.err != nil {
+		return
 	}
-	// Not wrapped: an EOF in it must not pass for the stream's.
-	return fmt.Errorf("%w: %v", ErrSessionLost, err) //nolint:errorlint // see above
+	s.err, s.harmful = cause, len(s.streams) > 0 || errors.Is(cause, ErrProtocol)
+	s.detach()
+	s.stopWatching()
+	for _, st := range s.streams {
+		st.finish(lost(cause))
+	}
+	s.log.clear(s.budget)
+	s.turns = turns{}
+	if s.server != nil {
+		s.news = append(s.news, func() { s.server.forget(s) })
+	}
+	close(s.done)
+}
+
+// Err returns why the session has ended, if that cut a stream or the peer broke the protocol.
+func (s *Session) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.harmful {
+		return nil
+	}
+	return s.err
 }

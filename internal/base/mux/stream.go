@@ -1,289 +1,374 @@
 package mux
 
 import (
-	"errors"
-	"fmt"
+	"context"
 	"io"
 	"net"
 	"os"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/libp2p/go-yamux/v5"
-
-	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/sock"
-)
-
-// The ways a stream ends badly, besides ErrProtocol.
-var (
-	ErrCut         = errors.New("the connection was reset at its far end")
-	ErrSessionLost = errors.New("the session with the gateway has ended")
 )
 
 // Stream is a net.Conn with a half-close. Only an orderly close at the far end gives an EOF.
 type Stream struct {
-	mux       *yamux.Stream
-	session   *Session
-	atGateway bool
-	closed    atomic.Bool
+	session        *Session
+	id             uint32
+	begun          bool // the peer's first frame has come
+	readEnded      bool // all of the peer's data has come
+	writeEnded     bool
+	closed         bool
+	listed         bool  // in turns
+	last           kind  // to send behind out, if not zero
+	err            error // why the stream has left its session
+	onCut          func()
+	reader, writer side
+	writeMu        sync.Mutex
+	v1             *stream1
 
-	readMu     sync.Mutex
-	header     [recordHeader]byte
-	headerRead int
-	unread     int   // of the current data record
-	readErr    error // final
+	out queue
+	// Of what was written, the peer has reported peerRead as read, and unread not.
+	peerRead, unread  int64
+	peerWindow, spent int
 
-	rawMu        sync.Mutex // for each read from yamux
-	deadlineMu   sync.Mutex
-	readDeadline time.Time
-	waiting      bool // yamux has the deadline
-
-	writeMu sync.Mutex
-	// A write that timed out has left so much of its record's header, and of its data.
-	unsentHeader []byte
-	unsent       int
-	writeEnded   bool
+	in                         queue
+	read                       int64
+	window, widest, unreported int
+	// lap is what was read since lapStart. A window is judged once it has been read whole.
+	lap      int
+	lapStart time.Time
 }
 
-func (s *Stream) explain(err error) error {
-	_, reset := errors.AsType[*yamux.StreamError](err)
+// side is where reads, or writes, wait.
+type side struct {
+	wake     sync.Cond
+	deadline time.Time
+	timer    *time.Timer
+}
+
+func (d *side) expired() bool { return !d.deadline.IsZero() && !time.Now().Before(d.deadline) }
+
+func (d *side) setDeadline(t time.Time) {
+	if d.deadline = t; d.timer != nil {
+		d.timer.Stop()
+	}
 	switch {
-	case err == nil:
-		return nil
-	case s.closed.Load():
-		return net.ErrClosed
-	case errors.Is(err, yamux.ErrTimeout):
-		return os.ErrDeadlineExceeded
-	case !reset && s.session.mux.IsClosed():
-		return s.session.lost(err)
-	}
-	return ErrCut
-}
-
-// readRaw lets yamux have the deadline only while it waits. If that passed
-// during a read proper, yamux would drop a window update and the stream would stall.
-func (s *Stream) readRaw(p []byte) (int, error) {
-	s.rawMu.Lock()
-	defer s.rawMu.Unlock()
-	if !s.setWaiting(true) {
-		return 0, yamux.ErrTimeout
-	}
-	_, err := s.mux.Read(nil)
-	if s.setWaiting(false); err != nil {
-		return 0, err
-	}
-	return s.mux.Read(p)
-}
-
-// setWaiting fails if a wait would begin after its deadline.
-func (s *Stream) setWaiting(waiting bool) bool {
-	s.deadlineMu.Lock()
-	defer s.deadlineMu.Unlock()
-	switch {
-	case s.readDeadline.IsZero():
-	case !waiting:
-		_ = s.mux.SetReadDeadline(time.Time{})
-	case time.Now().After(s.readDeadline):
-		return false
+	case t.IsZero():
+	case d.expired():
+		d.wake.Broadcast()
+	case d.timer == nil:
+		d.timer = time.AfterFunc(time.Until(t), d.rouse)
 	default:
-		_ = s.mux.SetReadDeadline(s.readDeadline)
+		d.timer.Reset(time.Until(t))
 	}
-	s.waiting = waiting
-	return true
 }
 
-// awaitData waits until a data record has bytes to read. It runs with readMu held.
-func (s *Stream) awaitData() error {
-	for s.unread == 0 && s.readErr == nil {
-		kind, length, err := s.readHeader()
+func (d *side) rouse() {
+	d.wake.L.Lock()
+	defer d.wake.L.Unlock()
+	d.wake.Broadcast()
+}
+
+func (s *Session) newStream(id uint32) *Stream {
+	first := s.firstWindow()
+	st := &Stream{session: s, id: id, window: first, widest: first, peerWindow: first}
+	if s.version == 1 {
+		st.v1, st.peerWindow = new(stream1), first-recordReserve
+	}
+	st.reader.wake.L, st.writer.wake.L = &s.mu, &s.mu
+	s.streams[id], s.unbegun[st] = st, struct{}{}
+	return st
+}
+
+// finish takes the stream out of its session. What has arrived can still be read.
+func (st *Stream) finish(err error) {
+	s := st.session
+	if st.err != nil {
+		return
+	}
+	st.err, st.last = err, 0
+	if delete(s.streams, st.id); len(s.streams) == 0 {
+		s.lastUse = time.Now()
+	}
+	delete(s.unbegun, st)
+	st.out.clear(s.budget)
+	st.resize(s.firstWindow())
+	st.reader.wake.Broadcast()
+	st.writer.wake.Broadcast()
+	if st.onCut != nil && st.wasCut() {
+		s.news = append(s.news, st.onCut)
+	}
+	s.sayGoodbye()
+}
+
+func (st *Stream) wasCut() bool { return st.err != nil && st.err != errClosed } //nolint:errorlint // a wrapped one is the session's
+
+// flushed sends what was to follow the data, if that has all gone to the log.
+func (st *Stream) flushed() {
+	last := st.last
+	if last == 0 || st.out.len > 0 {
+		return
+	}
+	st.last = 0
+	if st.session.send(st, last, nil); last != kindEnd {
+		st.finish(errClosed)
+	}
+}
+
+// Await waits for the gateway's answer. If it could not connect, the error is a
+// [*Refusal]. Await fails as soon as the session is not usable, and does not wait for it to resume.
+func (st *Stream) Await(ctx context.Context) error {
+	defer context.AfterFunc(ctx, st.reader.rouse)()
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for ; !st.begun; st.reader.wake.Wait() {
 		switch {
-		case err == io.EOF: //nolint:errorlint // a wrapped one is the session's
-			s.readErr = io.EOF
-		case err != nil:
-			return s.explain(err)
-		case kind == recordData:
-			s.unread = length
-		case kind == recordEnd:
-			s.readErr = io.EOF
-		case kind == recordCut:
-			s.readErr = ErrCut
-		default:
-			s.readErr = fmt.Errorf("%w: a record of kind %d", ErrProtocol, kind)
+		case st.closed:
+			return net.ErrClosed
+		case st.err != nil:
+			return st.err
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case s.trouble != nil:
+			return s.trouble
 		}
 	}
-	if s.closed.Load() {
-		return net.ErrClosed
-	}
-	return s.readErr
+	return nil
 }
 
-func (s *Stream) readData(p []byte) (int, error) {
-	n, err := s.readRaw(p[:min(len(p), s.unread)])
-	if s.unread -= n; n > 0 {
-		return n, nil // an error here is from sending a window update, and shows again
+// Grant answers that the gateway has connected.
+func (st *Stream) Grant() {
+	s := st.session
+	s.mu.Lock()
+	defer s.unlock()
+	if st.err == nil {
+		s.send(st, kindOpened, nil)
 	}
-	return 0, s.explain(err)
 }
 
-func (s *Stream) Read(p []byte) (int, error) {
-	s.readMu.Lock()
-	defer s.readMu.Unlock()
-	if err := s.awaitData(); err != nil || len(p) == 0 {
+// Refuse answers that it has not, and closes the stream.
+func (st *Stream) Refuse(r Refusal) {
+	s := st.session
+	s.mu.Lock()
+	defer s.unlock()
+	if st.err == nil {
+		if s.send(st, kindRefused, append([]byte{byte(r.Cause)}, r.Text...)); s.version == 2 {
+			st.finish(errClosed)
+		}
+	}
+	_ = st.close(kindClose)
+}
+
+// OnCut has f called once if the stream ends in any way but an orderly close. f must not wait.
+func (st *Stream) OnCut(f func()) {
+	s := st.session
+	s.mu.Lock()
+	defer s.unlock()
+	if st.onCut = f; st.wasCut() {
+		s.news = append(s.news, f)
+	}
+}
+
+// awaitData returns nil once there is data to read.
+func (st *Stream) awaitData() error {
+	for ; ; st.reader.wake.Wait() {
+		switch {
+		case st.closed:
+			return net.ErrClosed
+		case st.reader.expired():
+			return os.ErrDeadlineExceeded
+		case st.in.len > 0:
+			return nil
+		case st.readEnded:
+			return io.EOF
+		case st.err != nil:
+			return st.err
+		}
+	}
+}
+
+func (st *Stream) Read(p []byte) (n int, err error) {
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := st.awaitData(); err != nil {
 		return 0, err
 	}
-	return s.readData(p)
+	st.in.take(s.budget, min(len(p), st.in.len), func(data []byte) { n += copy(p[n:], data) })
+	st.consumed(n)
+	return n, nil
 }
 
-// WriteTo borrows a buffer only once data is there.
-func (s *Stream) WriteTo(w io.Writer) (total int64, err error) {
-	s.readMu.Lock()
-	defer s.readMu.Unlock()
+// WriteTo writes from the stream's own queue, so a writer that pauses holds no other buffer.
+func (st *Stream) WriteTo(w io.Writer) (total int64, err error) {
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for err == nil {
-		if err = s.awaitData(); err != nil {
-			break
+		if err = st.awaitData(); err != nil {
+			return total, sock.IgnoreEOF(err)
 		}
-		buf := sock.Borrow()
+		c := st.in.pop()
+		s.mu.Unlock()
 		var n int
-		if n, err = s.readData(buf[:]); n > 0 {
-			n, err = w.Write(buf[:n])
-			total += int64(n)
-		}
-		buf.Release()
+		n, err = w.Write(c.unread())
+		s.budget.release(c)
+		s.mu.Lock()
+		total += int64(n)
+		st.consumed(n)
 	}
-	return total, sock.IgnoreEOF(err)
+	return total, err
 }
 
-func (s *Stream) Write(p []byte) (written int, err error) {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
-	if s.writeEnded {
-		return 0, io.ErrClosedPipe
-	}
-	buf := sock.Borrow()
-	defer buf.Release()
-	for written < len(p) && err == nil {
-		size := min(len(p)-written, maxData)
-		var record []byte
-		if s.unsent == 0 {
-			record, s.unsent = appendRecord(buf[:0], recordData, p[written:written+size]), size
-		} else {
-			size = min(size, s.unsent)
-			record = append(append(buf[:0], s.unsentHeader...), p[written:written+size]...)
+// awaitRoom returns how much may be written, once that is anything.
+func (st *Stream) awaitRoom() (int, error) {
+	for ; ; st.writer.wake.Wait() {
+		switch {
+		case st.closed:
+			return 0, net.ErrClosed
+		case st.writer.expired():
+			return 0, os.ErrDeadlineExceeded
+		case st.writeEnded:
+			return 0, io.ErrClosedPipe
+		case st.wasCut():
+			return 0, st.err
+		case st.err != nil:
+			return 0, ErrCut
 		}
-		var n int
-		n, err = s.mux.Write(record)
-		headerSize := len(record) - size
-		s.unsentHeader = append(s.unsentHeader[:0], record[min(n, headerSize):headerSize]...)
-		if n == 0 && headerSize == recordHeader {
-			s.unsent = 0
+		if room := st.room(); room > 0 {
+			return room, nil
 		}
-		n = max(0, n-headerSize)
-		written, s.unsent = written+n, s.unsent-n
 	}
-	return written, s.explain(err)
+}
+
+// Room waits until a write would not, and returns its size. It is 0 if a write would fail.
+func (st *Stream) Room() int {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	room, _ := st.awaitRoom()
+	return room
+}
+
+func (st *Stream) Write(p []byte) (written int, err error) {
+	st.writeMu.Lock()
+	defer st.writeMu.Unlock()
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for {
+		n, err := st.awaitRoom()
+		n = min(n, len(p)-written)
+		st.out.put(s.budget, p[written:written+n], 0)
+		st.unread += int64(n)
+		s.turns.add(st)
+		if written += n; err != nil || written == len(p) {
+			return written, err
+		}
+	}
 }
 
 // CloseWrite gives the far end an EOF, and leaves its reply open.
-func (s *Stream) CloseWrite() error { return s.endWith(recordEnd) }
-
-func (s *Stream) endWith(kind byte) error {
-	s.writeMu.Lock()
-	defer s.writeMu.Unlock()
-	if s.unsent > 0 {
-		return io.ErrShortWrite
+func (st *Stream) CloseWrite() error {
+	s := st.session
+	s.mu.Lock()
+	defer s.unlock()
+	switch {
+	case st.closed:
+		return net.ErrClosed
+	case st.wasCut():
+		return st.err
+	case st.err != nil:
+		return ErrCut
+	case !st.writeEnded:
+		st.writeEnded, st.last = true, kindEnd
+		st.writer.wake.Broadcast()
+		st.flushed()
 	}
-	if s.writeEnded && kind == recordEnd {
-		return nil
-	}
-	s.writeEnded = true
-	_, err := s.mux.Write(appendRecord(nil, kind, nil))
-	return s.explain(err)
+	return nil
 }
 
-// Close delivers what was written. yamux's FIN says so, and its reset, which
-// leaves a stream that has had a FIN readable, fails the far end's writes.
-func (s *Stream) Close() error {
-	if s.closed.Swap(true) {
-		return net.ErrClosed
-	}
-	s.release(func() {
-		_ = s.mux.SetWriteDeadline(deadline.Past)
-		s.writeMu.Lock() // no data may follow the FIN
-		defer s.writeMu.Unlock()
-		_ = s.mux.CloseWrite()
-	})
-	return nil
+// Close delivers what was written, and fails the far end's writes. It does not wait.
+func (st *Stream) Close() error {
+	st.session.mu.Lock()
+	defer st.session.unlock()
+	return st.close(kindClose)
 }
 
 // Reset shows the far end an error. The gateway's comes behind what the target had sent.
-func (s *Stream) Reset() {
-	if s.closed.Swap(true) {
-		return
+func (st *Stream) Reset() {
+	s := st.session
+	s.mu.Lock()
+	defer s.unlock()
+	if s.server == nil && !st.closed {
+		st.out.clear(s.budget)
 	}
-	s.release(func() {
-		if s.atGateway && s.endWith(recordCut) == nil {
-			_ = s.mux.CloseWrite()
-		}
-	})
+	_ = st.close(kindCut)
 }
 
-// release ends the stream after last. Neither waits here, since yamux would while the session's queue is full.
-func (s *Stream) release(last func()) {
-	_ = s.SetReadDeadline(deadline.Past)
-	s.session.releasing.Add(1)
-	go func() {
-		defer s.session.releasing.Add(-1)
-		last()
-		_ = s.mux.Reset()
-		s.session.link.credit.remove(s.mux.StreamID())
-	}()
-}
-
-// ending returns what a read would end with, if that is known without reading or waiting.
-func (s *Stream) ending() error {
-	if !s.rawMu.TryLock() {
-		return nil // the reader will learn it
+func (st *Stream) close(last kind) error {
+	if st.closed {
+		return net.ErrClosed
 	}
-	defer s.rawMu.Unlock()
-	_ = s.mux.SetReadDeadline(deadline.Past)
-	defer func() { _ = s.mux.SetReadDeadline(time.Time{}) }()
-	if _, err := s.mux.Read(nil); !errors.Is(err, yamux.ErrTimeout) {
-		return err
+	st.closed, st.onCut = true, nil
+	st.in.clear(st.session.budget)
+	for _, d := range []*side{&st.reader, &st.writer} {
+		d.setDeadline(time.Time{})
+		d.wake.Broadcast()
+	}
+	if st.err == nil {
+		st.last = last
+		st.flushed()
 	}
 	return nil
 }
 
-// Peer tells a far end that has closed from one that has half-closed, once all its bytes are read.
-func (s *Stream) Peer() sock.Peer { return sock.Peer{Known: true, Gone: s.ending() != nil} }
+// Progress changes when the far end takes data. It is not known while the session is paused.
+func (st *Stream) Progress() (taken int64, known bool) {
+	s := st.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return st.peerRead, s.stalled.IsZero() && st.out.len == 0
+}
 
-// WasReset reports that nothing more of the stream can be read.
-func (s *Stream) WasReset() bool {
-	err := s.ending()
-	return err != nil && err != io.EOF //nolint:errorlint // a wrapped one is the session's
+// Peer tells a far end that has closed from one that has half-closed.
+func (st *Stream) Peer() sock.Peer {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	return sock.Peer{Known: true, Gone: st.err != nil}
+}
+
+// WasReset reports that the stream has ended in any way but an orderly close.
+func (st *Stream) WasReset() bool {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	return st.wasCut()
 }
 
 // SetDeadline implements net.Conn.
-func (s *Stream) SetDeadline(t time.Time) error {
-	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
-}
+func (st *Stream) SetDeadline(t time.Time) error { return st.setDeadline(t, &st.reader, &st.writer) }
 
 // SetReadDeadline implements net.Conn.
-func (s *Stream) SetReadDeadline(t time.Time) error {
-	s.deadlineMu.Lock()
-	defer s.deadlineMu.Unlock()
-	if s.readDeadline = t; s.waiting {
-		return s.mux.SetReadDeadline(t)
+func (st *Stream) SetReadDeadline(t time.Time) error { return st.setDeadline(t, &st.reader) }
+
+// SetWriteDeadline implements net.Conn.
+func (st *Stream) SetWriteDeadline(t time.Time) error { return st.setDeadline(t, &st.writer) }
+
+func (st *Stream) setDeadline(t time.Time, sides ...*side) error {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	if st.closed {
+		return net.ErrClosed
+	}
+	for _, d := range sides {
+		d.setDeadline(t)
 	}
 	return nil
 }
 
-// SetWriteDeadline implements net.Conn.
-func (s *Stream) SetWriteDeadline(t time.Time) error { return s.mux.SetWriteDeadline(t) }
+// LocalAddr implements net.Conn. It is that of the session's first carrier.
+func (st *Stream) LocalAddr() net.Addr { return st.session.local }
 
-// LocalAddr implements net.Conn.
-func (s *Stream) LocalAddr() net.Addr { return s.session.link.LocalAddr() }
-
-// RemoteAddr implements net.Conn.
-func (s *Stream) RemoteAddr() net.Addr { return s.session.link.RemoteAddr() }
+// RemoteAddr implements net.Conn, in the same way.
+func (st *Stream) RemoteAddr() net.Addr { return st.session.remote }

@@ -38,8 +38,17 @@ func Copy(dst io.Writer, src io.Reader) (int64, error) {
 	return copyReader(dst, src)
 }
 
+// Roomy is a writer for which [Copy] reads only what it takes at once, and so holds no buffer while it is full.
+type Roomy interface {
+	// Room waits until a write would not, and returns its size. 0 is not known.
+	Room() int
+}
+
 func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
-	for {
+	for roomy, _ := dst.(Roomy); ; {
+		if roomy != nil {
+			s.limit = roomy.Room()
+		}
 		buf, n, err := s.Next()
 		if err != nil {
 			return total, IgnoreEOF(err)

@@ -8,7 +8,7 @@ import (
 )
 
 // Source needs non-blocking reads, which this system does not offer.
-type Source struct{}
+type Source struct{ limit int }
 
 // NewSource returns nil, so callers read in the ordinary way.
 func NewSource(io.Reader) *Source { return nil }

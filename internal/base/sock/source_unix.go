@@ -12,11 +12,12 @@ import (
 
 // Source reads a socket into buffers that it borrows only once data is there.
 type Source struct {
-	raw  syscall.RawConn
-	try  func(fd uintptr) bool // s.read, bound once
-	buf  *Buffer
-	n    int
-	fail error
+	raw   syscall.RawConn
+	try   func(fd uintptr) bool // s.read, bound once
+	buf   *Buffer
+	n     int
+	limit int // of a read, unless it is 0
+	fail  error
 }
 
 // NewSource returns nil unless r is a plain socket.
@@ -52,9 +53,13 @@ func (s *Source) Next() (*Buffer, int, error) {
 
 func (s *Source) read(fd uintptr) (done bool) {
 	buf := Borrow()
-	n, err := syscall.Read(int(fd), buf[:])
+	p := buf[:]
+	if s.limit > 0 {
+		p = p[:min(len(p), s.limit)]
+	}
+	n, err := syscall.Read(int(fd), p)
 	for errors.Is(err, syscall.EINTR) {
-		n, err = syscall.Read(int(fd), buf[:])
+		n, err = syscall.Read(int(fd), p)
 	}
 	if n > 0 {
 		s.buf, s.n, s.fail = buf, n, nil

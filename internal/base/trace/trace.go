@@ -27,8 +27,8 @@ type Step struct {
 	Subject string
 	Took    time.Duration
 	Err     error
-	// Gateway is set on an Agent step if the gateway dialled in the agent's place.
-	Gateway bool
+	// Gateway names, on an Agent step, the gateway that dialled in the agent's place.
+	Gateway string
 }
 
 // Trace collects steps. Staggered attempts add to it concurrently.

@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
+	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/base/trace"
@@ -18,7 +21,14 @@ import (
 	"github.com/kegress/kegress/tunnel"
 )
 
-// Carrier connects through the gateway, and by Plain where it cannot.
+const (
+	// A dial tries so many sessions, since one may have just ended, or begun to drain.
+	tries = 2
+	// maxSound is plenty for a customer's proxies and DNS servers.
+	maxSound = 64
+)
+
+// Carrier connects through a gateway, and by Plain where it cannot.
 type Carrier struct {
 	Pool  *Pool
 	Plain path.Carrier
@@ -28,84 +38,171 @@ type Carrier struct {
 	Reached func(bool)
 	// Missed is told of each dial that went by Plain for want of a gateway.
 	Missed func()
+
+	mu sync.Mutex
+	// sound holds the addresses whose last repeatable dial succeeded.
+	sound *simplelru.LRU[string, struct{}]
 }
 
 var causes = map[mux.Cause]error{mux.Refused: tunnel.ErrRefused, mux.NoSuchHost: tunnel.ErrNoSuchHost, mux.Timeout: tunnel.ErrTimeout}
 
-// Connect implements path.Carrier. No byte of the client's is sent before the
+// Connect implements path.Carrier. Only repeatable bytes are sent before the
 // gateway has answered, so any way can be tried after it.
-func (c Carrier) Connect(ctx context.Context, address string, hop fault.Hop) (path.Conn, error) {
+func (c *Carrier) Connect(ctx context.Context, address string, hop fault.Hop) (path.Conn, error) {
 	if to, err := target.Parse(address); err == nil {
 		if _, excluded := c.Exclude.Match(to.Host, to.Port); excluded {
 			return c.Plain.Connect(ctx, address, hop)
 		}
 	}
-	// A session may have just ended, or begun to drain.
-	for range 2 {
-		s := c.Pool.acquire(ctx)
-		if s == nil {
-			break
-		}
-		start := time.Now()
-		opened, err := s.Open(ctx, address)
-		if err == nil {
-			c.Reached(true)
-			noteDial(ctx, address, start, nil)
-			info := path.Info{Address: address, Hop: fault.Gateway, HalfClose: true, Gateway: true}
-			return path.NewConn(&stream{Stream: opened, pool: c.Pool, session: s, hop: hop}, info), nil
-		}
-		c.Pool.release(s)
-		refusal, answered := errors.AsType[*mux.Refusal](err)
-		if answered && refusal.Cause != mux.Busy && refusal.Cause != mux.Draining {
-			c.Reached(true)
-			err = fmt.Errorf("%w: %w", cmp.Or(causes[refusal.Cause], tunnel.ErrNoRoute), err)
-		} else if ctx.Err() == nil {
-			if c.avoid(s, err, refusal) {
-				continue
-			}
-			break
-		}
-		noteDial(ctx, address, start, err)
-		return path.Conn{}, fault.Blame(err, hop, fault.Unreachable)
-	}
-	if ctx.Err() == nil {
-		c.Missed()
-	}
-	return c.Plain.Connect(ctx, address, hop)
+	return c.connect(ctx, address, hop, tries)
 }
 
-func noteDial(ctx context.Context, address string, start time.Time, err error) {
-	trace.Add(ctx, trace.Step{Stage: trace.Agent, Subject: address, Took: time.Since(start), Err: err, Gateway: true})
+func (c *Carrier) connect(ctx context.Context, address string, hop fault.Hop, left int) (path.Conn, error) {
+	var s *session
+	if left > 0 {
+		s = c.Pool.acquire(ctx)
+	}
+	if s == nil {
+		if ctx.Err() == nil {
+			c.Missed()
+		}
+		return c.Plain.Connect(ctx, address, hop)
+	}
+	d := &dial{Carrier: c, ctx: ctx, session: s, address: address, hop: hop, start: time.Now()}
+	conn, err := d.open()
+	if err == nil && !conn.Pending() {
+		conn.Conn, err = early.Result(conn.Conn, nil)
+		if err == nil {
+			return conn, nil
+		}
+	}
+	return path.OrElse(ctx, conn, err, func(ctx context.Context, err error) (path.Conn, error) {
+		if failure, final := errors.AsType[*fault.Error](err); final {
+			return path.Conn{}, failure
+		}
+		if !c.avoid(s, err) {
+			left = 0
+		}
+		return c.connect(ctx, address, hop, left-1)
+	})
 }
 
 // avoid deals with a session that did not serve, and reports whether another might.
-func (c Carrier) avoid(s *session, err error, refusal *mux.Refusal) bool {
+// One that is paused needs nothing: it takes streams again when it gets through.
+func (c *Carrier) avoid(s *session, err error) bool {
+	refusal, answered := errors.AsType[*mux.Refusal](err)
 	switch {
-	case refusal != nil && refusal.Cause == mux.Busy:
+	case errors.Is(err, mux.ErrFull):
+		c.Pool.report("", err)
 		return false
-	case errors.Is(err, mux.ErrSilent):
-		c.Pool.report(err) // it takes streams again if it speaks
-	default:
+	case answered && refusal.Cause == mux.Busy:
+		c.Pool.spare(s)
+	case answered:
 		c.Pool.retire(s)
 	}
 	return true
 }
 
-// stream names the hop of a cut, and gives its session back.
+func (c *Carrier) isSound(address string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sound != nil && c.sound.Contains(address)
+}
+
+func (c *Carrier) setSound(address string, sound bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sound == nil {
+		c.sound, _ = simplelru.NewLRU[string, struct{}](maxSound, nil)
+	}
+	if sound {
+		c.sound.Add(address, struct{}{})
+	} else {
+		c.sound.Remove(address)
+	}
+}
+
+// dial is one request to one session. It fails with a *fault.Error, unless another way is worth trying.
+type dial struct {
+	*Carrier
+	ctx     context.Context
+	session *session
+	address string
+	hop     fault.Hop
+	start   time.Time
+}
+
+// open saves repeatable bytes a round trip by not waiting for the answer. That keeps
+// a name's other addresses from racing this one, so the address must have worked before.
+func (d *dial) open() (path.Conn, error) {
+	opened, err := d.session.Open(d.address)
+	if err != nil {
+		return path.Conn{}, err
+	}
+	s := &stream{opened, d.hop}
+	info := path.Info{Address: d.address, Hop: fault.Gateway, HalfClose: true, Gateway: d.session}
+	if early.IsRepeatable(d.ctx) && d.isSound(d.address) {
+		return path.NewConn(early.New(&attempt{s, d}), info), nil
+	}
+	if err := d.await(d.ctx, opened); err != nil {
+		return path.Conn{}, err
+	}
+	return path.NewConn(s, info), nil
+}
+
+func (d *dial) await(ctx context.Context, opened *mux.Stream) error {
+	err := opened.Await(ctx)
+	if err != nil {
+		opened.Reset()
+	}
+	refusal, refused := errors.AsType[*mux.Refusal](err)
+	if refused = refused && refusal.Cause != mux.Busy && refusal.Cause != mux.Draining; refused {
+		err = fmt.Errorf("%w: %w", cmp.Or(causes[refusal.Cause], tunnel.ErrNoRoute), err)
+	}
+	if err == nil || refused {
+		d.Reached(true)
+		d.Pool.report(d.session.name, nil)
+	} else if ctx.Err() == nil {
+		return err
+	}
+	if early.IsRepeatable(d.ctx) {
+		d.setSound(d.address, err == nil)
+	}
+	trace.Add(d.ctx, trace.Step{Stage: trace.Agent, Subject: d.address, Took: time.Since(d.start), Err: err, Gateway: d.session.name})
+	if err != nil {
+		return fault.Blame(err, d.hop, fault.Unreachable)
+	}
+	return nil
+}
+
+// attempt is a stream that the gateway has yet to answer. It is an [early.Attempt].
+type attempt struct {
+	*stream
+	dial *dial // nil after Await, since an open stream should not hold its context
+}
+
+func (a *attempt) Await(ctx context.Context) (unread bool, err error) {
+	d := a.dial
+	a.dial = nil
+	return true, d.await(ctx, a.Stream)
+}
+
+func (a *attempt) RoundTrip() time.Duration { return a.dial.session.RoundTrip() }
+
+// stream names the hop of a cut.
 type stream struct {
 	*mux.Stream
-	pool     *Pool
-	session  *session
-	hop      fault.Hop
-	released atomic.Bool
+	hop fault.Hop
 }
 
 func (s *stream) blame(err error) error {
 	switch {
 	case errors.Is(err, mux.ErrCut):
 		return fault.New(s.hop, fault.Broken, err)
-	case errors.Is(err, mux.ErrSessionLost), errors.Is(err, mux.ErrProtocol):
+	case errors.Is(err, mux.ErrSessionLost):
 		return fault.New(fault.Gateway, fault.Broken, err)
+	case errors.Is(err, mux.ErrFull):
+		return fault.New(fault.Kegress, fault.Overloaded, err)
 	}
 	return err
 }
@@ -118,20 +215,4 @@ func (s *stream) Read(p []byte) (int, error) {
 func (s *stream) WriteTo(w io.Writer) (int64, error) {
 	n, err := s.Stream.WriteTo(w)
 	return n, s.blame(err)
-}
-
-func (s *stream) release() {
-	if !s.released.Swap(true) {
-		s.pool.release(s.session)
-	}
-}
-
-func (s *stream) Close() error {
-	defer s.release()
-	return s.Stream.Close()
-}
-
-func (s *stream) Reset() {
-	defer s.release()
-	s.Stream.Reset()
 }

@@ -3,110 +3,134 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
-	"errors"
-	"net"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/mux"
-	"github.com/kegress/kegress/internal/core/fault"
 )
 
 const (
-	// A further session is opened when each has streamsPerSession, up to maxSessions.
-	streamsPerSession = 1024
-	maxSessions       = 4
-	// The server picks an agent for each attempt, and only some may have a gateway.
-	attempts   = 6
-	retryEvery = 2 * time.Second
+	// One session takes all new streams. The others are those that it stands in for.
+	maxSessions = 4
+	retryEvery  = 2 * time.Second
 	// firstWait is how long a stream waits for a session, unless the last attempts failed.
-	firstWait      = time.Second
-	connectTimeout = 10 * time.Second
+	firstWait = time.Second
+	// closeTimeout is how long Close waits for the last bytes of closed streams.
+	closeTimeout = 2 * time.Second
 )
 
-// Pool keeps sessions with the gateway. It starts nothing until it is used,
+// Observer follows a pool. Its methods must not wait.
+type Observer interface {
+	// Changed is told when new streams begin to use a gateway, and with an error when they cease to.
+	Changed(gateway string, err error)
+	// Recovered is told when a session gets through again, and Lost when one ends and cuts streams.
+	Recovered(gateway string, pause mux.Pause)
+	Lost(gateway string, err error)
+}
+
+// Pool keeps sessions with gateways. It starts nothing until it is used,
 // and holds nothing once it has been idle for IdleTimeout. Set the fields first.
 type Pool struct {
-	// Dial reaches the gateway through Konnectivity.
-	Dial        func(ctx context.Context) (net.Conn, error)
+	Way         *Way
 	IdleTimeout time.Duration
-	// Changed is told when new streams begin to use the gateway (nil), and when they cease to.
-	Changed func(err error)
-
-	budget mux.Budget
+	Observer    Observer
 
 	mu       sync.Mutex
-	sessions []*session // those that take new streams
+	sessions []*session // those that take new streams, oldest first
+	retired  map[*session]struct{}
 	lastUse  time.Time
-	// connecting is non-nil while sessions are being tried for, and closed after the first attempts.
-	connecting chan struct{}
-	stop       context.CancelFunc
-	reported   *bool
-	closed     bool
+	// stop is set while sessions are being tried for.
+	stop context.CancelFunc
+	// changed is closed and dropped when a stream that waits should look again.
+	changed chan struct{}
+	// using is the gateway last reported, and down is set if it was reported that there is none.
+	using        string
+	down, closed bool
 }
 
-// session's other fields are under the pool's mu.
 type session struct {
 	*mux.Session
-	streams int
-	idle    *time.Timer
+	name      string
+	busyUntil time.Time // under the pool's mu
 }
 
-// acquire returns a session for one stream, or nil. The caller releases it.
+func (s *session) String() string { return s.name }
+
+// acquire returns a session for a new stream, or nil.
 func (p *Pool) acquire(ctx context.Context) *session {
-	s, connecting := p.pick()
-	if s != nil || connecting == nil {
+	s, changed := p.pick()
+	if changed == nil {
 		return s
 	}
 	patience := time.NewTimer(firstWait)
 	defer patience.Stop()
-	select {
-	case <-connecting:
-	case <-patience.C:
-		p.report(mux.ErrSilent)
-	case <-ctx.Done():
+	for ; changed != nil; s, changed = p.pick() {
+		select {
+		case <-changed:
+		case <-patience.C:
+			p.report("", mux.ErrSilent)
+			return nil
+		case <-ctx.Done():
+			return nil
+		}
 	}
-	s, _ = p.pick()
 	return s
 }
 
-// pick returns the least busy session, or else the attempts that are worth waiting for, if any.
-func (p *Pool) pick() (best *session, connecting <-chan struct{}) {
+// pick returns a session, or else a change that is worth waiting for, if any.
+func (p *Pool) pick() (*session, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lastUse = time.Now()
-	for _, s := range p.sessions {
-		if s.Usable() && (best == nil || s.streams < best.streams) {
-			best = s
-		}
+	if s := p.usable(); s != nil || p.closed {
+		return s, nil
 	}
-	if wanted := best == nil || best.streams >= streamsPerSession; wanted && p.connecting == nil && !p.closed && len(p.sessions) < maxSessions {
-		ctx, stop := context.WithCancel(context.Background())
-		p.connecting, p.stop = make(chan struct{}), stop
-		go p.connect(ctx, p.connecting)
+	if p.stop == nil {
+		var ctx context.Context
+		ctx, p.stop = context.WithCancel(context.Background())
+		go p.connect(ctx)
 	}
-	if best != nil {
-		best.streams++
-		p.reportLocked(nil)
-	} else if p.reported == nil || *p.reported {
-		connecting = p.connecting
+	if p.down {
+		return nil, nil
 	}
-	return best, connecting
+	if p.changed == nil {
+		p.changed = make(chan struct{})
+	}
+	return nil, p.changed
 }
 
-// connect tries for a session until it has one, or the pool has fallen idle.
-func (p *Pool) connect(ctx context.Context, first chan struct{}) {
-	tried := sync.OnceFunc(func() { close(first) })
-	defer tried()
-	for {
-		opened, err := p.open(ctx)
-		if p.connected(ctx, opened, err) {
-			return
+// usable, notify and stopConnecting run with mu held.
+func (p *Pool) usable() *session {
+	for _, s := range p.sessions {
+		if s.Usable() && !p.lastUse.Before(s.busyUntil) {
+			return s
 		}
-		tried()
+	}
+	return nil
+}
+
+func (p *Pool) notify() {
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
+	}
+}
+
+func (p *Pool) stopConnecting() {
+	if p.stop != nil {
+		p.stop()
+		p.stop = nil
+	}
+	p.notify()
+}
+
+// connect tries for a session until there is one, or the pool has fallen idle.
+func (p *Pool) connect(ctx context.Context) {
+	for ctx.Err() == nil {
+		s, err := p.Way.connect(ctx, p.IdleTimeout, p.recovered)
+		p.connected(ctx, s, err)
 		select {
 		case <-time.After(retryEvery):
 		case <-ctx.Done():
@@ -114,85 +138,84 @@ func (p *Pool) connect(ctx context.Context, first chan struct{}) {
 	}
 }
 
-func (p *Pool) open(ctx context.Context) (s *mux.Session, err error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	for i := 0; i < attempts && ctx.Err() == nil; i++ {
-		var conn net.Conn
-		if conn, err = p.Dial(ctx); err == nil {
-			s, err = mux.Client(ctx, conn, &p.budget)
-		}
-		if failure, ok := errors.AsType[*fault.Error](err); err == nil || ok && failure.Hop != fault.Gateway {
-			break
-		}
-	}
-	return s, cmp.Or(err, ctx.Err())
-}
-
-// connected takes the outcome of one round of attempts, and reports whether it was the last.
-func (p *Pool) connected(ctx context.Context, opened *mux.Session, err error) bool {
+// connected takes the outcome of one round of attempts.
+func (p *Pool) connected(ctx context.Context, s *session, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
 	case ctx.Err() != nil:
-		if opened != nil {
-			go opened.Close()
+		if s != nil {
+			s.Close()
 		}
-		return true
-	case opened != nil:
-		s := &session{Session: opened}
-		s.idle = time.AfterFunc(p.IdleTimeout, func() { p.expire(s) })
-		p.sessions = append(p.sessions, s)
-		p.reportLocked(nil)
-		go func() {
-			<-s.Done()
-			p.retire(s)
-		}()
+		return
+	case s != nil:
+		p.reportLocked(p.adopt(s).name, nil)
+	case p.usable() != nil:
 	default:
-		if !slices.ContainsFunc(p.sessions, func(s *session) bool { return s.Usable() }) {
-			p.reportLocked(err)
+		if p.reportLocked("", err); time.Since(p.lastUse) < p.IdleTimeout {
+			return
 		}
-		if time.Since(p.lastUse) < p.IdleTimeout {
-			return false
+		p.down = false // the next stream may as well wait again
+	}
+	p.stopConnecting()
+}
+
+// adopt keeps s, unless there is a session with the same gateway that works.
+func (p *Pool) adopt(s *session) *session {
+	for _, old := range p.sessions {
+		if old.name == s.name && old.Usable() {
+			s.Close()
+			old.busyUntil = time.Time{} // or it would have taken no session
+			return old
 		}
-		p.reported = nil // the next stream may as well wait again
 	}
-	p.stop()
-	p.connecting = nil
-	return true
+	if p.sessions = append(p.sessions, s); len(p.sessions) > maxSessions {
+		p.retireLocked(p.sessions[0])
+	}
+	go p.await(s)
+	return s
 }
 
-func (p *Pool) report(err error) {
+func (p *Pool) await(s *session) {
+	<-s.Done()
+	if err := s.Err(); err != nil {
+		p.Observer.Lost(s.name, err)
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.reportLocked(err)
+	p.retireLocked(s)
+	delete(p.retired, s)
 }
 
-func (p *Pool) reportLocked(err error) {
-	if p.reported == nil || *p.reported != (err == nil) {
-		p.reported = new(err == nil)
-		p.Changed(err)
-	}
-}
-
-func (p *Pool) release(s *session) {
+func (p *Pool) recovered(gateway string, pause mux.Pause) {
+	p.Observer.Recovered(gateway, pause)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch s.streams--; {
-	case s.streams > 0:
-	case slices.Contains(p.sessions, s):
-		s.idle.Reset(p.IdleTimeout)
-	default:
-		go s.Close()
+	if s := p.usable(); s != nil {
+		p.reportLocked(s.name, nil)
+		p.stopConnecting()
 	}
 }
 
-func (p *Pool) expire(s *session) {
+func (p *Pool) report(gateway string, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s.streams == 0 {
-		p.retireLocked(s)
+	p.reportLocked(gateway, err)
+}
+
+func (p *Pool) reportLocked(gateway string, err error) {
+	if p.using != gateway || p.down != (err != nil) {
+		p.using, p.down = gateway, err != nil
+		p.Observer.Changed(gateway, err)
+		p.notify()
 	}
+}
+
+// spare gives s no streams for a while.
+func (p *Pool) spare(s *session) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.busyUntil = time.Now().Add(retryEvery)
 }
 
 // retire gives s no more streams, and closes it after its last.
@@ -204,34 +227,42 @@ func (p *Pool) retire(s *session) {
 
 func (p *Pool) retireLocked(s *session) {
 	if i := slices.Index(p.sessions, s); i >= 0 {
-		p.sessions = slices.Delete(p.sessions, i, i+1)
-		if s.idle.Stop(); s.streams == 0 {
-			go s.Close()
+		if p.sessions = slices.Delete(p.sessions, i, i+1); p.retired == nil {
+			p.retired = map[*session]struct{}{}
 		}
+		p.retired[s] = struct{}{}
+		s.Close()
 	}
 }
 
 // Renew gives the present sessions no more streams, as after a change of identity.
-func (p *Pool) Renew() { p.retireAll(false) }
+func (p *Pool) Renew() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retireAll()
+}
 
-// Close starts no more sessions. Open streams live on; a session without any has ended when it returns.
-func (p *Pool) Close() {
-	for _, done := range p.retireAll(true) {
-		<-done
+func (p *Pool) retireAll() {
+	p.down = false
+	p.stopConnecting()
+	for len(p.sessions) > 0 {
+		p.retireLocked(p.sessions[0])
 	}
 }
 
-func (p *Pool) retireAll(closing bool) (ending []<-chan struct{}) {
+// Close starts no more sessions. Open streams live on; a session without any has ended when it returns.
+func (p *Pool) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	var wg sync.WaitGroup
+	defer wg.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed = p.closed || closing; p.connecting != nil {
-		p.stop()
-		p.connecting, p.reported = nil, nil
-	}
-	for _, s := range slices.Clone(p.sessions) {
-		if p.retireLocked(s); s.streams == 0 {
-			ending = append(ending, s.Done())
+	p.closed = true
+	p.retireAll()
+	for s := range p.retired {
+		if !s.InUse() {
+			wg.Go(func() { s.Shutdown(ctx) })
 		}
 	}
-	return ending
 }

@@ -18,7 +18,7 @@ type Fallback struct {
 // Dial implements Path.
 func (p Fallback) Dial(ctx context.Context, request Request) (Conn, error) {
 	conn, err := p.First.Dial(ctx, request)
-	return orElse(ctx, conn, err, func(ctx context.Context, err error) (Conn, error) {
+	return OrElse(ctx, conn, err, func(ctx context.Context, err error) (Conn, error) {
 		first := fault.Blame(err, fault.Target, fault.Unreachable)
 		if ctx.Err() != nil || !p.When(ctx, request, first) {
 			return Conn{}, first

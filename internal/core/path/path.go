@@ -57,8 +57,16 @@ type Info struct {
 	SharedQueue bool
 	// Fallback is set if it was dialled in the tunnel's place.
 	Fallback bool
-	// Gateway is set if it goes through the gateway.
-	Gateway bool
+	// Gateway is nil unless it goes through one.
+	Gateway Session
+}
+
+// Session is what the log tells of a session with a gateway.
+type Session interface {
+	// String names the gateway.
+	String() string
+	// Resumptions counts the carriers that were replaced so far.
+	Resumptions() int
 }
 
 // NewConn pairs conn with an Info that never changes.
@@ -73,8 +81,8 @@ func (c Conn) amend(change func(*Info)) Conn {
 	}}
 }
 
-// orElse is [early.Retry] for a Conn.
-func orElse(ctx context.Context, first Conn, err error, retry func(context.Context, error) (Conn, error)) (Conn, error) {
+// OrElse is [early.Retry] for a Conn.
+func OrElse(ctx context.Context, first Conn, err error, retry func(context.Context, error) (Conn, error)) (Conn, error) {
 	var latest atomic.Pointer[Conn]
 	latest.Store(&first)
 	conn, err := early.Retry(ctx, first.Conn, err, func(ctx context.Context, failure error) (net.Conn, error) {

@@ -121,7 +121,7 @@ func (s *search) dialAny(ctx context.Context, addresses []string) (Conn, error) 
 	if err != nil || len(rest) == 0 {
 		return won.Conn, err
 	}
-	return orElse(ctx, won.Conn, nil, func(ctx context.Context, failure error) (Conn, error) {
+	return OrElse(ctx, won.Conn, nil, func(ctx context.Context, failure error) (Conn, error) {
 		if !s.goesOn(failure) {
 			return Conn{}, failure
 		}

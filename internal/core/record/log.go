@@ -50,6 +50,12 @@ func (r *Record) appendAttrs(attrs []slog.Attr, c Snapshot, result string, failu
 	text("match", r.decision.Match)
 	text("address", c.Address)
 	text("carrier", r.carrier)
+	if r.gateway != nil {
+		text("gateway", r.gateway.String())
+		if n := r.gateway.Resumptions() - r.resumedBefore; n > 0 {
+			attrs = append(attrs, slog.Int("resumptions", n))
+		}
+	}
 	if r.decision.Fallback {
 		attrs = append(attrs, slog.Bool("fallback", true))
 	}

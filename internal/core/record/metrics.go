@@ -14,6 +14,7 @@ import (
 type Metrics struct {
 	Connections, Failures, Bytes, Cache, GatewayMisses, reloads, races *prometheus.CounterVec
 	DialSeconds                                                        *prometheus.HistogramVec
+	GatewayResumptions, GatewayPaused, GatewayLosses                   *prometheus.CounterVec
 	// TunnelUp and GatewayUp have no labels; as vectors they are absent until the first dial.
 	TunnelUp, GatewayUp, Expiry *prometheus.GaugeVec
 	Open, Spares                prometheus.Gauge
@@ -48,6 +49,9 @@ func newMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 			Buckets: prometheus.ExponentialBuckets(0.0005, 3, 10),
 		}, []string{"route", "stage"})),
 	}
+	m.GatewayResumptions = register(r, counter("kegress_gateway_resumptions_total", "Times that a session with a gateway moved to a new Konnectivity stream."))
+	m.GatewayPaused = register(r, counter("kegress_gateway_paused_seconds_total", "Time in which a session with a gateway got nothing through, and which it outlived."))
+	m.GatewayLosses = register(r, counter("kegress_gateway_lost_sessions_total", "Sessions with a gateway that ended and cut their streams."))
 	// From zero, so that an alert sees the first failure as an increase.
 	m.reloads.WithLabelValues("ok")
 	m.reloads.WithLabelValues("error")
@@ -98,6 +102,13 @@ func (m *Metrics) Reloaded(err error) {
 
 // ReachedAgent notes whether a dial through the tunnel did.
 func (m *Metrics) ReachedAgent(reached bool) { m.TunnelUp.WithLabelValues().Set(oneIf(reached)) }
+
+// StartGatewayAtZero exports the counters that only a Dialer with a gateway has.
+func (m *Metrics) StartGatewayAtZero() {
+	for _, c := range []*prometheus.CounterVec{m.GatewayResumptions, m.GatewayPaused, m.GatewayLosses} {
+		c.WithLabelValues()
+	}
+}
 
 // UsingGateway notes whether new streams do.
 func (m *Metrics) UsingGateway(using bool) { m.GatewayUp.WithLabelValues().Set(oneIf(using)) }

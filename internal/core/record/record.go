@@ -71,6 +71,8 @@ type Record struct {
 	decision                 route.Decision
 	sentTotal, receivedTotal prometheus.Counter // nil until decided
 	address, carrier         string
+	gateway                  path.Session
+	resumedBefore            int
 	dial                     time.Duration
 	stageTimes               [len(stages)]time.Duration
 	// far is the client's stream, whose dial may never be known to have succeeded.
@@ -153,8 +155,8 @@ func (r *Record) connected(info path.Info) {
 	if r.address = info.Address; info.Fallback {
 		r.fellBack()
 	}
-	if info.Gateway {
-		r.carrier = "gateway"
+	if info.Gateway != nil {
+		r.carrier, r.gateway, r.resumedBefore = "gateway", info.Gateway, info.Gateway.Resumptions()
 	} else if info.SharedQueue {
 		r.carrier = "konnectivity"
 	}

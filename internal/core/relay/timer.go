@@ -113,7 +113,8 @@ func (r *relay) startSending(size int) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if !r.closed {
-			r.resetWatch = time.AfterFunc(awaitMore, r.checkReset)
+			every, _ := r.sendingWatch()
+			r.resetWatch = time.AfterFunc(every, r.checkReset)
 		}
 	}
 }
@@ -121,17 +122,17 @@ func (r *relay) startSending(size int) {
 func (r *relay) checkReset() {
 	r.mu.Lock()
 	defer r.unlock()
-	r.stuck += awaitMore
-	if moved := r.moved.Load(); moved != r.movedAtCheck || !r.client.Peer().Gone {
-		r.movedAtCheck, r.stuck = moved, 0
+	every, limit := r.sendingWatch()
+	if r.stuck += every; r.progressed() || !r.client.Peer().Gone {
+		r.stuck = 0
 	}
 	switch r.watching.Store(false); {
 	case r.closed || !r.sending.Load():
-	case r.stuck >= awaitReply:
-		r.close(fault.Newf(fault.Kegress, fault.Timeout, "the client has left, and the far end took none of its last bytes for %s", awaitReply))
+	case r.stuck >= limit:
+		r.close(fault.Newf(fault.Kegress, fault.Timeout, "the client has left, and the far end took none of its last bytes for %s", limit))
 	case !r.farDone && sock.WasReset(r.client.Conn):
 		r.close(ErrClientGone)
 	case !r.watching.Swap(true):
-		r.resetWatch.Reset(awaitMore)
+		r.resetWatch.Reset(every)
 	}
 }

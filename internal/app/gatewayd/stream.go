@@ -1,0 +1,114 @@
+package gatewayd
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/mux"
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/core/relay"
+)
+
+// dialTimeout is the agent's own, so that both ways fail alike.
+const dialTimeout = 5 * time.Second
+
+var errStopped = fault.Newf(fault.Gateway, fault.Canceled, "the stream was cut")
+
+// accept runs in a carrier's reader.
+func (s *Server) accept(stream *mux.Stream, address string) {
+	client := relay.NewClient(stream, 0)
+	if refusal := s.add(client); refusal != nil {
+		s.Metrics.dialled(refusal)
+		stream.Refuse(*refusal)
+		return
+	}
+	stream.OnCut(func() { client.Abort(errStopped) })
+	go s.serve(stream, client, address)
+}
+
+func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string) {
+	far, refusal := s.dial(client.Context(), address)
+	if s.Metrics.dialled(refusal); refusal != nil {
+		stream.Refuse(*refusal)
+		s.remove(client)
+		return
+	}
+	stream.Grant()
+	sock.Control(far.Conn, func(fd int) { sock.ShortenQueue(uintptr(fd)) })
+	relay.Start(client, far, observer{s.Metrics, func() { s.remove(client) }})
+}
+
+func (s *Server) dial(ctx context.Context, address string) (path.Conn, *mux.Refusal) {
+	to, err := target.Parse(address)
+	if err != nil {
+		return path.Conn{}, &mux.Refusal{Text: err.Error()}
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	far, err := s.Carrier.Connect(ctx, to.String(), fault.Target)
+	if err != nil {
+		return far, refusalOf(fault.Blame(err, fault.Target, fault.Unreachable))
+	}
+	return far, nil
+}
+
+func refusalOf(failure *fault.Error) *mux.Refusal {
+	r := &mux.Refusal{Text: failure.Err.Error()}
+	lookup, _ := errors.AsType[*net.DNSError](failure)
+	switch {
+	case lookup != nil && lookup.IsNotFound:
+		r.Cause = mux.NoSuchHost
+	case failure.Cause == fault.Timeout:
+		r.Cause = mux.Timeout
+	case failure.Cause == fault.Overloaded:
+		r.Cause = mux.Busy
+	case lookup == nil && errors.Is(failure, syscall.ECONNREFUSED):
+		r.Cause = mux.Refused
+	}
+	return r
+}
+
+func (s *Server) add(client *relay.Client) *mux.Refusal {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.draining:
+		return &mux.Refusal{Cause: mux.Draining, Text: "it is shutting down"}
+	case len(s.streams) >= s.MaxStreams:
+		return &mux.Refusal{Cause: mux.Busy, Text: "it has as many streams as --max-streams allows"}
+	}
+	s.streams[client] = struct{}{}
+	s.Metrics.streams.Inc()
+	return nil
+}
+
+func (s *Server) remove(client *relay.Client) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.streams, client)
+	s.Metrics.streams.Dec()
+}
+
+// Len returns the number of streams.
+func (s *Server) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.streams)
+}
+
+func (s *Server) abortStreams() {
+	s.mu.Lock()
+	clients := slices.Collect(maps.Keys(s.streams))
+	s.mu.Unlock()
+	for _, client := range clients {
+		client.Abort(errStopped)
+	}
+}

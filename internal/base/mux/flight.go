@@ -1,0 +1,55 @@
+package mux
+
+import "time"
+
+// What is on its way queues ahead of every other stream on the agent. And if the
+// peer hangs, all of it must fit the server's socket, or the agent freezes.
+// That socket starts small, and grows with the traffic.
+const (
+	minFlight   = 32 << 10
+	firstFlight = 64 << 10
+	maxFlight   = 1 << 20
+	// slack is the queue that is allowed beyond one more round trip. On a short
+	// link, bulk waits about so long for the CPUs along its way.
+	slack = 4 * time.Millisecond
+)
+
+// flight bounds the bytes that a carrier has sent and the peer has not
+// acknowledged. Once a round trip it moves the bound to what the link needs.
+type flight struct {
+	limit int
+	// base is the round trip without a queue of this carrier's making, and latest the last one.
+	base, latest time.Duration
+
+	// The round that is being timed, if began is set. It ends with the answer for offset end.
+	began time.Time
+	end   uint64
+	load  int // on its way as it began
+	// limited is set if data has waited for the limit since the last round.
+	limited bool
+}
+
+func (f *flight) asked(now time.Time, offset uint64, load int) {
+	if f.began.IsZero() {
+		f.began, f.end, f.load = now, offset, load
+	}
+}
+
+func (f *flight) answered(now time.Time, offset uint64) {
+	if f.began.IsZero() || offset < f.end {
+		return
+	}
+	f.latest, f.began = max(now.Sub(f.began), time.Microsecond), time.Time{}
+	if f.base == 0 || f.latest < f.base || f.limit == minFlight && f.latest > f.target() {
+		f.base = f.latest // at the smallest limit, a delay is the link's or another sender's
+	}
+	switch fit := float64(f.target()) / float64(f.latest); {
+	case fit > 1 && f.limited:
+		f.limit = min(int(float64(f.limit)*min(fit, 2)), maxFlight)
+	case fit < 1 && f.load >= minFlight:
+		f.limit = max(int(float64(f.limit)*max(fit, 0.75)), minFlight)
+	}
+	f.limited = false
+}
+
+func (f *flight) target() time.Duration { return 2*f.base + slack }
