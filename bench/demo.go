@@ -30,7 +30,7 @@ var logins = []struct {
 }
 
 func demoCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "demo", Short: "Send an OAuth pod's four requests through kegress and show their ways, then time one beside a slow download", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "demo", Short: "Send an OAuth pod's four requests through kegress and show their ways, then what the gateway adds", Args: cobra.NoArgs}
 	path := cmd.Flags().String("kegress", "", "`path` of kegress; by default the one beside this binary or on PATH")
 	tunnel := tunnelFlags(cmd.Flags())
 	cmd.RunE = func(*cobra.Command, []string) error {
@@ -54,7 +54,13 @@ func demoCommand() *cobra.Command {
 		if err := showLogins(place.Lab, running); err != nil {
 			return err
 		}
-		return showSlowNeighbour(kegress, place)
+		if _, err := place.Lab.StartGateways(lab.TLSGatewayURL); err != nil {
+			return err
+		}
+		if err := showSlowNeighbour(kegress, place); err != nil {
+			return err
+		}
+		return showRestarts(kegress, place.Lab, *tunnel)
 	}
 	return cmd
 }

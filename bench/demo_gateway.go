@@ -12,27 +12,32 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-// showSlowNeighbour times one login beside a slow download, with the gateway and without.
-func showSlowNeighbour(kegress subject.Subject, place subject.Place) error {
-	if _, err := place.Lab.StartGateway(); err != nil {
-		return err
-	}
-	fmt.Printf("\nA login while another client reads a download at %d MB/s, through the same agent\n", load.SlowRate/1_000_000)
+// withAndWithout prints what show finds with a sidecar that uses the gateways, and with one that does not.
+func withAndWithout(kegress subject.Subject, place subject.Place, show func(proxy string, byGateway bool) (string, error)) error {
 	for _, with := range []struct {
 		name    string
 		subject subject.Subject
-	}{{"with the gateway", kegress.WithGateway()}, {"without it", kegress}} {
+	}{{"with the gateway", kegress.WithGateway(lab.TLSGatewayURL)}, {"without it", kegress}} {
 		running, err := with.subject.Start(place, subject.Settings{})
 		if err != nil {
 			return err
 		}
-		took, err := loginBesideDownload(place.Lab, running.Endpoints[client.Connect].Address)
+		found, err := show(running.Endpoints[client.Connect].Address, with.subject.Gateway != "")
 		if running.Stop(); err != nil {
-			return fmt.Errorf("the login %s: %w", with.name, err)
+			return fmt.Errorf("%s: %w", with.name, err)
 		}
-		fmt.Printf("  %-16s  %s\n", with.name, took.Round(time.Millisecond))
+		fmt.Printf("  %-16s  %s\n", with.name, found)
 	}
 	return nil
+}
+
+// showSlowNeighbour times one login beside a slow download.
+func showSlowNeighbour(kegress subject.Subject, place subject.Place) error {
+	fmt.Printf("\nA login while another client reads a download at %d MB/s, through the same agent\n", load.SlowRate/1_000_000)
+	return withAndWithout(kegress, place, func(proxy string, _ bool) (string, error) {
+		took, err := loginBesideDownload(place.Lab, proxy)
+		return took.Round(time.Millisecond).String(), err
+	})
 }
 
 func loginBesideDownload(l *lab.Lab, proxy string) (time.Duration, error) {

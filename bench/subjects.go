@@ -20,7 +20,7 @@ type choice struct {
 	hypershift                                string
 	konnectivity                              lab.Binaries
 	kegresses, commands, names, fronts, modes []string
-	gateway, noIsolation                      bool
+	gateway, tlsGateway, noIsolation          bool
 }
 
 func (c *choice) addFlags(f *pflag.FlagSet) {
@@ -30,7 +30,8 @@ func (c *choice) addFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&c.names, "name", nil, "what to call each such proxy, in the same order")
 	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what such a proxy serves")
 	f.StringSliceVar(&c.modes, "mode", lab.Modes, "the Konnectivity server's modes")
-	f.BoolVar(&c.gateway, "gateway", false, "run the first kegress a second time, with the gateway")
+	f.BoolVar(&c.gateway, "gateway", false, "run the first kegress a second time, with the gateway on the agent's loopback")
+	f.BoolVar(&c.tlsGateway, "tls-gateway", false, "the same with two gateways that have addresses of their own")
 	addKonnectivityFlags(f, &c.konnectivity)
 	f.BoolVar(&c.noIsolation, "no-isolation", false, "do not run other proxies in namespaces of their own, with the lab's DNS on port 53")
 }
@@ -98,10 +99,14 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 		}
 		subjects = append(subjects, s)
 	}
-	if c.gateway && len(subjects) == 0 {
-		return nil, errors.New("--gateway needs --kegress beside another proxy")
-	} else if c.gateway {
-		subjects = append(subjects, subjects[0].WithGateway())
+	if (c.gateway || c.tlsGateway) && len(subjects) == 0 {
+		return nil, errors.New("--gateway and --tls-gateway need --kegress beside another proxy")
+	}
+	if c.gateway {
+		subjects = append(subjects, subjects[0].WithGateway(lab.GatewayAddress))
+	}
+	if c.tlsGateway {
+		subjects = append(subjects, subjects[0].WithGateway(lab.TLSGatewayURL))
 	}
 	if c.hypershift != "" {
 		subjects = append(subjects, subject.HyperShift(c.hypershift))

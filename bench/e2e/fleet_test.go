@@ -132,14 +132,14 @@ type cluster struct {
 
 	lab     *lab.Lab
 	tunnel  *lab.Tunnel
-	gateway *process.Process
+	gateway lab.Gateways
 	sidecar subject.Endpoint
 }
 
 func (c *cluster) start(t *testing.T) {
 	c.lab, c.tunnel = labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 	if strings.Contains(c.flags, "--gateway") {
-		c.gateway = labtest.Must(c.lab.StartGateway())(t)
+		c.gateway = labtest.Must(c.lab.StartGateways(lab.GatewayAddress))(t)
 	}
 	labtest.Check(t, os.WriteFile(c.lab.Path("config.yaml"), []byte("log-level: info"), 0o600))
 	// Without a TTL, no cached answer outlives the DNS server.

@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -10,24 +11,45 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/kegress/kegress/bench/internal/client"
 	"github.com/kegress/kegress/bench/internal/lab"
-	"github.com/kegress/kegress/bench/internal/process"
+	"github.com/kegress/kegress/bench/internal/labtest"
 )
 
 type gateway struct {
-	lab     *lab.Lab
-	process *process.Process
+	lab       *lab.Lab
+	at        string
+	processes lab.Gateways
 }
 
 func (g *gateway) start() (err error) {
-	g.process, err = g.lab.StartGateway()
+	g.processes, err = g.lab.StartGateways(g.at)
 	return err
 }
 
 func (g *gateway) faults() []fault {
 	return []fault{
-		{"gateway", always(func() { g.process.Kill() }), g.start},
-		{"hung gateway", always(func() { g.process.Signal(syscall.SIGSTOP) }), always(func() { g.process.Signal(syscall.SIGCONT) })},
+		{restartOfGateway, always(func() { g.processes.Kill() }), g.start},
+		{"hung gateway", always(func() { g.processes.Signal(syscall.SIGSTOP) }), always(func() { g.processes.Signal(syscall.SIGCONT) })},
+	}
+}
+
+// restartOfGateway is the only fault that may cut a stream through it.
+const restartOfGateway = "gateway"
+
+// keepStream opens a busy stream. end returns nil if all its bytes have come back.
+func (s *soak) keepStream() (end func() error) {
+	conn := labtest.Must(client.Open(client.SOCKS5, s.proxy.Address, "long.corp.test:7"))(s)
+	labtest.Check(s, client.Exchange(conn, "echo -\n", "echo -\n"))
+	ctx, stop := context.WithCancel(s.Context())
+	ended := make(chan error, 1)
+	go func() {
+		_, err := client.EchoPattern(ctx, conn)
+		ended <- err
+	}()
+	return func() error {
+		stop()
+		return <-ended
 	}
 }
 

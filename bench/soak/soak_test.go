@@ -43,14 +43,18 @@ type soak struct {
 }
 
 func TestSoak(t *testing.T) {
-	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, false) })
+	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, "") })
 }
 
 func TestSoakWithGateway(t *testing.T) {
-	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, true) })
+	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, lab.GatewayAddress) })
 }
 
-func run(t *testing.T, mode string, withGateway bool) {
+func TestSoakWithTLSGateway(t *testing.T) {
+	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, lab.TLSGatewayURL) })
+}
+
+func run(t *testing.T, mode, gatewayAt string) {
 	t.Parallel()
 	l := labtest.Must(lab.Start(lab.Options{Quiet: true}))(t)
 	defer l.Close()
@@ -60,9 +64,9 @@ func run(t *testing.T, mode string, withGateway bool) {
 	link := labtest.Must(l.StartLink(0, server.Address))(t)
 	settings := subject.Settings{CloudDirect: true, MgmtProxy: true, Flags: "--idle-timeout=2s --stall-timeout=2s --log-level=error --admin-address={admin}"}
 	kegress, place := labtest.Must(subject.Kegress("../../bin/kegress"))(t), subject.Place{Lab: l, Mode: mode, Address: link.Address}
-	gateway := &gateway{lab: l}
+	gateway, withGateway := &gateway{lab: l, at: gatewayAt}, gatewayAt != ""
 	if withGateway {
-		kegress = kegress.WithGateway()
+		kegress = kegress.WithGateway(gatewayAt)
 		labtest.Check(t, gateway.start())
 	}
 	running := labtest.Must(kegress.Start(place, settings))(t)
@@ -89,6 +93,10 @@ func run(t *testing.T, mode string, withGateway bool) {
 	}
 	for i := 0; ctx.Err() == nil; i++ {
 		fault := faults[i%len(faults)]
+		endStream := func() error { return nil }
+		if withGateway && fault.name != restartOfGateway {
+			endStream = s.keepStream()
+		}
 		labtest.Check(t, fault.begin())
 		time.Sleep(2 * time.Second)
 		labtest.Check(t, fault.end())
@@ -99,6 +107,9 @@ func run(t *testing.T, mode string, withGateway bool) {
 			return nil
 		})
 		time.Sleep(2 * time.Second)
+		if err := endStream(); err != nil {
+			t.Errorf("fault %d, of the %s, cut a stream through the gateway: %v", i, fault.name, err)
+		}
 		if withGateway {
 			labtest.Eventually(t, 5*time.Second, s.gatewayIsUsed)
 		}

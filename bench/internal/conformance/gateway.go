@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -15,19 +16,22 @@ import (
 	"github.com/kegress/kegress/bench/internal/lab"
 )
 
-const (
-	gatewayFlags = "--gateway=" + lab.GatewayAddress + " --admin-address={admin}"
-	// gatewayReturns and gatewayNoticed are what docs/gateway.md promises.
-	gatewayReturns = 5 * time.Second
-	gatewayNoticed = 10 * time.Second
-)
+// gatewayReturns is what docs/gateway.md promises.
+const gatewayReturns = 5 * time.Second
 
-// startGateway replaces the lab's gateway, if it has one.
+// startGateway replaces the lab's gateways, if it has any.
 func (t *T) startGateway(flags ...string) {
 	var err error
 	t.gateway.Kill()
-	t.gateway, err = t.lab.StartGateway(flags...)
+	t.gateway, err = t.lab.StartGateways(t.gatewayAt, flags...)
 	t.ok(err, "the gateway to start")
+}
+
+// useGateway starts gateways of one kind, and has the proxy use them. Empty is the subject's kind, or loopback.
+func (t *T) useGateway(at string, flags ...string) {
+	t.gatewayAt = cmp.Or(at, t.gatewayAt, lab.GatewayAddress)
+	t.flags += " --gateway=" + t.gatewayAt
+	t.startGateway(flags...)
 }
 
 // carrier makes a visit, and says whether the gateway dialled for it.
@@ -70,11 +74,16 @@ func (t *T) isReset(conn net.Conn, within time.Duration) {
 }
 
 func gatewayCase(id, reason, flags string, run func(*T)) Case {
-	return check("gateway/"+id, Choice, reason, run).flags(gatewayFlags + " " + flags).alone(ownLab).after(func(t *T) { t.startGateway() })
+	return check("gateway/"+id, Choice, reason, run).flags("--admin-address={admin} " + flags).alone(ownLab).withGateway("")
+}
+
+// withGateway has useGateway's arguments.
+func (c Case) withGateway(at string, flags ...string) Case {
+	return c.after(func(t *T) { t.useGateway(at, flags...) })
 }
 
 func gatewayCases() []Case {
-	return slices.Concat(gatewayStreamCases(), gatewayCutCases(), gatewayOutageCases())
+	return slices.Concat(gatewayStreamCases(), gatewayStrainCases(), gatewayResumeCases(), gatewayOutageCases())
 }
 
 func gatewayStreamCases() []Case {
@@ -85,10 +94,10 @@ func gatewayStreamCases() []Case {
 			t.saw(lab.AgentDial, lab.DNSAddress+":53")
 			own := slices.DeleteFunc(t.lab.Journal.Find(lab.AgentDial, ""), func(e lab.Event) bool { return e.Detail != "" })
 			t.want(len(own) == 1 && strings.Contains(own[0].Subject, lab.GatewayAddress), "the agent to dial only the gateway, once", "%q", own)
-			t.logged(t.name(), `"carrier":"gateway"`, `"result":"ok"`)
+			t.logged(t.name(), `"carrier":"gateway"`, lab.GatewayAddress, `"result":"ok"`)
 			t.metricIs("kegress_gateway_up", 1)
 			t.metricIs("kegress_tunnel_up", 1)
-		}),
+		}).withGateway(lab.GatewayAddress),
 		gatewayCase("exclude", "--gateway-exclude keeps a name, or a name's address, on a plain stream.", "--gateway-exclude=.corp.test,127.77.253.0/24", func(t *T) {
 			t.lab.DNS.Set(t.name(), lab.Record{Addrs: []string{"127.77.253.7"}, TTL: 30})
 			for host, address := range map[string]string{t.name(): "127.77.253.7", t.host(lab.CorpZone): lab.AddressOf(t.host(lab.CorpZone))} {
@@ -99,26 +108,6 @@ func gatewayStreamCases() []Case {
 			}
 			t.carriedByGateway(true)
 			t.metricIs("kegress_gateway_misses_total", 0)
-		}),
-		gatewayCase("paused-client", "A client that pauses delays no other stream, is not reset, and loses nothing.", "--stall-timeout=1s", func(t *T) {
-			const size = 40 << 20
-			paused := t.open(t.corp("7"))
-			t.send(paused, fmt.Sprintf("source %s %d\n", t.token(), size))
-			t.othersGoOn()
-			_ = paused.SetDeadline(time.Now().Add(time.Minute))
-			t.sameAsPattern(lab.Checksum(paused), size)
-		}),
-		gatewayCase("paused-target", "Nor does a target that pauses.", "", func(t *T) {
-			const size = 40 << 20
-			paused := t.open(t.corp("7"))
-			_ = paused.SetDeadline(time.Now().Add(time.Minute))
-			t.send(paused, fmt.Sprintf("pause %s 4000\n", t.token()))
-			go func() {
-				_, _ = io.Copy(paused, lab.Pattern(size)) // the checksum tells
-				_ = paused.CloseWrite()
-			}()
-			t.othersGoOn()
-			t.exchange(paused, "", lab.Checksum(lab.Pattern(size)))
 		}),
 		gatewayCase("half-close", "A half-close reaches the target, and the target's the client; the other direction stays open.", "", func(t *T) {
 			up := t.open(t.corp("7"))
@@ -150,107 +139,12 @@ func gatewayStreamCases() []Case {
 			t.backTo(before)
 			t.carriedByGateway(true)
 		}),
-	}
-}
-
-// othersGoOn requires visits to work for three seconds, which a frozen agent would not let them.
-func (t *T) othersGoOn() {
-	for start := time.Now(); time.Since(start) < 3*time.Second; time.Sleep(100 * time.Millisecond) {
-		t.carriedByGateway(true)
-	}
-}
-
-func gatewayCutCases() []Case {
-	cut := func(id string, within time.Duration, end func(*T)) Case {
-		return gatewayCase("cut-"+id, "A stream that is cut by the "+id+" is reset, and logged as broken.", "", func(t *T) {
-			conn, _ := t.echoing()
-			t.carriedByGateway(true)
-			end(t)
-			t.isReset(conn, within)
-			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"gateway"`)
-		})
-	}
-	return []Case{
-		cut("agent", patience, stopAgent),
-		cut("server", patience, func(t *T) { t.tunnel.StopServer() }),
-		cut("gateway", patience, func(t *T) { t.gateway.Kill() }),
-		// The spare time is for a busy machine.
-		cut("hung-gateway", gatewayNoticed+2*time.Second, func(t *T) { t.gateway.Signal(syscall.SIGSTOP) }),
 		gatewayCase("cut-target", "A target's reset reaches the client, behind what the target had sent.", "", func(t *T) {
 			conn, line := t.open(t.corp("7")), "reset "+t.token()+"\n"
 			t.exchange(conn, line, line)
 			t.isReset(conn, patience)
 			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"target"`)
 			t.carriedByGateway(true)
-		}),
-	}
-}
-
-func gatewayOutageCases() []Case {
-	goesPlain := func(t *T) {
-		for range 3 {
-			t.carriedByGateway(false)
-		}
-		t.metricIs("kegress_gateway_up", 0)
-		t.metricIs("kegress_gateway_misses_total", 3)
-	}
-	return []Case{
-		gatewayCase("absent", "Without a gateway, streams use plain Konnectivity unseen, and return to it within 5 s.", "", func(t *T) {
-			t.gateway.Kill()
-			goesPlain(t)
-			t.startGateway()
-			t.gatewayIsBack()
-		}),
-		gatewayCase("dead", "So they do when it dies.", "", func(t *T) {
-			t.carriedByGateway(true)
-			t.gateway.Kill()
-			goesPlain(t)
-			t.startGateway()
-			t.gatewayIsBack()
-		}),
-		gatewayCase("hung", "And when it hangs, also in the middle of an upload, which must not freeze the agent.", "", func(t *T) {
-			uploads := make([]net.Conn, 64)
-			for i := range uploads {
-				uploads[i] = t.open("127.77.1.1:7")
-			}
-			t.gateway.Signal(syscall.SIGSTOP)
-			for _, conn := range uploads {
-				go func() {
-					_, _ = io.Copy(conn, io.MultiReader(strings.NewReader("sink - 1000000\n"), lab.Pattern(1000000)))
-				}()
-			}
-			time.Sleep(time.Second)
-			goesPlain(t)
-			t.gateway.Signal(syscall.SIGCONT)
-			t.gatewayIsBack()
-		}),
-		gatewayCase("on-some-nodes", "Where only one agent of two has a gateway, it is found.", "", func(t *T) {
-			t.ok(t.tunnel.AddAgentWithoutGateway(), "a second agent")
-			t.findsGateway()
-			for range 10 {
-				t.carriedByGateway(true)
-			}
-		}),
-		gatewayCase("stream-limit", "A stream beyond the gateway's limit uses plain Konnectivity.", "", func(t *T) {
-			held := t.open("127.77.1.1:7")
-			t.carriedByGateway(false)
-			_ = held.Close()
-			t.findsGateway()
-		}).after(func(t *T) { t.startGateway("--max-streams=1") }),
-		gatewayCase("drain", "A gateway that is stopping finishes its streams, takes no new one, and exits 0.", "", func(t *T) {
-			open := t.open("127.77.1.1:7")
-			t.exchange(open, "echo -\n", "echo -\n")
-			t.gateway.Signal(syscall.SIGTERM)
-			t.eventually(patience, "it to shut down", func() error {
-				if !strings.Contains(t.gateway.Log(), "shutting down") {
-					return errors.New("it has not logged so")
-				}
-				return nil
-			})
-			t.carriedByGateway(false)
-			t.exchange(open, "still here", "still here")
-			_ = open.Close()
-			t.want(t.gateway.Exited(patience) && t.gateway.ExitCode() == 0, "it to exit 0", "%s", t.gateway.Log())
 		}),
 	}
 }

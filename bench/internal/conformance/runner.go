@@ -88,8 +88,8 @@ func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 			return run, err
 		}
 		defer l.Close()
-		if r.Place = subject.At(l, tunnel); r.Subject.Gateway {
-			if _, err := l.StartGateway(); err != nil {
+		if r.Place = subject.At(l, tunnel); r.Subject.Gateway != "" {
+			if _, err := l.StartGateways(r.Subject.Gateway); err != nil {
 				return run, err
 			}
 		}

@@ -14,7 +14,6 @@ import (
 
 	"github.com/kegress/kegress/bench/internal/client"
 	"github.com/kegress/kegress/bench/internal/lab"
-	"github.com/kegress/kegress/bench/internal/process"
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
@@ -27,11 +26,13 @@ type T struct {
 	runner  *Runner
 	place   subject.Place
 	lab     *lab.Lab
-	tunnel  *lab.Tunnel      // nil in a shared lab
-	link    *lab.Server      // in front of the Konnectivity server, if prepare put one there
-	gateway *process.Process // nil in a shared lab
-	front   client.Front
-	proxy   subject.Endpoint
+	tunnel  *lab.Tunnel  // nil in a shared lab
+	link    *lab.Server  // in front of the Konnectivity server, if prepare put one there
+	gateway lab.Gateways // nil in a shared lab
+	// gatewayAt is where they are started: by default where the subject has them.
+	gatewayAt string
+	front     client.Front
+	proxy     subject.Endpoint
 	// earlyOK says that the Konnectivity server answers 200 before it has dialled.
 	earlyOK bool
 	// id is in every name and token of this case, to find its events by.
@@ -61,7 +62,7 @@ func (t *T) setUp(c Case) {
 		t.lab, t.tunnel = own, tunnel
 		t.cleanups = append(t.cleanups, t.lab.Close)
 		t.place = subject.At(t.lab, t.tunnel)
-		if t.runner.Subject.Gateway {
+		if t.gatewayAt = t.runner.Subject.Gateway; t.gatewayAt != "" {
 			t.startGateway()
 		}
 	}

@@ -26,7 +26,7 @@ func bench(t *testing.T, code int, args []string, wants ...string) string {
 }
 
 // This is the project's black-box suite, on a kegress with the race detector. A run takes
-// most of a minute, so only one on each server puts every case through the gateway. The gateway's own cases are in all.
+// most of a minute, so each kind of gateway carries every case only once in each mode and on each server. The gateway's own cases are in all.
 func TestKegressPassesEveryCase(t *testing.T) {
 	for _, version := range []string{labtest.BuiltIn, labtest.EarlyOK} {
 		t.Run(version, func(t *testing.T) {
@@ -36,14 +36,14 @@ func TestKegressPassesEveryCase(t *testing.T) {
 }
 
 func passesEveryCase(t *testing.T, version, mode string) {
-	path, want := t.TempDir()+"/r.json", 1
-	args := append([]string{"conformance", "--kegress", labtest.Kegress(t), "--mode", mode, "--json", path}, konnectivityFlags(t, version)...)
-	if mode == lab.HTTPConnect {
-		args, want = append(args, "--gateway"), 2
+	path, gateway := t.TempDir()+"/r.json", "--gateway"
+	if (mode == lab.HTTPConnect) == (version == labtest.EarlyOK) {
+		gateway = "--tls-gateway"
 	}
+	args := append([]string{"conformance", "--kegress", labtest.Kegress(t), "--mode", mode, "--json", path, gateway}, konnectivityFlags(t, version)...)
 	bench(t, 0, args)
 	runs := labtest.Must(report.Read(path))(t).Conformance
-	if len(runs) != want {
+	if len(runs) != 2 {
 		t.Fatalf("%d runs", len(runs))
 	}
 	for _, r := range runs {
@@ -63,13 +63,18 @@ func passesEveryCase(t *testing.T, version, mode string) {
 	}
 }
 
+func TestFleetCasesOnTheMiddleGeneration(t *testing.T) {
+	args := []string{"conformance", "--kegress", labtest.Kegress(t), "--run=^(fleet/|gateway/(outlives|cut|stopped))"}
+	bench(t, 0, append(args, konnectivityFlags(t, labtest.OddStatusLine)...), "http-connect: 19 passed, 0 failed", "grpc: 19 passed, 0 failed")
+}
+
 func konnectivityFlags(t *testing.T, version string) []string {
 	binaries := labtest.Konnectivity(t, version)
 	return []string{"--konnectivity-server=" + binaries.Server, "--konnectivity-agent=" + binaries.Agent}
 }
 
 func TestDemo(t *testing.T) {
-	out := bench(t, 0, []string{"demo", "--kegress", labtest.Kegress(t)})
+	out := bench(t, 0, []string{"demo", "--kegress", labtest.Kegress(t)}, "with the gateway arrived whole", "without it was cut")
 	if got := strings.Join(regexp.MustCompile(`reached by \S+`).FindAllString(out, -1), ", "); got != "reached by tunnel, reached by tunnel-proxy, reached by tunnel, reached by tunnel" {
 		t.Errorf("got %s", got)
 	}
@@ -164,7 +169,7 @@ func TestLoadMeasuresEverything(t *testing.T) {
 	bench(t, 0, append(common, "--route=tunnel", "--mode=http-connect"), "× bare", "× plain")
 	series := labtest.Must(report.Read(dir + "/r.json"))(t).Load.Series
 	for _, scenario := range load.Scenarios() {
-		if scenario != load.Restarts && !slices.ContainsFunc(series, func(s load.Series) bool { return s.Scenario == scenario && s.Contender == "kegress" }) && runtime.GOOS == "linux" {
+		if scenario != load.Restarts && scenario != load.FullLink && !slices.ContainsFunc(series, func(s load.Series) bool { return s.Scenario == scenario && s.Contender == "kegress" }) && runtime.GOOS == "linux" {
 			t.Errorf("no figure for %s", scenario)
 		}
 	}

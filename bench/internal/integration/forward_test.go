@@ -20,7 +20,7 @@ func eachCarrier(t *testing.T, test func(t *testing.T, place subject.Place, serv
 		t.Run(name, func(t *testing.T) {
 			l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
 			if flag != "" {
-				labtest.Must(l.StartGateway())(t)
+				labtest.Must(l.StartGateways(lab.GatewayAddress))(t)
 			}
 			test(t, subject.At(l, server), server, flag)
 		})

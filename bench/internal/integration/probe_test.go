@@ -136,7 +136,7 @@ func TestProbeNamesCorporateFaults(t *testing.T) {
 		}
 		l, server := labtest.Start(t, serverOf(t, version, lab.HTTPConnect))
 		if way == "gateway" {
-			labtest.Must(l.StartGateway())(t)
+			labtest.Must(l.StartGateways(lab.GatewayAddress))(t)
 		}
 		for i, r := range newProber(t, subject.At(l, server), settings).finds(corporateFaults...) {
 			url := corporateFaults[i].url
@@ -230,24 +230,6 @@ func TestProbeTellsOfAFallback(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestProbeNamesTheGateway(t *testing.T) {
-	t.Parallel()
-	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
-	gateway := labtest.Must(l.StartGateway())(t)
-	p := newProber(t, subject.At(l, server), subject.Settings{Flags: "--gateway=" + lab.GatewayAddress})
-	if r := p.finds(probed("ldap://dc.corp.test", "", "by the gateway")); slices.ContainsFunc(r[0].Notes, func(note string) bool { return strings.Contains(note, "gateway") }) {
-		t.Errorf("the gateway is said to be missing: %q", r[0].Notes)
-	}
-	killed := make(chan struct{})
-	go func() {
-		defer close(killed)
-		l.Journal.Await(lab.Arrival, "", patience)
-		gateway.Kill()
-	}()
-	run(t, 1, append(p.argv, "https://a.public.test/lab/hold"), p.env, "http FAILED", "failure gateway: broken", "the gateway container")
-	<-killed
 }
 
 func TestLogNamesTheProxysSchemes(t *testing.T) {

@@ -60,7 +60,7 @@ func (t *Tunnel) AddAgentWithoutGateway() error {
 func (a *Agent) configure(nat translation, identifiers url.Values) error {
 	t, l, o := a.tunnel, a.tunnel.lab, a.tunnel.options
 	// With a link of its own it meets the servers in turn, whatever the others do.
-	servers, err := t.service(o.RTT, t.findable)
+	servers, err := t.service(shape{o.RTT, o.Bandwidth}, t.findable)
 	if err != nil {
 		return err
 	}

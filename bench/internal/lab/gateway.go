@@ -31,30 +31,50 @@ const (
 // TLSGatewayAddresses are those of TLSGatewayName. Each refuses connections until its gateway is started.
 var TLSGatewayAddresses = []string{"127.77.0.21:" + tlsGatewayPort, "127.77.0.22:" + tlsGatewayPort}
 
-// StartGateway starts the code of "kegress gateway" with those flags, at every
-// agent's GatewayAddress. It outlives them all. It translates its dials as an
-// agent does, and they are in the journal as AgentDials with a Detail.
-func (l *Lab) StartGateway(flags ...string) (*process.Process, error) {
-	return l.StartRealGateway("", flags...)
+// Gateways are the processes behind GatewayAddress or TLSGatewayURL.
+type Gateways []*process.Process
+
+// Kill ends them all.
+func (g Gateways) Kill() {
+	for _, p := range g {
+		p.Kill()
+	}
 }
 
-// StartTLSGateway is StartGateway for TLSGatewayAddresses[i]. Its certificate is from the tunnel's CA.
-func (l *Lab) StartTLSGateway(i int, flags ...string) (*process.Process, error) {
-	return l.StartRealTLSGateway("", i, flags...)
+// Signal signals them all.
+func (g Gateways) Signal(sig os.Signal) {
+	for _, p := range g {
+		p.Signal(sig)
+	}
 }
 
-// StartRealGateway starts a kegress binary's own. It translates nothing, so it
-// can be given only the lab's true addresses: DNS.Address and [Lab.TunnelPort].
-func (l *Lab) StartRealGateway(kegress string, flags ...string) (*process.Process, error) {
-	return l.startGateway(kegress, l.gateways[GatewayAddress], GatewayAddress, flags)
+// StartGateways starts the code of "kegress gateway" with those flags, at GatewayAddress or
+// TLSGatewayURL. They outlive all agents. They translate their dials as an
+// agent does, and those are in the journal as AgentDials with a Detail.
+func (l *Lab) StartGateways(at string, flags ...string) (Gateways, error) {
+	return l.StartRealGateways("", at, flags...)
 }
 
-// StartRealTLSGateway is StartTLSGateway with a kegress binary's own.
-func (l *Lab) StartRealTLSGateway(kegress string, i int, flags ...string) (*process.Process, error) {
-	address := TLSGatewayAddresses[i]
-	return l.startGateway(kegress, "tls://"+l.gateways[address], address, append([]string{
-		"--listen-cert-path=" + l.Path("gateway.crt"), "--listen-key-path=" + l.Path("gateway.key"), "--listen-client-ca-path=" + l.Path("ca.crt"),
-	}, flags...))
+// StartRealGateways starts a kegress binary's own. They translate nothing, so they
+// can be given only the lab's true addresses, such as DNS.Address and [Lab.TunnelPort].
+func (l *Lab) StartRealGateways(kegress, at string, flags ...string) (all Gateways, _ error) {
+	addresses := []string{at}
+	if at == TLSGatewayURL {
+		addresses = TLSGatewayAddresses
+		flags = append([]string{"--listen-cert-path=" + l.Path("gateway.crt"), "--listen-key-path=" + l.Path("gateway.key"), "--listen-client-ca-path=" + l.Path("ca.crt")}, flags...)
+	}
+	for _, address := range addresses {
+		listen := l.gateways[address]
+		if at == TLSGatewayURL {
+			listen = "tls://" + listen
+		}
+		p, err := l.startGateway(kegress, listen, address, flags)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, p)
+	}
+	return all, nil
 }
 
 // startGateway runs the lab's own if program is empty. Its dials have name as their Agent.
@@ -68,7 +88,7 @@ func (l *Lab) startGateway(program, listen, name string, flags []string) (_ *pro
 		env = []string{natVariable + "=" + string(table)}
 	}
 	p, err := process.Start(append([]string{program, GatewayRole, "--listen=" + listen}, flags...), env,
-		l.Path("gateway.log"), &dialReports{journal: l.Journal, agent: name, detail: "by the gateway"})
+		l.Path("gateway-"+listen[strings.LastIndex(listen, ":")+1:]+".log"), &dialReports{journal: l.Journal, agent: name, detail: "by the gateway"})
 	if err != nil {
 		return nil, err
 	}
@@ -81,6 +101,9 @@ func (l *Lab) TunnelPort(service Service) string {
 	_, port, _ := net.SplitHostPort(l.origins[ViaTunnel][service])
 	return port
 }
+
+// TrueAddress returns where the gateway at GatewayAddress, or one of TLSGatewayAddresses, really listens.
+func (l *Lab) TrueAddress(gateway string) string { return l.gateways[gateway] }
 
 func (l *Lab) placeGateways() error {
 	l.gateways = map[string]string{}
@@ -96,7 +119,7 @@ func (l *Lab) placeGateways() error {
 		record.Addrs = append(record.Addrs, strings.TrimSuffix(address, ":"+tlsGatewayPort))
 	}
 	l.DNS.Set(TLSGatewayName, record)
-	return l.TunnelCA.Issue("konnectivity-agent").Write(l.Path("gateway"))
+	return l.TunnelCA.IssueToClient("konnectivity-agent").Write(l.Path("gateway"))
 }
 
 // GatewayCommand is what GatewayRole runs.

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/kegress/kegress/internal/base/sock"
 )
 
@@ -16,10 +18,16 @@ import (
 // backends that accept, as a Service does, and delays each direction by half of
 // rtt. Like a Service's NAT, it passes a FIN on as a FIN and a reset as a reset.
 func (l *Lab) StartLink(rtt time.Duration, backends ...string) (*Server, error) {
-	return l.startLink(rtt, func() []string { return backends })
+	return l.startLink(shape{rtt: rtt}, func() []string { return backends })
 }
 
-func (l *Lab) startLink(rtt time.Duration, backends func() []string) (*Server, error) {
+// shape is how slow a link is. A bandwidth of 0 has no limit.
+type shape struct {
+	rtt       time.Duration
+	bandwidth int
+}
+
+func (l *Lab) startLink(s shape, backends func() []string) (*Server, error) {
 	var turn atomic.Uint64
 	return l.listen("", eachConn(func(near net.Conn) {
 		far := dialInTurn(&turn, backends())
@@ -30,8 +38,8 @@ func (l *Lab) startLink(rtt time.Duration, backends func() []string) (*Server, e
 		defer far.Close()
 		a, b := newLinkEnd(near), newLinkEnd(far)
 		var wg sync.WaitGroup
-		wg.Go(func() { a.passTo(b, rtt/2) })
-		b.passTo(a, rtt/2)
+		wg.Go(func() { a.passTo(b, s) })
+		b.passTo(a, s)
 		wg.Wait()
 	}))
 }
@@ -68,8 +76,9 @@ func newLinkEnd(conn net.Conn) *linkEnd {
 	return &linkEnd{Conn: conn}
 }
 
-// passTo gives dst all that e sends, and then how e ended, each after delay.
-func (e *linkEnd) passTo(dst *linkEnd, delay time.Duration) {
+// passTo gives dst all that e sends, and then how e ended, as slowly as s says.
+func (e *linkEnd) passTo(dst *linkEnd, s shape) {
+	delay, pace := s.rtt/2, rate.NewLimiter(rate.Limit(s.bandwidth), 32<<10)
 	type piece struct {
 		data []byte
 		err  error
@@ -81,7 +90,9 @@ func (e *linkEnd) passTo(dst *linkEnd, delay time.Duration) {
 		var err error
 		for buf := make([]byte, 32<<10); err == nil; {
 			var n int
-			n, err = e.Read(buf)
+			if n, err = e.Read(buf); s.bandwidth > 0 {
+				time.Sleep(pace.ReserveN(time.Now(), n).Delay())
+			}
 			inFlight <- piece{slices.Clone(buf[:n]), err, time.Now().Add(delay)}
 		}
 		if errors.Is(err, io.EOF) && e.awaitReset() {

@@ -29,12 +29,14 @@ type TunnelOptions struct {
 	// NoAgent leaves the workers' agents to be started later.
 	NoAgent bool
 	// PodGateways gives each worker's agent a gateway at GatewayAddress that
-	// starts, stops and freezes with it. Otherwise all reach that of [Lab.StartGateway].
+	// starts, stops and freezes with it. Otherwise all reach that of [Lab.StartGateways].
 	PodGateways bool
 	// UDS has the one server take clients on a Unix socket instead of mTLS.
 	UDS bool
 	// RTT is added between servers and agents.
 	RTT time.Duration
+	// Bandwidth, if set, is the bytes a second each way on each connection between them.
+	Bandwidth int
 	// Konnectivity chooses this tunnel's binaries. The zero value is the built-in pair.
 	Konnectivity Binaries
 	// Program is the binary, which calls builtin.RunChild, that has the built-in pair. Empty is BuiltInProgram.
@@ -114,7 +116,7 @@ func (t *Tunnel) configure() (err error) {
 		}
 		t.Servers, addresses = append(t.Servers, r), append(addresses, r.Address)
 	}
-	if t.Address, err = t.service(0, func() []string { return addresses }); err != nil {
+	if t.Address, err = t.service(shape{}, func() []string { return addresses }); err != nil {
 		return err
 	}
 	for range o.Agents {
@@ -130,11 +132,11 @@ func (t *Tunnel) configure() (err error) {
 
 // service returns one address for the servers' endpoints. A link that would
 // do nothing is left out, since its copying would be part of every measurement.
-func (t *Tunnel) service(rtt time.Duration, endpoints func() []string) (string, error) {
-	if len(t.Servers) == 1 && rtt == 0 {
+func (t *Tunnel) service(s shape, endpoints func() []string) (string, error) {
+	if len(t.Servers) == 1 && s == (shape{}) {
 		return endpoints()[0], nil
 	}
-	link, err := t.lab.startLink(rtt, endpoints)
+	link, err := t.lab.startLink(s, endpoints)
 	if err != nil {
 		return "", err
 	}

@@ -80,7 +80,7 @@ func (c contender) serves(s scenario, route lab.Way, o Options) bool {
 	if c.subject == nil {
 		return !s.needsProcess && usesTunnel(route)
 	}
-	if c.subject.Gateway && route != lab.ViaTunnel {
+	if c.subject.Gateway != "" && !usesTunnel(route) {
 		return false
 	}
 	needs := settingsFor(route, o).Needs()
@@ -101,12 +101,12 @@ func (c contender) serves(s scenario, route lab.Way, o Options) bool {
 // trial is one contender, freshly started, about to run one scenario.
 type trial struct {
 	Options
-	route   lab.Way
-	dial    dialer
-	target  string
-	forward bool             // requests go in absolute form
-	process *process.Process // nil for Bare
-	gateway *process.Process // nil without one
+	route    lab.Way
+	dial     dialer
+	target   string
+	forward  bool             // requests go in absolute form
+	process  *process.Process // nil for Bare
+	gateways lab.Gateways
 }
 
 func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, error) {
@@ -120,15 +120,18 @@ func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, erro
 		return s.run(t)
 	}
 	settings := settingsFor(route, o)
-	if l := c.place.Lab; c.subject.Gateway {
+	if l := c.place.Lab; c.subject.Gateway != "" {
 		// The real gateway needs true addresses. An agent refuses them, so no figure is of plain Konnectivity.
 		var err error
-		if t.gateway, err = l.StartRealGateway(c.subject.Program()); err != nil {
+		if t.gateways, err = l.StartRealGateways(c.subject.Program(), c.subject.Gateway); err != nil {
 			return nil, err
 		}
-		defer t.gateway.Kill()
-		l.DNS.Set("true."+zone, lab.Record{Addrs: []string{"127.0.0.1"}, TTL: 30})
-		t.target, settings.Flags = "true."+zone+":"+l.TunnelPort(s.service), "--dns-server="+l.DNS.Address
+		defer t.gateways.Kill()
+		l.DNS.Set("true."+lab.ClusterZone, lab.Record{Addrs: []string{"127.0.0.1"}, TTL: 30})
+		settings.Flags = fmt.Sprintf("--dns-server=%s --http-proxy=%s --https-proxy=%[2]s", l.DNS.Address, l.Proxy.Address)
+		if route == lab.ViaTunnel {
+			t.target = "true." + zone + ":" + l.TunnelPort(s.service)
+		}
 	}
 	running, err := c.subject.Start(c.place, settings)
 	if err != nil {
@@ -140,6 +143,32 @@ func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, erro
 	t.process, t.forward = endpoint.Process, front == client.Forward
 	t.dial = func() (net.Conn, error) { return client.Open(front, endpoint.Address, t.target) }
 	return s.run(t)
+}
+
+// onOwnTunnel runs a turn that needs a tunnel of another shape. Its gateways are the lab's own.
+func (c contender) onOwnTunnel(o Options, shape lab.TunnelOptions, turn func(*lab.Tunnel, *subject.Running) ([]figure, error)) ([]figure, error) {
+	l := c.place.Lab
+	shape.Mode, shape.RTT, shape.Konnectivity = c.place.Mode, o.RTT, o.Konnectivity
+	tunnel, err := l.StartTunnel(shape)
+	if tunnel != nil {
+		defer tunnel.Stop()
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.subject.Gateway != "" {
+		gateways, err := l.StartGateways(c.subject.Gateway)
+		if err != nil {
+			return nil, err
+		}
+		defer gateways.Kill()
+	}
+	running, err := c.subject.Start(subject.At(l, tunnel), settingsFor(lab.ViaTunnel, o))
+	if err != nil {
+		return nil, err
+	}
+	defer running.Stop()
+	return turn(tunnel, running)
 }
 
 // bareDialer makes for each stream a fresh, resumed mTLS CONNECT by address.

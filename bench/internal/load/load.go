@@ -136,8 +136,8 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 }
 
 func (c contender) takeTurn(s scenario, route lab.Way, o Options) ([]figure, error) {
-	if s.name == Restarts {
-		return c.restarts(o)
+	if s.own != nil {
+		return s.own(c, o)
 	}
 	return c.measure(s, route, o)
 }

@@ -79,9 +79,16 @@ func (t trial) footprint() ([]figure, error) {
 		{"private memory", megabytes, float64(used.Private) / 1e6},
 		{"CPU per idle second", milliseconds, (t.usage().CPU - used.CPU).Seconds() * 1000 / t.Duration.Seconds()},
 	}
-	if t.gateway == nil {
-		return figures, nil
+	var most int64 // of the one that was used
+	for _, p := range t.gateways {
+		gateway, err := p.Usage()
+		if err != nil {
+			return nil, err
+		}
+		most = max(most, gateway.Resident)
 	}
-	gateway, err := t.gateway.Usage()
-	return append(figures, figure{"the gateway's resident memory", megabytes, float64(gateway.Resident) / 1e6}), err
+	if most > 0 {
+		figures = append(figures, figure{"the gateway's resident memory", megabytes, float64(most) / 1e6})
+	}
+	return figures, nil
 }

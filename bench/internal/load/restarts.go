@@ -19,8 +19,8 @@ const Restarts = "restarts"
 const (
 	fleetSize     = 3
 	loginInterval = 50 * time.Millisecond
-	// giveUp is how long a login may take, and a stream may stand still.
-	giveUp = 10 * time.Second
+	// giveUp is how long a login may take.
+	giveUp = client.MaxPause
 	// A new server has no agent, and a stopped agent no successor, for gap.
 	gap       = 1500 * time.Millisecond
 	calm      = 500 * time.Millisecond
@@ -58,27 +58,9 @@ type churn struct {
 }
 
 func (c contender) restarts(o Options) ([]figure, error) {
-	l := c.place.Lab
-	fleet, err := l.StartTunnel(lab.TunnelOptions{Mode: c.place.Mode, RTT: o.RTT, Konnectivity: o.Konnectivity, Servers: fleetSize, Agents: fleetSize})
-	if fleet != nil {
-		defer fleet.Stop()
-	}
-	if err != nil {
-		return nil, err
-	}
-	if c.subject.Gateway {
-		gateway, err := l.StartGateway()
-		if err != nil {
-			return nil, err
-		}
-		defer gateway.Kill()
-	}
-	running, err := c.subject.Start(subject.At(l, fleet), settingsFor(lab.ViaTunnel, o))
-	if err != nil {
-		return nil, err
-	}
-	defer running.Stop()
-	return (&churn{contender: c, running: running, fleet: fleet}).run()
+	return c.onOwnTunnel(o, lab.TunnelOptions{Servers: fleetSize, Agents: fleetSize}, func(fleet *lab.Tunnel, running *subject.Running) ([]figure, error) {
+		return (&churn{contender: c, running: running, fleet: fleet}).run()
+	})
 }
 
 func (c *churn) run() ([]figure, error) {
@@ -87,7 +69,7 @@ func (c *churn) run() ([]figure, error) {
 		kinds = kinds[:len(kinds)-1]
 	}
 	for _, kind := range kinds {
-		if err := c.logIn(kind, 0); err != nil {
+		if err := c.logIn(c.running, kind, 0); err != nil {
 			return nil, fmt.Errorf("before any fault, %s: %w", kind.protocol, err)
 		}
 	}
@@ -159,7 +141,7 @@ func (c *churn) strike(fault func()) {
 func (c *churn) countLogin(kind login, n int) {
 	defer c.underWay.Add(-1)
 	start := time.Now()
-	err := c.logIn(kind, n)
+	err := c.logIn(c.running, kind, n)
 	took := time.Since(start)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -170,10 +152,10 @@ func (c *churn) countLogin(kind login, n int) {
 }
 
 // logIn uses one of many names, so that lookups meet the faults too.
-func (c *churn) logIn(kind login, n int) error {
+func (c contender) logIn(running *subject.Running, kind login, n int) error {
 	v := client.Visit{Protocol: kind.protocol, Target: fmt.Sprintf("idp%d.%s:%s", n, kind.zone, kind.port), Roots: c.place.Lab.OriginCA.Pool}
 	front := c.front(scenario{front: kind.front})
-	conn, err := client.OpenBy(time.Now().Add(giveUp), front, c.running.Endpoints[front].Address, v.Target)
+	conn, err := client.OpenBy(time.Now().Add(giveUp), front, running.Endpoints[front].Address, v.Target)
 	if err != nil {
 		return err
 	}

@@ -41,6 +41,8 @@ type scenario struct {
 	// tunnelOnly is for what no other route carries, needsProcess for what Bare has not.
 	tunnelOnly, needsProcess bool
 	run                      func(trial) ([]figure, error)
+	// own is set in place of run for one that starts its own tunnel.
+	own func(contender, Options) ([]figure, error)
 }
 
 var scenarios = []scenario{
@@ -60,7 +62,8 @@ var scenarios = []scenario{
 	{name: "neighbour", service: lab.Raw, port: "6443", front: client.Connect, tunnelOnly: true, run: trial.neighbour},
 	{name: "idle", service: lab.Raw, port: "6443", front: client.Connect, needsProcess: true, run: trial.idle},
 	{name: "footprint", service: lab.Raw, port: "6443", front: client.Connect, needsProcess: true, run: trial.footprint},
-	{name: Restarts, front: client.Connect, tunnelOnly: true, needsProcess: true},
+	{name: Restarts, front: client.Connect, tunnelOnly: true, needsProcess: true, own: contender.restarts},
+	{name: FullLink, front: client.Connect, tunnelOnly: true, needsProcess: true, own: contender.fullLink},
 }
 
 // Scenarios lists the scenarios' names.

@@ -70,6 +70,14 @@ func encode(kind string, der []byte) []byte {
 // Issue makes a certificate, for client or server, for some names and addresses.
 func (ca *CA) Issue(hosts ...string) Pair { return ca.IssueUntil(ca.cert.NotAfter, hosts...) }
 
+// IssueToClient makes one as HyperShift's agents and sidecars have: for clients only, with no DNS name.
+func (ca *CA) IssueToClient(name string) Pair {
+	return ca.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: name}, NotBefore: ca.cert.NotBefore, NotAfter: ca.cert.NotAfter,
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+}
+
 // IssueUntil is Issue with an expiry, which may be up to two days ago.
 func (ca *CA) IssueUntil(expiry time.Time, hosts ...string) Pair {
 	template := &x509.Certificate{
@@ -84,6 +92,10 @@ func (ca *CA) IssueUntil(expiry time.Time, hosts ...string) Pair {
 			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
+	return ca.sign(template)
+}
+
+func (ca *CA) sign(template *x509.Certificate) Pair {
 	key := ca.newKey()
 	p := Pair{
 		Cert: encode("CERTIFICATE", must(x509.CreateCertificate(rand.Reader, template, ca.cert, key.Public(), ca.key))),

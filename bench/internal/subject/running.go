@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/kegress/kegress/bench/internal/client"
-	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/process"
 )
 
@@ -34,8 +33,8 @@ func (s Subject) Start(place Place, settings Settings) (*Running, error) {
 	for _, front := range s.Fronts {
 		r.Endpoints[front] = Endpoint{Address: s.Address}
 	}
-	if s.Gateway && !strings.Contains(settings.Flags, "--konnectivity-mode=none") {
-		settings.Flags = "--gateway=" + lab.GatewayAddress + " " + settings.Flags
+	if s.Gateway != "" && !strings.Contains(settings.Flags, "--konnectivity-mode=none") {
+		settings.Flags = "--gateway=" + s.Gateway + " " + settings.Flags
 	}
 	for _, c := range s.Commands {
 		e, err := c.Fill(place, settings)

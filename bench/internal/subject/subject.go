@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/lab"
 )
 
 // Subject is a proxy under test. What it supports is told by which
@@ -21,8 +22,8 @@ type Subject struct {
 	Commands []Command
 	// Kegress says that it takes kegress's own flags and is held to kegress's choices.
 	Kegress bool
-	// Gateway has it use the lab's gateway, which its caller starts.
-	Gateway bool
+	// Gateway, if set, is where the lab's gateways are, which its caller starts.
+	Gateway string
 	// Address is set instead of Commands for a proxy that is already running.
 	Address string
 	Fronts  []client.Front
@@ -64,9 +65,13 @@ func Kegress(path string) (Subject, error) {
 		--local-dns-server={local_dns} --direct-deny=169.254.0.0/16`, client.Fronts...)}}, nil
 }
 
-// WithGateway returns a kegress that uses the lab's gateway.
-func (s Subject) WithGateway() Subject {
-	s.Name, s.Gateway = s.Name+"+gateway", true
+// WithGateway returns a kegress that uses the gateways at lab.GatewayAddress or lab.TLSGatewayURL.
+func (s Subject) WithGateway(at string) Subject {
+	if s.Gateway = at; at == lab.TLSGatewayURL {
+		s.Name += "+tls-gateway"
+	} else {
+		s.Name += "+gateway"
+	}
 	return s
 }
 

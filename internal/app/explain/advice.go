@@ -36,7 +36,7 @@ var checks = []struct {
 	{proxy.HopKonnectivity, proxy.TLSFailure, "--ca-cert-path, --tls-cert-path and their expiry, and that the server's certificate names --konnectivity-hostname"},
 	{proxy.HopKonnectivity, "", "that the Konnectivity server runs, and --konnectivity-hostname, --konnectivity-port and --konnectivity-mode"},
 	{proxy.HopAgent, "", "the link between agent and server, and whether another client that stopped reading has frozen the agent"},
-	{proxy.HopGateway, "", "the log and the restarts of the gateway container in the agent's pod, and the agent's own; without --gateway, streams use plain Konnectivity"},
+	{proxy.HopGateway, "", "the gateway's log and its restarts, and that an agent can reach it; without --gateway, streams use plain Konnectivity"},
 	{proxy.HopDNS, proxy.NoSuchHost, "the name's spelling, --dns-search, and the forwarders of the data plane's DNS"},
 	{proxy.HopDNS, "", "that the data plane's DNS pods run and answer on TCP, and --dns-server or --dns-service"},
 	{proxy.HopLocalDNS, "", "whether the name exists in this network; if only the data plane knows it, --resolve-from-guest-cluster-dns"},

@@ -28,6 +28,8 @@ type Report struct {
 	Carrier string   `json:"carrier,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
 	Steps   []Step   `json:"steps,omitempty"`
+	// Resumptions counts those of the probe's session with a gateway.
+	Resumptions int `json:"resumptions,omitempty"`
 	// CertificateExpiry is of the certificate that the target presented to a probe.
 	CertificateExpiry time.Time `json:"certificate_expiry,omitzero"`
 	// Certificate is that certificate, trusted or not.
@@ -175,6 +177,9 @@ func (r Report) WriteText(out io.Writer) error {
 			verdict = "FAILED"
 		}
 		fmt.Fprintf(w, "  %s\t%-6s %8.1f ms  %s\n", step.Stage, verdict, step.Millis, strings.TrimSpace(step.Subject+" "+step.Gateway))
+	}
+	if r.Resumptions > 0 {
+		fmt.Fprintf(w, "  resumptions\t%d: the session with the gateway moved to another Konnectivity stream\n", r.Resumptions)
 	}
 	if c := r.Certificate; c != nil {
 		fmt.Fprintf(w, "  certificate\t%s, issued by %s, valid until %s\n", c.Subject, c.Issuer, r.CertificateExpiry.Format(time.RFC3339))

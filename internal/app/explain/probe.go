@@ -73,8 +73,9 @@ func Probe(ctx context.Context, d *proxy.Dialer, settings proxy.Config, r *Repor
 
 func (r *Report) addStep(s trace.Step) {
 	step := Step{Stage: string(s.Stage), Subject: printable(s.Subject), Millis: float64(s.Took.Microseconds()) / 1000}
-	if step.Gateway = s.Gateway; s.Gateway != "" {
+	if s.Gateway != nil {
 		step.Subject += " by the gateway"
+		step.Gateway, r.Resumptions = s.Gateway.String(), max(r.Resumptions, s.Gateway.Resumptions())
 	}
 	if s.Err != nil {
 		step.Error = printable(s.Err.Error())
@@ -97,7 +98,7 @@ func (p *probe) noteFallbacks(steps []trace.Step, gotThrough bool) {
 		case trace.Connect:
 			p.report.Fallback = p.report.tunnelled()
 		case trace.Agent:
-			byGateway = s.Gateway != "" // the last one is the stream's own
+			byGateway = s.Gateway != nil // the last one is the stream's own
 		}
 	}
 	switch {

@@ -10,7 +10,7 @@ import (
 func TestTheStreamsOwnStepTellsTheCarrier(t *testing.T) {
 	plain := trace.Step{Stage: trace.Agent, Subject: "192.0.2.1:389"}
 	carried := plain
-	carried.Gateway = "127.0.0.1:8097"
+	carried.Gateway = gatewaySession{}
 	for name, c := range map[string]struct {
 		steps   []trace.Step
 		subject string
@@ -29,3 +29,8 @@ func TestTheStreamsOwnStepTellsTheCarrier(t *testing.T) {
 		}
 	}
 }
+
+type gatewaySession struct{}
+
+func (gatewaySession) String() string   { return "127.0.0.1:8097" }
+func (gatewaySession) Resumptions() int { return 0 }

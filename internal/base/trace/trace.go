@@ -27,8 +27,16 @@ type Step struct {
 	Subject string
 	Took    time.Duration
 	Err     error
-	// Gateway names, on an Agent step, the gateway that dialled in the agent's place.
-	Gateway string
+	// Gateway is set on an Agent step if one dialled in the agent's place.
+	Gateway Session
+}
+
+// Session is what is told of a session with a gateway.
+type Session interface {
+	// String names the gateway.
+	String() string
+	// Resumptions counts the carriers that were replaced so far.
+	Resumptions() int
 }
 
 // Trace collects steps. Staggered attempts add to it concurrently.

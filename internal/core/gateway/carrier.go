@@ -168,7 +168,7 @@ func (d *dial) await(ctx context.Context, opened *mux.Stream) error {
 	if early.IsRepeatable(d.ctx) {
 		d.setSound(d.address, err == nil)
 	}
-	trace.Add(d.ctx, trace.Step{Stage: trace.Agent, Subject: d.address, Took: time.Since(d.start), Err: err, Gateway: d.session.name})
+	trace.Add(d.ctx, trace.Step{Stage: trace.Agent, Subject: d.address, Took: time.Since(d.start), Err: err, Gateway: d.session})
 	if err != nil {
 		return fault.Blame(err, d.hop, fault.Unreachable)
 	}

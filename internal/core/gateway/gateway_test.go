@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -12,33 +14,45 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	runtime.GOMAXPROCS(1) // go.dev/issue/78156
+	goleak.VerifyTestMain(m)
+}
 
-const idleTimeout = 30 * time.Second
+const idleTimeout, roundTrip = 30 * time.Second, 20 * time.Millisecond
 
 // world is a carrier, and a gateway in memory that is "up", "absent", "hung", "draining" or "cut off".
 type world struct {
 	*testing.T
 	Carrier
+	gateway mux.Server
 
 	mu      sync.Mutex
 	state   string
 	dials   int
 	ends    []*pipe.Conn
 	changes []bool
+	// The gateway answers after delay, and refuses one address.
+	delay    time.Duration
+	refusing string
 }
+
+const gatewayAddress = "127.0.0.1:8097"
 
 func inWorld(t *testing.T, state string, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, state: state}
-		pool := &Pool{Dial: w.dial, IdleTimeout: idleTimeout, Changed: func(err error) { w.changes = append(w.changes, err == nil) }}
-		w.Carrier = Carrier{Pool: pool, Plain: plain{}, Reached: func(bool) {}, Missed: func() {}}
+		at, _ := ParseAddress(gatewayAddress)
+		w.gateway = mux.Server{Budget: mux.NewBudget(16 << 20), MaxSessions: 16, Accept: w.accept}
+		pool := &Pool{Way: &Way{Address: at, Plain: plain{w}}, IdleTimeout: idleTimeout, Observer: w}
+		w.Carrier = Carrier{Pool: pool, Plain: plain{w}, Reached: func(bool) {}, Missed: func() {}}
 		test(w)
 		time.Sleep(idleTimeout + 2*connectTimeout + retryEvery)
 		open, dials := w.count()
@@ -47,6 +61,10 @@ func inWorld(t *testing.T, state string, test func(w *world)) {
 		}
 	})
 }
+
+func (w *world) Changed(_ string, err error) { w.changes = append(w.changes, err == nil) }
+func (*world) Recovered(string, mux.Pause)   {}
+func (*world) Lost(string, error)            {}
 
 func (w *world) set(state string) {
 	w.mu.Lock()
@@ -66,7 +84,7 @@ func (w *world) count() (open, dials int) {
 	return open, w.dials
 }
 
-func (w *world) dial(context.Context) (net.Conn, error) {
+func (w *world) dial() (net.Conn, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch w.dials++; w.state {
@@ -77,33 +95,35 @@ func (w *world) dial(context.Context) (net.Conn, error) {
 	}
 	near, far := pipe.New()
 	if w.ends = append(w.ends, far); w.state == "up" {
-		go w.serve(far)
+		go func() { _, _, _ = w.gateway.Attach(far) }()
 	}
 	return near, nil
 }
 
-func (w *world) serve(conn net.Conn) {
-	session, err := mux.Server(conn, new(mux.Budget))
-	for err == nil {
-		var stream *mux.Stream
-		if stream, err = session.Accept(); err != nil {
-			break
-		}
-		_, _ = stream.Request(time.Second)
-		w.mu.Lock()
-		draining := w.state == "draining"
-		w.mu.Unlock()
-		if draining {
-			stream.Refuse(mux.Refusal{Cause: mux.Draining})
-		} else if stream.Grant() == nil {
-			go func() { _, _ = io.Copy(stream, struct{ io.Reader }{stream}) }()
-		}
+func (w *world) accept(stream *mux.Stream, address string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.state == "draining":
+		stream.Refuse(mux.Refusal{Cause: mux.Draining})
+	case address == w.refusing:
+		time.AfterFunc(roundTrip, func() { stream.Refuse(mux.Refusal{Cause: mux.Refused}) })
+	default:
+		time.AfterFunc(w.delay, func() {
+			defer stream.Close()
+			stream.Grant()
+			_, _ = io.Copy(stream, struct{ io.Reader }{stream})
+		})
 	}
 }
 
-type plain struct{}
+type plain struct{ *world }
 
-func (plain) Connect(context.Context, string, fault.Hop) (path.Conn, error) {
+func (p plain) Connect(_ context.Context, address string, _ fault.Hop) (path.Conn, error) {
+	if address == gatewayAddress {
+		conn, err := p.dial()
+		return path.NewConn(conn, path.Info{}), err
+	}
 	conn, _ := pipe.New()
 	return path.NewConn(conn, path.Info{}), nil
 }
@@ -113,7 +133,7 @@ func (w *world) open(gateway bool, within time.Duration) path.Conn {
 	w.Helper()
 	start := time.Now()
 	conn, err := w.Connect(w.Context(), "a.test:1", fault.Target)
-	if err != nil || conn.Info().Gateway != gateway || time.Since(start) > within {
+	if err != nil || (conn.Info().Gateway != nil) != gateway || time.Since(start) > within {
 		w.Fatalf("after %s: %v; want a stream with gateway = %t", time.Since(start), err, gateway)
 	}
 	return conn
@@ -148,18 +168,40 @@ func TestTheFirstStreamAfterALongRestUsesAGatewayThatHasCome(t *testing.T) {
 	})
 }
 
-func TestSessionsAreFew(t *testing.T) {
+func TestStreamsShareASession(t *testing.T) {
 	inWorld(t, "up", func(w *world) {
-		for i := range maxSessions*streamsPerSession + 100 {
+		for range 5000 {
 			defer w.open(true, 0).Close()
-			if i == streamsPerSession-1 {
-				if open, _ := w.count(); open != 1 {
-					t.Errorf("%d sessions for %d streams", open, i+1)
-				}
-			}
 		}
-		if open, _ := w.count(); open != maxSessions {
+		if open, _ := w.count(); open != 1 {
 			t.Errorf("%d sessions", open)
+		}
+	})
+}
+
+func TestOnlyRepeatableBytesTravelWithTheRequest(t *testing.T) {
+	inWorld(t, "up", func(w *world) {
+		w.delay = roundTrip
+		repeatable := early.Repeatable(t.Context())
+		waits := func(ctx context.Context) bool {
+			start := time.Now()
+			conn, err := w.Connect(ctx, "proxy.test:3128", fault.CustomerProxy)
+			waited := time.Since(start) > 0
+			if err == nil {
+				defer conn.Close()
+				err = early.Wait(t.Context(), conn.Conn)
+			}
+			if errors.Is(err, fault.Refused) != (w.refusing != "") {
+				t.Errorf("the dial ended with %v", err)
+			}
+			return waited
+		}
+		got := []bool{waits(repeatable), waits(repeatable), waits(t.Context())}
+		w.mu.Lock()
+		w.refusing = "proxy.test:3128"
+		w.mu.Unlock()
+		if got = append(got, waits(repeatable), waits(repeatable)); !slices.Equal(got, []bool{true, false, true, false, true}) {
+			t.Errorf("the first, the second, an unrepeatable, a refused and the next dial waited: %v", got)
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
 )
 
@@ -58,15 +59,7 @@ type Info struct {
 	// Fallback is set if it was dialled in the tunnel's place.
 	Fallback bool
 	// Gateway is nil unless it goes through one.
-	Gateway Session
-}
-
-// Session is what the log tells of a session with a gateway.
-type Session interface {
-	// String names the gateway.
-	String() string
-	// Resumptions counts the carriers that were replaced so far.
-	Resumptions() int
+	Gateway trace.Session
 }
 
 // NewConn pairs conn with an Info that never changes.

@@ -71,7 +71,7 @@ type Record struct {
 	decision                 route.Decision
 	sentTotal, receivedTotal prometheus.Counter // nil until decided
 	address, carrier         string
-	gateway                  path.Session
+	gateway                  trace.Session
 	resumedBefore            int
 	dial                     time.Duration
 	stageTimes               [len(stages)]time.Duration
