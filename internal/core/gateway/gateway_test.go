@@ -182,21 +182,21 @@ func TestStreamsShareASession(t *testing.T) {
 func TestOnlyRepeatableBytesTravelWithTheRequest(t *testing.T) {
 	inWorld(t, "up", func(w *world) {
 		w.delay = roundTrip
-		repeatable := early.Repeatable(t.Context())
+		repeatable := early.Repeatable(w.Context())
 		waits := func(ctx context.Context) bool {
 			start := time.Now()
 			conn, err := w.Connect(ctx, "proxy.test:3128", fault.CustomerProxy)
 			waited := time.Since(start) > 0
 			if err == nil {
 				defer conn.Close()
-				err = early.Wait(t.Context(), conn.Conn)
+				err = early.Wait(w.Context(), conn.Conn)
 			}
 			if errors.Is(err, fault.Refused) != (w.refusing != "") {
 				t.Errorf("the dial ended with %v", err)
 			}
 			return waited
 		}
-		got := []bool{waits(repeatable), waits(repeatable), waits(t.Context())}
+		got := []bool{waits(repeatable), waits(repeatable), waits(w.Context())}
 		w.mu.Lock()
 		w.refusing = "proxy.test:3128"
 		w.mu.Unlock()
