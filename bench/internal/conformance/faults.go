@@ -170,7 +170,10 @@ func faultCases() []Case {
 			}),
 			check("faults/broken-stream", Choice, "A stream that dies with the server is reset, not ended as if whole.", func(t *T) {
 				conn, _ := t.echoing()
-				t.tunnel.StopServer()
+				if t.tunnel.StopServer(); t.gateway != nil { // it would wait for another server
+					t.startGateway()
+					t.ok(t.tunnel.StartServer(), "a new server")
+				}
 				_, err := t.rest(conn)
 				t.want(errors.Is(err, syscall.ECONNRESET), "a reset", "%v", err)
 			}).alone(ownLab),

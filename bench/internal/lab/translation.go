@@ -35,6 +35,7 @@ func (l *Lab) translation(extraPorts map[string]string) translation {
 		"53": l.DNS.Address, gatewayPort: l.gateways[GatewayAddress], ProxyPort: l.Proxy.Address, directProxy: l.Proxy.Address,
 		ProxyTLSPort: l.Proxy.secure.Address, ProxyAuthPort: l.Proxy.withAuth.Address,
 	})
+	nat.Ports[l.DNS.Address] = l.DNS.Address // for a sidecar whose gateways translate nothing
 	for _, address := range TLSGatewayAddresses {
 		nat.Ports[address] = l.gateways[address]
 	}

@@ -19,8 +19,9 @@ type carrier struct {
 
 	// sent is the offset in the log to go on from. Before backlog it is what an earlier carrier left.
 	sent, backlog uint64
-	// askedAt is the offset at which an answer was last asked for.
+	// askedAt is the offset at which an answer was last asked for, and lastAsk the time.
 	askedAt           uint64
+	lastAsk           time.Time
 	askDue, answerDue bool
 	// waiting is since when an answer has been due without progress. It is zero if none is.
 	waiting time.Time
@@ -120,10 +121,11 @@ func (c *carrier) nextSegment() (seg segment, due bool) {
 		seg.length = int(s.logEnd() - c.sent)
 	}
 	c.sent += uint64(seg.length)
-	// Four answers for each flight keep it nearly full.
-	if c.askDue || c.sent-c.askedAt > uint64(min(c.flight.limit, s.credit)/4) {
-		now := time.Now()
+	// Eight answers for each flight keep a long link nearly full. On a short one they would cost more CPU than they gain.
+	now, unasked, limit := time.Now(), int(c.sent-c.askedAt), min(c.flight.limit, s.credit)
+	if c.askDue || unasked > limit/2 || unasked > limit/8 && now.Sub(c.lastAsk) > slack/2 {
 		c.ask(now)
+		c.lastAsk = now
 		c.flight.asked(now, c.sent, int(c.sent-s.acked))
 		seg.ask, c.askedAt = true, c.sent
 	}

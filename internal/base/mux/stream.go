@@ -36,8 +36,8 @@ type Stream struct {
 	read                       int64
 	window, widest, unreported int
 	// lap is what was read since lapStart. A window is judged once it has been read whole.
-	lap      int
-	lapStart time.Time
+	lap                  int
+	lapStart, reportedAt time.Time
 }
 
 // side is where reads, or writes, wait.

@@ -11,8 +11,8 @@ const (
 	maxQueued = 128 << 10
 	// provenAfter is more than the socket of a reader that has paused takes.
 	provenAfter = 1 << 20
-	// maxUnreported lets a sender tell a slow reader from one that has stopped.
-	maxUnreported = 64 << 10
+	// reportEvery lets a sender tell a slow reader from one that has stopped.
+	reportEvery = 250 * time.Millisecond
 )
 
 // room returns how much may be written now.
@@ -63,10 +63,14 @@ func (st *Stream) arrive(p []byte) error {
 // if it was read within a few round trips, and halves if it took many.
 func (st *Stream) consumed(n int) {
 	st.read += int64(n)
-	if st.unreported += n; st.unreported < min(st.window/4, maxUnreported) || st.err != nil || st.readEnded {
+	if st.unreported += n; st.unreported < trickle || st.err != nil || st.readEnded {
 		return
 	}
 	s, now, window := st.session, time.Now(), st.window
+	if st.unreported < window/4 && now.Sub(st.reportedAt) < reportEvery {
+		return // each report costs the server and the agent as much as a packet of data
+	}
+	st.reportedAt = now
 	if st.lap += st.unreported; st.lapStart.IsZero() {
 		st.lapStart = now
 	}
