@@ -19,9 +19,8 @@ type carrier struct {
 
 	// sent is the offset in the log to go on from. Before backlog it is what an earlier carrier left.
 	sent, backlog uint64
-	// askedAt is the offset at which an answer was last asked for, and lastAsk the time.
+	// askedAt is the offset at which an answer was last asked for.
 	askedAt           uint64
-	lastAsk           time.Time
 	askDue, answerDue bool
 	// waiting is since when an answer has been due without progress. It is zero if none is.
 	waiting time.Time
@@ -88,7 +87,7 @@ func (c *carrier) write(first []byte) {
 			s.mu.Lock()
 			continue
 		}
-		buf := sock.Borrow()
+		buf := sock.BorrowBatch()
 		batch := s.wire.wrap(append(buf[:0], first...), seg, &s.log, int(seg.offset-s.acked))
 		s.mu.Unlock()
 		_, err := c.conn.Write(batch)
@@ -103,8 +102,8 @@ func (c *carrier) write(first []byte) {
 }
 
 const (
-	// maxSegment leaves room in a buffer for what goes around it.
-	maxSegment = len(sock.Buffer{}) - 256
+	// maxSegment leaves room in a batch for what goes around it, and for two layers of TLS.
+	maxSegment = len(sock.Batch{}) - 4<<10
 	// maxLog is a flight, and room for the frames that are not data and so never wait.
 	maxLog = 4 * maxFlight
 )
@@ -121,11 +120,10 @@ func (c *carrier) nextSegment() (seg segment, due bool) {
 		seg.length = int(s.logEnd() - c.sent)
 	}
 	c.sent += uint64(seg.length)
-	// Eight answers for each flight keep a long link nearly full. On a short one they would cost more CPU than they gain.
-	now, unasked, limit := time.Now(), int(c.sent-c.askedAt), min(c.flight.limit, s.credit)
-	if c.askDue || unasked > limit/2 || unasked > limit/8 && now.Sub(c.lastAsk) > slack/2 {
+	// Eight answers for each flight keep it nearly full.
+	if c.askDue || c.sent-c.askedAt > uint64(min(c.flight.limit, s.credit)/8) {
+		now := time.Now()
 		c.ask(now)
-		c.lastAsk = now
 		c.flight.asked(now, c.sent, int(c.sent-s.acked))
 		seg.ask, c.askedAt = true, c.sent
 	}

@@ -11,7 +11,7 @@ const (
 	maxFlight   = 1 << 20
 	// slack is the queue that is allowed beyond one more round trip. On a short
 	// link, bulk waits about so long for the CPUs along its way.
-	slack = 4 * time.Millisecond
+	slack = 12 * time.Millisecond
 )
 
 // flight bounds the bytes that a carrier has sent and the peer has not

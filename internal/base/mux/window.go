@@ -8,7 +8,7 @@ const (
 	// maxWindow keeps a full flight on its way while the reader has as much to catch up on.
 	maxWindow = 2 * maxFlight
 	// maxQueued bounds what a stream has written that waits for its turn.
-	maxQueued = 128 << 10
+	maxQueued = 512 << 10
 	// provenAfter is more than the socket of a reader that has paused takes.
 	provenAfter = 1 << 20
 	// reportEvery lets a sender tell a slow reader from one that has stopped.

@@ -16,7 +16,8 @@ import (
 // would be most of what a download costs.
 type TLSConn struct {
 	*tls.Conn
-	wire feed
+	wire   feed
+	corked sock.Corked
 	// Strict makes an EOF without close_notify an error.
 	Strict bool
 	first  [1]byte
@@ -36,7 +37,8 @@ type feed struct {
 // Handshake starts TLS on conn, and closes conn if that fails.
 func Handshake(ctx context.Context, conn net.Conn, config *tls.Config) (*TLSConn, error) {
 	c := &TLSConn{wire: feed{Conn: conn, source: sock.NewSource(conn)}}
-	c.Conn = tls.Client(&c.wire, config)
+	c.corked.Conn = &c.wire
+	c.Conn = tls.Client(&c.corked, config)
 	if err := c.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		return nil, err
@@ -79,6 +81,11 @@ func (w *feed) Read(p []byte) (n int, err error) {
 	}
 	return n, nil
 }
+
+func (c *TLSConn) Write(p []byte) (int, error) { return c.corked.WriteThrough(c.Conn, p) }
+
+// Close ends a write that waits, as crypto/tls does with its own.
+func (c *TLSConn) Close() error { return c.corked.CloseThrough(c.Conn) }
 
 func (c *TLSConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
