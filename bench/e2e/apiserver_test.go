@@ -74,11 +74,17 @@ webhooks:
 
 // checkAPIServerEgress runs deploy/kube-apiserver. The API server is on the Unix socket already.
 func (w *world) checkAPIServerEgress(t *testing.T) {
-	w.startKonnectivity(t, lab.GRPC, onUnixSocket)()
+	server := w.startKonnectivity(t, lab.GRPC, onUnixSocket)
+	agent := w.startAgent(t, server)
+	restart := func() {
+		server.Kill()
+		agent.Kill()
+		server = w.startKonnectivity(t, lab.GRPC, onUnixSocket)
+		agent = w.startAgent(t, server)
+	}
 	labtest.Check(t, os.WriteFile(w.path("webhook.yaml"), fmt.Appendf(nil, webhook, base64.StdEncoding.EncodeToString(w.ca.PEM)), 0o644))
-	w.kubectl("create", "-f", w.path("webhook.yaml"))
+	w.kubectl("create", "-f", w.path("webhook.yaml"), "-f", w.write("pod.yaml", podOnNode))
 	w.write("proxy-credentials", "alice:"+proxyPassword)
-	gateway := w.startGateway(t)
 
 	onSocket := w.example("kegress.yaml")
 	// As the comment in the selector's file says.
@@ -86,14 +92,21 @@ func (w *world) checkAPIServerEgress(t *testing.T) {
 	for _, line := range regexp.MustCompile(`(?m)^#   (.*\n)`).FindAllStringSubmatch(w.example("egress-selector-tls.yaml"), -1) {
 		onTLS += line[1]
 	}
-	for _, c := range []struct{ name, config, flags, selector, client string }{
-		{"unix", onSocket, "", "", `"client":"unix://`},
-		{"unix-gateway", onSocket, useGateway, "", `"client":"unix://`},
-		{"tls", onTLS, "", "egress-selector-tls.yaml", `"client_name":"client"`},
-		{"tls-gateway", onTLS, useGateway, "", `"client_name":"client"`},
+	for _, c := range []struct {
+		name, config, selector, client string
+		gateway                        gatewayKind
+	}{
+		{"unix", onSocket, "", `"client":"unix://`, gatewayKind{}},
+		{"unix-gateway", onSocket, "", `"client":"unix://`, asService},
+		{"tls", onTLS, "egress-selector-tls.yaml", `"client_name":"client"`, gatewayKind{}},
+		{"tls-gateway", onTLS, "", `"client_name":"client"`, inAgentPod},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			kegress := w.start(t, "kegress-"+c.name, nil, w.kegress+" serve --config="+w.write("kegress.yaml", c.config)+c.flags)
+			withGateway, gateway := c.gateway.name != "", gateway{}
+			if withGateway {
+				gateway = w.startGateway(t, c.gateway)
+			}
+			kegress := w.start(t, "kegress-"+c.name, nil, w.kegress+" serve --config="+w.write("kegress.yaml", c.config)+c.gateway.flags)
 			labtest.Check(t, kegress.Await(logged(kegress, `"serving"`)))
 			if c.selector != "" {
 				w.startAPIServer(c.selector)
@@ -102,7 +115,10 @@ func (w *world) checkAPIServerEgress(t *testing.T) {
 			w.checkWebhook(t)
 			labtest.Eventually(t, 10*time.Second, logged(kegress, c.client, `"target":"`+issuerHost+`:443"`, `"route":"tunnel-proxy"`))
 			labtest.Eventually(t, 10*time.Second, logged(kegress, c.client, `"target":"`+serviceIP+`:443"`, `"route":"tunnel"`))
-			if c.flags == useGateway {
+			if outlived := w.followsLogThrough(t, restart); outlived != withGateway {
+				t.Errorf("kubectl logs outlived the server and the agent: %t", outlived)
+			}
+			if withGateway {
 				gateway.carriedAll(t, kegress)
 			}
 		})

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os/exec"
 	"regexp"
@@ -16,7 +17,21 @@ import (
 	"github.com/kegress/kegress/bench/internal/process"
 )
 
-const useGateway = " --gateway=127.0.0.1:8097"
+// gatewayKind is one of the two ways in deploy/gateway.
+type gatewayKind struct {
+	name string
+	// flags are the sidecar's.
+	flags     string
+	container func(*world, *testing.T) container
+}
+
+const gatewayName = "kegress-gateway.kube-system.svc.cluster.local"
+
+var (
+	inAgentPod = gatewayKind{"gateway", " --gateway=127.0.0.1:8097", (*world).patchedContainer}
+	asService  = gatewayKind{"tls-gateway", " --gateway=tls://" + gatewayName + ":8097 --gateway-name=konnectivity-agent" +
+		" --gateway-ca-path=DIR/ca.crt --gateway-cert-path=DIR/sidecar.crt --gateway-key-path=DIR/sidecar.key", (*world).deployedContainer}
+)
 
 // agentDaemonSet has what the patch meets in HyperShift's.
 const agentDaemonSet = `apiVersion: apps/v1
@@ -34,50 +49,89 @@ spec:
 
 type probe struct {
 	HTTPGet struct {
-		Host, Path string
-		Port       int
+		Path string
+		Port int
 	}
+	Exec struct{ Command []string }
 }
 
-func (p probe) address() string { return fmt.Sprintf("%s:%d", p.HTTPGet.Host, p.HTTPGet.Port) }
+// command does what the kubelet would.
+func (p probe) command(w *world) []string {
+	if p.Exec.Command != nil {
+		return append([]string{w.kegress}, p.Exec.Command[1:]...)
+	}
+	return []string{"curl", "-fsS", "--max-time", "5", "--noproxy", "*", fmt.Sprint(podIP, ":", p.HTTPGet.Port, p.HTTPGet.Path)}
+}
 
 type container struct {
 	Image                         string
 	Args                          []string
 	ReadinessProbe, LivenessProbe probe
+	VolumeMounts                  []struct{ Name, MountPath string }
 }
 
-// gatewayContainer returns what the API server makes of deploy/gateway.
-func (w *world) gatewayContainer(t *testing.T) container {
-	w.write("agent/daemonset.yaml", agentDaemonSet)
-	w.write("agent/kustomization.yaml", "resources: [daemonset.yaml]\ncomponents: [gateway]\n")
-	sh(t, "cp", "-r", "../../deploy/gateway", w.path("agent"))
-	stored := w.kubectl("create", "--dry-run=server", "--validate=strict", "--kustomize", w.path("agent"), "--output", "jsonpath={.spec.template.spec.containers}")
-	var containers []container
-	labtest.Check(t, json.Unmarshal([]byte(stored), &containers))
-	if len(containers) != 2 || containers[0].Image != "agent" || containers[1].Image != "registry.example/kegress:latest" {
-		t.Fatalf("the DaemonSet's containers are %s", stored)
+type podSpec struct {
+	Containers []container
+	Volumes    []struct {
+		Name      string
+		Secret    struct{ SecretName string }
+		ConfigMap struct{ Name string }
 	}
-	return containers[1]
+}
+
+// storedPod returns what the API server makes of the one pod in a kustomization. Its last container is the gateway.
+func (w *world) storedPod(t *testing.T, dir string) (pod podSpec, gateway container) {
+	stored := w.kubectl("create", "--dry-run=server", "--validate=strict", "--kustomize", dir, "--output", "jsonpath={.spec.template.spec}")
+	labtest.Check(t, json.Unmarshal([]byte(stored), &pod))
+	if gateway = pod.Containers[len(pod.Containers)-1]; gateway.Image != "registry.example/kegress:latest" {
+		t.Fatalf("the pod is %s", stored)
+	}
+	return pod, gateway
+}
+
+func (w *world) patchedContainer(t *testing.T) container {
+	w.write("agent/daemonset.yaml", agentDaemonSet)
+	w.write("agent/kustomization.yaml", "resources: [daemonset.yaml]\ncomponents: [agent-pod]\n")
+	sh(t, "cp", "-r", "../../deploy/gateway/agent-pod", w.path("agent"))
+	pod, c := w.storedPod(t, w.path("agent"))
+	if len(pod.Containers) != 2 || pod.Containers[0].Image != "agent" {
+		t.Fatalf("the DaemonSet's containers are %v", pod.Containers)
+	}
+	return c
+}
+
+// deployedContainer mounts what HyperShift keeps in kube-system.
+func (w *world) deployedContainer(t *testing.T) container {
+	w.write("konnectivity-ca-bundle/ca.crt", string(w.ca.PEM))
+	w.write("konnectivity-agent/.keep", "")
+	labtest.Check(t, errors.Join(w.ca.IssueToClient("konnectivity-agent").Write(w.path("konnectivity-agent/tls")), w.ca.IssueToClient("konnectivity-client").Write(w.path("sidecar"))))
+	pod, c := w.storedPod(t, "../../deploy/gateway")
+	sources := map[string]string{}
+	for _, v := range pod.Volumes {
+		sources[v.Name] = w.path(v.Secret.SecretName + v.ConfigMap.Name)
+	}
+	for _, mount := range c.VolumeMounts {
+		for i, arg := range c.Args {
+			c.Args[i] = strings.Replace(arg, mount.MountPath, sources[mount.Name], 1)
+		}
+	}
+	return c
 }
 
 // gateway is a running "kegress gateway".
-type gateway struct {
-	w     *world
-	admin string
-}
+type gateway struct{ w *world }
 
-// startGateway runs deploy/gateway's container in the data plane, until t ends.
+// startGateway runs a manifest's container in the data plane, until t ends.
 // Were it to obey the proxy variables, the origins would see Squid.
-func (w *world) startGateway(t *testing.T) gateway {
-	c := w.gatewayContainer(t)
+func (w *world) startGateway(t *testing.T, kind gatewayKind) gateway {
+	c := kind.container(w, t)
 	squid := "=http://" + squidIP + ":3128"
 	p := w.start(t, "gateway", w.dataPlane, w.kegress+" "+strings.Join(c.Args, " "), "HTTP_PROXY"+squid, "HTTPS_PROXY"+squid, "ALL_PROXY"+squid)
 	for _, probe := range []probe{c.ReadinessProbe, c.LivenessProbe} {
-		argv := slices.Concat(w.dataPlane, []string{"curl", "-fsS", "--max-time", "5", "--noproxy", "*", probe.address() + probe.HTTPGet.Path})
+		argv := slices.Concat(w.dataPlane, probe.command(w))
 		labtest.Check(t, p.Await(func() error { return exec.Command(argv[0], argv[1:]...).Run() }))
 	}
-	return gateway{w, c.LivenessProbe.address()}
+	return gateway{w}
 }
 
 // carriedAll requires that both ends say so of each stream that a sidecar has sent through the tunnel.
@@ -91,7 +145,7 @@ func (g gateway) carriedAll(t *testing.T, kegress *process.Process) {
 			}
 		}
 	}
-	metrics := g.w.inDataPlane("curl -fsS --max-time 5 --noproxy '*' " + g.admin + "/metrics")
+	metrics := g.w.inDataPlane("curl -fsS --max-time 5 --noproxy '*' 127.0.0.1:8098/metrics")
 	dials := 0
 	if found := regexp.MustCompile(`kegress_gateway_dials_total\{result="ok"\} (\d+)`).FindStringSubmatch(metrics); found != nil {
 		dials, _ = strconv.Atoi(found[1])

@@ -29,13 +29,24 @@ func loadOnce(t *testing.T, scenario, version string, args ...string) map[string
 }
 
 // Plain Konnectivity must cut streams, which shows that the faults were real.
-func TestRestartsFailNoLogin(t *testing.T) {
+func TestRestarts(t *testing.T) {
+	sh(t, "ip", "link", "set", "lo", "up")
 	for _, version := range []string{labtest.EarlyOK, labtest.BuiltIn} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			if got := loadOnce(t, load.Restarts, version)["kegress"]; got["logins made"] < 100 || got["logins failed"] > 0 || got["streams cut"] == 0 {
-				t.Errorf("got %v", got)
+			figures := loadOnce(t, load.Restarts, version, "--tls-gateway")
+			for name, cuts := range map[string]bool{"kegress": true, "kegress+tls-gateway": false} {
+				if got := figures[name]; got["logins made"] < 100 || got["logins failed"] > 0 || got["streams cut"] > 0 != cuts {
+					t.Errorf("%s: %v", name, got)
+				}
 			}
 		})
+	}
+}
+
+func TestAFullLinkFailsNoLogin(t *testing.T) {
+	sh(t, "ip", "link", "set", "lo", "up")
+	if got := loadOnce(t, load.FullLink, labtest.EarlyOK, "--tls-gateway")["kegress+tls-gateway"]; got["all downloads"] == 0 || got["logins failed"] > 0 {
+		t.Errorf("got %v", got)
 	}
 }

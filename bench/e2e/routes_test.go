@@ -105,10 +105,10 @@ func TestRealNetworks(t *testing.T) {
 		w.says(t, sidecar, "https://idp.cluster.test", "konnectivity: unreachable")
 		w.goes(t, "https://kegress-e2e.amazonaws.com", byMgmtProxy)
 		w.goes(t, "http://kegress-e2e.amazonaws.com", cloudIP+">"+cloudIP)
-		startAgent := w.startKonnectivity(t, mode, onMutualTLS)
+		server := w.startKonnectivity(t, mode, onMutualTLS)
 		startAPI()
 		w.says(t, sidecar, "https://idp.cluster.test", "konnectivity: no agent")
-		startAgent()
+		w.startAgent(t, server)
 		labtest.Eventually(t, 2*time.Second, w.works("https://idp.cluster.test"))
 
 		w.checkRoutes(t, kegress, func(flags string) *process.Process { return w.serve(t, mode, "anonymous", flags) })
@@ -118,13 +118,15 @@ func TestRealNetworks(t *testing.T) {
 			sh(t, "nft", "delete table inet cut")
 			labtest.Eventually(t, 2*time.Second, w.works("https://sso.corp.test"))
 		})
-		t.Run("gateway", func(t *testing.T) {
-			kegress.Kill()
-			gateway := w.startGateway(t)
-			kegress := w.serve(t, mode, "gateway", flags+useGateway)
-			w.checkRoutes(t, kegress, func(flags string) *process.Process { return w.serve(t, mode, "anonymous-gateway", flags+useGateway) })
-			gateway.carriedAll(t, kegress)
-		})
+		kegress.Kill()
+		for _, kind := range []gatewayKind{inAgentPod, asService} {
+			t.Run(kind.name, func(t *testing.T) {
+				gateway := w.startGateway(t, kind)
+				kegress := w.serve(t, mode, kind.name, flags+kind.flags)
+				w.checkRoutes(t, kegress, func(flags string) *process.Process { return w.serve(t, mode, "anonymous-"+kind.name, flags+kind.flags) })
+				gateway.carriedAll(t, kegress)
+			})
+		}
 	})
 	t.Run("deploy", func(t *testing.T) { w.checkManifests(t) })
 	t.Run("kube-apiserver", func(t *testing.T) { w.checkAPIServerEgress(t) })

@@ -29,12 +29,13 @@ func wayOf(r *http.Request) string {
 	return fmt.Sprintf("%s>%s", caller, local.IP)
 }
 
-// serveOrigin answers each request with its way. It is an OIDC issuer and a webhook too.
+// serveOrigin answers each request with its way. It is an OIDC issuer, a webhook and a kubelet too.
 func serveOrigin(certPrefix string, addresses []string) {
 	handler := http.NewServeMux()
 	handler.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, wayOf(r)) })
 	handler.HandleFunc("/.well-known/", serveIssuer(filepath.Dir(certPrefix)))
 	handler.HandleFunc("/admit", refuseAdmission)
+	handler.HandleFunc("/containerLogs/", followLog)
 	failed := make(chan error)
 	for _, ip := range addresses {
 		go func() { failed <- http.ListenAndServe(ip+":80", handler) }()
@@ -71,7 +72,7 @@ sso.corp 30 A %[1]s
 proxy.corp 30 A %[2]s
 dc.other 30 A %[3]s
 `, originIP, squidIP, directoryIP))
-	w.write("Corefile", fmt.Sprintf(".:53 {\n bind %s\n log\n file DIR/zone test\n hosts {\n  %s pods.apps.svc.cluster.local\n  fallthrough\n }\n}\n", dnsIP, podIP))
+	w.write("Corefile", fmt.Sprintf(".:53 {\n bind %s\n log\n file DIR/zone test\n hosts {\n  %s pods.apps.svc.cluster.local %s\n  fallthrough\n }\n}\n", dnsIP, podIP, gatewayName))
 	w.awaitInDataPlane(w.start(t, "coredns", w.dataPlane, "coredns -conf DIR/Corefile"), ":53")
 
 	sh(t, "htpasswd", "-cbm", w.path("passwords"), "alice", proxyPassword)
@@ -103,20 +104,21 @@ rootpw secret
 // How the Konnectivity server takes its clients.
 const (
 	onMutualTLS  = "--server-bind-address=127.0.0.1 --server-port=8190 --server-ca-cert=DIR/ca.crt --server-cert=DIR/server.crt --server-key=DIR/server.key"
-	onUnixSocket = "--server-port=0 --uds-name=DIR/konnectivity-server.socket"
+	onUnixSocket = "--server-port=0 --uds-name=DIR/konnectivity-server.socket --delete-existing-uds-file"
 )
 
-// startKonnectivity starts the server, and returns a function that starts an agent.
-func (w *world) startKonnectivity(t *testing.T, mode, clients string) (startAgent func() *process.Process) {
-	server := w.start(t, "konnectivity-server", nil, benchProgram+" "+lab.ServerRole+" --mode="+mode+" "+clients+
+func (w *world) startKonnectivity(t *testing.T, mode, clients string) (server *process.Process) {
+	server = w.start(t, "konnectivity-server", nil, benchProgram+" "+lab.ServerRole+" --mode="+mode+" "+clients+
 		" --agent-port=8091 --cluster-ca-cert=DIR/ca.crt --cluster-cert=DIR/server.crt --cluster-key=DIR/server.key")
 	labtest.Check(t, server.Await(process.Listening("tcp", "127.0.0.1:8091"))) // it opens this one last
-	return func() *process.Process {
-		agent := w.start(t, "konnectivity-agent", w.dataPlane, benchProgram+" "+lab.AgentRole+" --proxy-server-host="+serverIP+
-			" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms")
-		labtest.Check(t, agent.Await(func() error { return exec.Command("curl", "-fsS", "http://127.0.0.1:8092/readyz").Run() }))
-		return agent
-	}
+	return server
+}
+
+func (w *world) startAgent(t *testing.T, server *process.Process) *process.Process {
+	agent := w.start(t, "konnectivity-agent", w.dataPlane, benchProgram+" "+lab.AgentRole+" --proxy-server-host="+serverIP+
+		" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms")
+	labtest.Check(t, server.Await(func() error { return exec.Command("curl", "-fsS", "http://127.0.0.1:8092/readyz").Run() }))
+	return agent
 }
 
 const kubeconfig = `apiVersion: v1

@@ -1,12 +1,10 @@
-# Adds "kegress gateway" to the DaemonSet of the Konnectivity agent, in the data plane.
-# Sidecars use it when they are given --gateway=127.0.0.1:8097.
-apiVersion: kustomize.config.k8s.io/v1alpha1
-kind: Component
-patches:
-  - path: patch.yaml
-    target:
-      kind: DaemonSet
-      name: konnectivity-agent
+# Two gateways for a hosted cluster. Apply this there, and give its sidecars
+#   --gateway=tls://kegress-gateway.kube-system.svc.cluster.local:8097 --gateway-name=konnectivity-agent
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+# HyperShift keeps the agents' certificate and its CA here.
+namespace: kube-system
+resources: [deployment.yaml, service.yaml, disruptionbudget.yaml]
 images:
   - name: kegress
     newName: registry.example/kegress

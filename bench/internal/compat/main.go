@@ -1,6 +1,6 @@
 // Command compat fails if the working tree has lost something that a release
-// promised: exported API, a flag or a metric. It builds both and asks each the
-// same questions, so there is no list to keep up. Run it from the module's root.
+// promised: exported API, a flag, a metric or the gateway's protocol. It builds both
+// and asks each the same questions, so there is no list to keep up. Run it from the module's root.
 package main
 
 import (
@@ -66,6 +66,7 @@ func compare(commit string) error {
 		compareAPI(ctx, release, current),
 		compareLists(ctx, "commands and flags", listFlags, release, current),
 		compareLists(ctx, "metrics and labels", listMetrics, release, current),
+		compareGateways(ctx, release, current),
 	)
 }
 

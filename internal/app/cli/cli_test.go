@@ -43,6 +43,15 @@ func TestCommands(t *testing.T) {
 		{"kegress serve --gateway-exclude=a.test", 1, []string{"needs --gateway"}},
 		{"kegress gateway --listen=:8097", 1, []string{"must be a loopback address"}},
 		{"kegress gateway --listen=0.0.0.0:8097", 1, []string{"must be a loopback address"}},
+		{"kegress gateway --listen=tls://:8097", 1, []string{"--listen-cert-path", "--listen-client-ca-path"}},
+		{"kegress gateway --listen=tls://8097", 1, []string{"tls://host:port"}},
+		{"kegress gateway --listen-client-name=a", 1, []string{"needs a tls:// listener"}},
+		{"kegress gateway --listen=tls://:8097 --listen-client-name=", 1, []string{"--listen-client-name is empty"}},
+		{"kegress gateway --listen=tls://:8097 --listen-cert-path=/nonexistent/c --listen-key-path=/k --listen-client-ca-path=/ca", 1, []string{"--listen", "no such file"}},
+		{"kegress serve --gateway=https://gateway.test:8097", 1, []string{"tls://host:port"}},
+		{"kegress serve --gateway=tls://gateway.test", 1, []string{"the gateway's address", "port"}},
+		{"kegress serve --gateway=127.0.0.1:8097 --gateway-name=a", 1, []string{"without TLS, nothing is checked"}},
+		{"kegress serve --gateway=tls://gateway.test:8097 --gateway-cert-path=/c", 1, []string{"go together"}},
 		{"kegress check --konnectivity-mode=none", 0, []string{"ok\n"}},
 		{"kegress check --konnectivity-mode=none" + proxied, 1, []string{`warning: customer-proxy NO_PROXY: entry "10.*"`}},
 		{"kegress check --konnectivity-mode=none --kubeconfig=/nonexistent", 1, []string{"kubeconfig /nonexistent"}},
@@ -87,7 +96,7 @@ func TestFlagReference(t *testing.T) {
 			fmt.Fprintf(&doc, "| `%s` | %s | %s |\n", strings.TrimSpace("--"+f.Name+" "+kind), value, usage)
 		})
 	}
-	doc.WriteString("\n## kegress gateway\n\nThese are flags only: the [gateway](gateway.md) reads no variable and no file.\n\n| Flag | Default | Meaning |\n|---|---|---|\n")
+	doc.WriteString("\n## kegress gateway\n\nThese are flags only: the [gateway](gateway.md) reads no variable and no config file.\n\n| Flag | Default | Meaning |\n|---|---|---|\n")
 	GatewayCommand(nil).Flags().VisitAll(func(f *pflag.Flag) {
 		kind, usage := pflag.UnquoteUsage(f)
 		fmt.Fprintf(&doc, "| `%s` | %s | %s |\n", strings.TrimSpace("--"+f.Name+" "+kind), shown(f.DefValue), usage)

@@ -5,18 +5,24 @@ metadata:
 spec:
   template:
     spec:
+      terminationGracePeriodSeconds: 30
       containers:
-        # Named so that it stays the first container, which kubectl picks.
         - name: konnectivity-agent
+          # It is the only way to this gateway, so it must outlast the drain. This needs Kubernetes 1.30.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 23}
         - name: kegress-gateway
           image: kegress
-          # For an agent on the host's network, as HyperShift's is: both ports stay on the node's loopback.
-          # On the pod network, write --admin-address=:8098 and remove "host" from the probes.
+          # Both ports stay on loopback, and the probes run inside, so this fits the host's network and the pod's.
           args: [gateway, --listen=127.0.0.1:8097, --admin-address=127.0.0.1:8098]
           readinessProbe:
-            httpGet: {host: 127.0.0.1, port: 8098, path: /readyz}
+            exec:
+              command: [/usr/bin/kegress, ready, --admin-address=127.0.0.1:8098]
+            timeoutSeconds: 5
           livenessProbe:
-            httpGet: {host: 127.0.0.1, port: 8098, path: /healthz}
+            exec:
+              command: [/usr/bin/kegress, ready, --admin-address=127.0.0.1:8098]
             timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 30Mi}
