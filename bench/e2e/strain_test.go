@@ -78,16 +78,16 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 		lose(t, lost)
 		return logInFor(l, other, 1500*time.Millisecond)
 	}
-	for _, version := range []string{labtest.EarlyOK, labtest.BuiltIn} {
-		labtest.EachMode(t, func(t *testing.T, mode string) {
+	labtest.EachMode(t, func(t *testing.T, mode string) {
+		for _, version := range []string{labtest.EarlyOK, labtest.BuiltIn} {
 			// The delay has a session put all that it may on its way.
 			options := lab.TunnelOptions{Mode: mode, RTT: 20 * time.Millisecond, Konnectivity: lab.Binaries{Server: labtest.Konnectivity(t, version).Server}}
 			t.Run(version+"/vanishes", func(t *testing.T) { labtest.Check(t, loginsGoOn(t, options, lab.TLSGatewayURL, vanish)) })
 			t.Run(version+"/hangs", func(t *testing.T) {
 				labtest.Check(t, loginsGoOn(t, options, lab.TLSGatewayURL, func(t *testing.T, s subject.Endpoint) { labtest.Check(t, s.Process.Freeze()) }))
 			})
-		})
-	}
+		}
+	})
 	t.Run("but without the gateway it does", func(t *testing.T) {
 		if loginsGoOn(t, lab.TunnelOptions{Mode: lab.HTTPConnect}, "", vanish) == nil {
 			t.Error("logins went on, so this test shows nothing")
