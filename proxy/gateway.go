@@ -11,12 +11,7 @@ import (
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/internal/core/secrets"
-	"github.com/kegress/kegress/tunnel"
 )
-
-// grpcInbound fits a gRPC stream's window of 512 KiB, of which up to a quarter has
-// been read and not given back. More would hold up the agent if this process stopped.
-const grpcInbound = 320 << 10
 
 // gateways is a Dialer's part in the gateway.
 type gateways struct {
@@ -47,9 +42,6 @@ func (d *Dialer) setUpGateway(config Config) error {
 	}
 	plain, metrics := d.network.Tunnel, d.recorder.Metrics
 	g, way := new(gateways), &gateway.Way{Address: at, Plain: plain}
-	if k.Mode == tunnel.GRPC {
-		way.MaxInbound = grpcInbound
-	}
 	if at.TLS {
 		dns := config.DNS.names()
 		dns.Resolver = route.ByDataPlane

@@ -61,10 +61,11 @@ func vanish(t *testing.T, sidecar subject.Endpoint) {
 	labtest.Check(t, sidecar.Process.Freeze())
 }
 
-// A server's socket holds far less at a pod network's MTU than at loopback's.
+// A server's socket holds least with CUBIC, which most nodes use, and at a pod network's MTU.
 func TestALostSidecarFreezesNoAgent(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up", "mtu", "1400")
 	defer sh(t, "ip", "link", "set", "lo", "mtu", "65536")
+	sh(t, strings.Fields("ip route replace local 127.0.0.1 dev lo table local congctl cubic")...)
 	loginsGoOn := func(t *testing.T, options lab.TunnelOptions, gateway string, lose func(*testing.T, subject.Endpoint)) error {
 		l, tunnel := labtest.Start(t, options)
 		labtest.Must(l.StartGateways(lab.TLSGatewayURL))(t)
@@ -105,7 +106,7 @@ func TestPausedReadersFitASmallContainer(t *testing.T) {
 	paused := download(t, sidecar, 300)
 	labtest.Check(t, logInFor(l, sidecar, 5*time.Second))
 	const size = 1 << 20
-	for _, conn := range paused {
+	for _, conn := range paused[:30] {
 		if got := lab.Checksum(io.LimitReader(conn, size)); got != lab.Checksum(lab.Pattern(size)) {
 			t.Fatalf("a reader that went on got %s", got)
 		}

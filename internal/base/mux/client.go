@@ -1,7 +1,6 @@
 package mux
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -28,8 +27,6 @@ type Client struct {
 	// Dial returns a new carrier. It may reach another gateway each time.
 	Dial   func(ctx context.Context) (net.Conn, error)
 	Budget *Budget
-	// MaxInbound, if set, is the most that a carrier holds for a sidecar that has stopped.
-	MaxInbound int
 	// IdleTimeout, if set, closes a session that has had no stream for so long.
 	IdleTimeout time.Duration
 	// Recovered, if set, is told when a session gets through again.
@@ -56,7 +53,7 @@ func (c *Client) Connect(ctx context.Context) (*Session, error) {
 		return nil, err
 	}
 	s := newSession(g.conn, g.version, c.Budget)
-	s.client, s.maxCredit, s.roundTrip = c, cmp.Or(c.MaxInbound, maxFlight), g.roundTrip
+	s.client, s.maxCredit, s.roundTrip = c, maxInbound, g.roundTrip
 	s.id, s.key, s.place, s.name = g.answer.Session, g.answer.Key, g.answer.Place, g.answer.name()
 	s.mu.Lock()
 	defer s.mu.Unlock()

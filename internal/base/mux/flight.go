@@ -3,12 +3,16 @@ package mux
 import "time"
 
 // What is on its way queues ahead of every other stream on the agent. And if the
-// peer hangs, all of it must fit the server's socket, or the agent freezes.
-// That socket starts small, and grows with the traffic.
+// peer is lost, all of it must fit the buffers before that peer, or the agent freezes.
 const (
-	minFlight   = 32 << 10
+	minFlight = 32 << 10
+	// firstFlight is for a socket that has yet to grow with its traffic.
 	firstFlight = 64 << 10
-	maxFlight   = 1 << 20
+	// maxFlight fits the agent's queue for a gateway: 150 packets.
+	maxFlight = 1 << 20
+	// maxInbound fits the server's socket for a sidecar. With CUBIC and an MTU of 1,400
+	// that may grow to little more. It fits a gRPC stream's window too.
+	maxInbound = 320 << 10
 	// slack is the queue that is allowed beyond one more round trip. On a short
 	// link, bulk waits about so long for the CPUs along its way.
 	slack = 12 * time.Millisecond

@@ -53,22 +53,17 @@ func TestALoginGoesAheadOfDownloads(t *testing.T) {
 }
 
 func TestWhatIsOnItsWayIsBounded(t *testing.T) {
-	for _, inbound := range []int{320 << 10, maxFlight} {
-		hangs := func(l *link) { distant(l); l.failAt[down], l.fail = 12<<20, func(l *link) { <-l.over } }
-		inWorld(t, 2, hangs, func(w *world) {
-			w.session.mu.Lock()
-			w.session.maxCredit = inbound
-			w.session.mu.Unlock()
-			for range 8 {
-				w.download()
-			}
-			w.reach(nil)
-			time.Sleep(MaxPause - time.Second)
-			if held := int(w.links[0].queued[down].Load()); held > inbound+2*turn || held < inbound*2/3 {
-				w.Errorf("%d bytes were sent to a sidecar that takes %d", held, inbound)
-			}
-		})
-	}
+	hangs := func(l *link) { distant(l); l.failAt[down], l.fail = 12<<20, func(l *link) { <-l.over } }
+	inWorld(t, 2, hangs, func(w *world) {
+		for range 8 {
+			w.download()
+		}
+		w.reach(nil)
+		time.Sleep(MaxPause - time.Second)
+		if held := int(w.links[0].queued[down].Load()); held > maxInbound+2*turn || held < maxInbound*2/3 {
+			w.Errorf("%d bytes were sent to a sidecar that has stopped", held)
+		}
+	})
 }
 
 // The server's socket has not grown yet, so it holds little.

@@ -50,8 +50,6 @@ type Way struct {
 	// Resolve is for a name with TLS. Neither it nor Plain may use a gateway.
 	Resolve func(ctx context.Context, host string) (names.Resolved, error)
 	Plain   path.Carrier
-	// MaxInbound is as in [mux.Client].
-	MaxInbound int
 	// TLS is needed before the first dial to an address with TLS.
 	TLS atomic.Pointer[tls.Config]
 }
@@ -68,7 +66,7 @@ func (w *Way) connect(ctx context.Context, idle time.Duration, recovered func(st
 		address := addresses[i]
 		client := &mux.Client{
 			Dial:   func(ctx context.Context) (net.Conn, error) { return w.dial(ctx, address) },
-			Budget: mux.ProcessBudget(), MaxInbound: w.MaxInbound, IdleTimeout: idle,
+			Budget: mux.ProcessBudget(), IdleTimeout: idle,
 			Recovered: func(s *mux.Session, pause mux.Pause) { recovered(nameOf(s, address), pause) },
 		}
 		opened, err := client.Connect(ctx)
