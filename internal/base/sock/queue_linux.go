@@ -6,5 +6,5 @@ import "golang.org/x/sys/unix"
 // that the peer has no room for. The kernel would take megabytes, and ask for
 // more in bursts as large.
 func ShortenQueue(fd uintptr) {
-	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 128<<10)
+	_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 16<<10)
 }
