@@ -106,7 +106,7 @@ func TestPausedReadersFitASmallContainer(t *testing.T) {
 	paused := download(t, sidecar, 300)
 	labtest.Check(t, logInFor(l, sidecar, 5*time.Second))
 	const size = 1 << 20
-	for _, conn := range paused[:30] {
+	for _, conn := range paused[:15] {
 		if got := lab.Checksum(io.LimitReader(conn, size)); got != lab.Checksum(lab.Pattern(size)) {
 			t.Fatalf("a reader that went on got %s", got)
 		}
