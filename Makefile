@@ -20,7 +20,7 @@ WITH_LAB := github.com/kegress/kegress/bench/%
 
 # Needs only Go, and starts no server.
 unit:
-	go test -race -vet off $(filter-out $(WITH_LAB),$(TESTED))
+	@go test -race -vet off $(filter-out $(WITH_LAB),$(TESTED))
 
 # The packages that start a lab run one at a time, since their deadlines are real.
 test: unit
@@ -31,7 +31,7 @@ lint:
 	go vet -tags e2e,soak ./...
 	golangci-lint run
 
-# Fails if the tree has lost any of a release's exported API, flags or metrics.
+# Fails if the tree has lost any of a release's exported API, flags, metrics or gateway protocol.
 compat:
 	go run ./bench/internal/compat -release b49937e
 	go run ./bench/internal/compat -release 411e8f0

@@ -112,7 +112,8 @@ func TestACutAtEveryOffset(t *testing.T) {
 					w.Errorf("way %d, offset %d: %q, %v; %q, %v; %d more streams", way, offset, asked, err, got, err2, len(w.accepted))
 				}
 			})
-			if !reached && offset < 150 {
+			const least = 82 + segmentHead + 3*frameHead + len("b.test:2ping") // the sidecar's hellos, and its frames
+			if !reached && int(offset) < least {
 				t.Errorf("way %d had only %d bytes", way, offset)
 			}
 		}
