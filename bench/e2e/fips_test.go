@@ -38,8 +38,8 @@ func TestFIPS(t *testing.T) {
 		t.Errorf("an ordinary build says %q", got)
 	}
 	sh(t, "ip", "link", "set", "lo", "up")
-	t.Log(sh(t, benchProgram, "conformance", "--kegress", strict, "--mode", lab.HTTPConnect))
-	// Unlike the suite, this runs the binary's own gateway.
+	t.Log(sh(t, benchProgram, "conformance", "--kegress", strict, "--mode", lab.HTTPConnect, "--skip=^(fleet|gateway)/"))
+	// Unlike the gateway's cases, this runs the binary's own gateway.
 	if got := loadOnce(t, "ldap", labtest.BuiltIn, "--kegress", strict, "--tls-gateway"); len(got["kegress+tls-gateway"]) == 0 {
 		t.Errorf("got %v", got)
 	}

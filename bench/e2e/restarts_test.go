@@ -3,8 +3,10 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
+	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/labtest"
 	"github.com/kegress/kegress/bench/internal/load"
 	"github.com/kegress/kegress/bench/internal/report"
@@ -41,6 +43,24 @@ func TestRestarts(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// "make test" has the other two pairs.
+func TestFleetCasesOnEveryServer(t *testing.T) {
+	sh(t, "ip", "link", "set", "lo", "up")
+	for version, modes := range map[string][]string{labtest.EarlyOK: {lab.GRPC}, labtest.OddStatusLine: lab.Modes, labtest.BuiltIn: {lab.HTTPConnect}} {
+		binaries := labtest.Konnectivity(t, version)
+		for _, mode := range modes {
+			t.Run(version+"/"+mode, func(t *testing.T) {
+				t.Parallel()
+				out := sh(t, benchProgram, "conformance", "--run=^(fleet/|gateway/(outlives|cut|stopped))", "--mode", mode,
+					"--konnectivity-server="+binaries.Server, "--konnectivity-agent="+binaries.Agent)
+				if !strings.Contains(out, " 19 passed, 0 failed") {
+					t.Error(out)
+				}
+			})
+		}
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/client"
@@ -140,26 +139,25 @@ func leftStreamsAreFreed(t *T) {
 	t.backTo(before) // a close that the agent has yet to confirm is kept for longer
 	t.freezeAgent()
 	const target = "127.77.1.2:7"
-	var answered atomic.Int64
-	_ = together(manyLogins, func(int) error {
-		if t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.Echo, target)) == nil {
-			answered.Add(1)
-		}
-		return nil
-	})
+	visits := make([]client.Visit, manyLogins)
+	for i := range visits {
+		visits[i] = t.newVisit(client.Echo, target)
+	}
+	_ = together(len(visits), func(i int) error { return t.tryWithin(loginLimit, lab.ViaTunnel, visits[i]) }) // some hang
 	t.eventually(2*patience, "no stream to be open", func() error {
 		if open := t.metric("kegress_open_connections"); open != 0 {
 			return fmt.Errorf("%v are", open)
 		}
 		return nil
 	})
-	var ok int64
+	// An answer counts even if it came too late for its client.
+	answered, ok := len(slices.DeleteFunc(visits, func(v client.Visit) bool { return len(t.lab.Journal.Find(lab.Arrival, v.Token)) == 0 })), 0
 	for line := range strings.Lines(t.proxy.Process.Log()) {
 		if strings.Contains(line, target) && strings.Contains(line, `"result":"ok"`) {
 			ok++
 		}
 	}
-	t.want(ok <= answered.Load() && ok > 0, "only streams that were answered to be logged as ok", "%d were, of %d answered", ok, answered.Load())
+	t.want(ok <= answered && ok > 0, "only streams that were answered to be logged as ok", "%d were, of %d answered", ok, answered)
 	t.backTo(before)
 }
 

@@ -20,7 +20,7 @@ func gatewayStrainCases() []Case {
 			t.othersGoOn()
 			_ = paused.SetDeadline(time.Now().Add(time.Minute))
 			t.sameAsPattern(lab.Checksum(paused), size)
-		}),
+		}).inBulk(),
 		gatewayCase("paused-target", "Nor does a target that pauses.", "", func(t *T) {
 			const size = 40 << 20
 			paused := t.open(t.corp("7"))
@@ -32,7 +32,7 @@ func gatewayStrainCases() []Case {
 			}()
 			t.othersGoOn()
 			t.exchange(paused, "", lab.Checksum(lab.Pattern(size)))
-		}),
+		}).inBulk(),
 		gatewayCase("many-paused", "300 clients that pause fit the buffers of a container of 64 MiB, and leave room for a login.", "GOMEMLIMIT=48MiB", func(t *T) {
 			const size = 2 << 20
 			paused := t.downloads(300, size)
@@ -42,7 +42,7 @@ func gatewayStrainCases() []Case {
 			for _, conn := range paused[:10] {
 				t.sameAsPattern(lab.Checksum(conn), size)
 			}
-		}),
+		}).inBulk(),
 		gatewayCase("abandoned-uploads", "An upload to a target that has paused is freed when its client leaves.", "", func(t *T) {
 			uploads := make([]net.Conn, 20)
 			for i := range uploads {
@@ -66,7 +66,7 @@ func gatewayStrainCases() []Case {
 			t.ok(t.proxy.Process.Freeze(), "the sidecar to hang")
 			t.proxy = first
 			t.othersGoOn()
-		}),
+		}).inBulk(),
 		gatewayCase("frozen-by-neighbour", "A sidecar without the gateway that freezes the agent for 12 s delays a stream, and does not cut it.", "", func(t *T) {
 			conn, _ := t.echoing()
 			t.secondProxy("--gateway= --stall-timeout=1m")

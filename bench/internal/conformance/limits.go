@@ -65,8 +65,9 @@ func limitCases() []Case {
 					t.ok(err, "a kilobyte a second to be enough")
 					time.Sleep(100 * time.Millisecond)
 				}
+				_ = slow.SetDeadline(time.Now().Add(time.Minute))
 				t.sameAsPattern(lab.Checksum(io.MultiReader(strings.NewReader(start.String()), slow)), size)
-				t.exchange(idle, "still here", "still here")
+				t.goesOn(idle)
 			}).flags("--stall-timeout=1s").alone(ownLab),
 			check("faults/aborted-download", Choice, "Downloads that are broken off during uploads do not deadlock the agent with its server.", func(t *T) {
 				const size = 3000000

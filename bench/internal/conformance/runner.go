@@ -111,11 +111,14 @@ func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 			return run, err
 		}
 	}
-	var others, timed []int
+	var others, heavy, timed []int
 	for i, c := range cases {
-		if c.timed {
+		switch {
+		case c.timed:
 			timed = append(timed, i)
-		} else {
+		case c.heavy:
+			heavy = append(heavy, i)
+		default:
 			others = append(others, i)
 		}
 	}
@@ -129,7 +132,10 @@ func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 			r.Progress(run.Results[i])
 		}
 	}
+	var wg sync.WaitGroup
+	wg.Go(func() { each(ctx, heavy, 1, one) })
 	each(ctx, others, parallel, one)
+	wg.Wait()
 	each(ctx, timed, parallelTimed, one)
 	return run, ctx.Err()
 }

@@ -52,6 +52,8 @@ type Case struct {
 	kegress bool
 	// timed is set if it would miss its limit for want of CPU beside the others.
 	timed bool
+	// heavy is set if it takes much CPU from them.
+	heavy bool
 	// prepare runs before the proxy starts. It needs a process of its own.
 	prepare func(*T)
 	run     func(*T)
@@ -115,6 +117,11 @@ func (c Case) after(prepare func(*T)) Case {
 
 func (c Case) againstTheClock() Case {
 	c.timed = true
+	return c
+}
+
+func (c Case) inBulk() Case {
+	c.heavy = true
 	return c
 }
 

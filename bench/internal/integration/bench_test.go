@@ -25,32 +25,33 @@ func bench(t *testing.T, code int, args []string, wants ...string) string {
 	return run(t, code, append([]string{labtest.Bench(t)}, args...), nil, wants...)
 }
 
-// This is the project's black-box suite, on a kegress with the race detector. A run takes
-// most of a minute, so each kind of gateway carries every case only once in each mode and on each server. The gateway's own cases are in all.
+// This is the project's black-box suite, on a kegress with the race detector. That makes the cases
+// of fleets and gateways costly, so they run here once in each mode. "make e2e" has them on every server.
 func TestKegressPassesEveryCase(t *testing.T) {
-	for _, version := range []string{labtest.BuiltIn, labtest.EarlyOK} {
-		t.Run(version, func(t *testing.T) {
-			labtest.EachMode(t, func(t *testing.T, mode string) { passesEveryCase(t, version, mode) })
-		})
-	}
+	t.Run("old server", func(t *testing.T) { passesEveryCase(t, labtest.EarlyOK, lab.HTTPConnect, "") })
+	t.Run("new server, gRPC", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.GRPC, "") })
+	t.Run("new server, and a TLS gateway", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.HTTPConnect, "--tls-gateway") })
+	t.Run("old server, gRPC, and a gateway", func(t *testing.T) { passesEveryCase(t, labtest.EarlyOK, lab.GRPC, "--gateway") })
 }
 
-func passesEveryCase(t *testing.T, version, mode string) {
-	path, gateway := t.TempDir()+"/r.json", "--gateway"
-	if (mode == lab.HTTPConnect) == (version == labtest.EarlyOK) {
-		gateway = "--tls-gateway"
+func passesEveryCase(t *testing.T, version, mode, gateway string) {
+	path, wantRuns := t.TempDir()+"/r.json", 1
+	args := append([]string{"conformance", "--kegress", labtest.Kegress(t), "--mode", mode, "--json", path}, konnectivityFlags(t, version)...)
+	var skip *regexp.Regexp
+	if gateway != "" {
+		skip, wantRuns = regexp.MustCompile("^(fleet|gateway)/"), 2
+		args = append(args, gateway, "--skip", skip.String())
 	}
-	args := append([]string{"conformance", "--kegress", labtest.Kegress(t), "--mode", mode, "--json", path, gateway}, konnectivityFlags(t, version)...)
 	bench(t, 0, args)
 	runs := labtest.Must(report.Read(path))(t).Conformance
-	if len(runs) != 2 {
+	if len(runs) != wantRuns {
 		t.Fatalf("%d runs", len(runs))
 	}
 	for _, r := range runs {
 		if r.Konnectivity.Server != version || r.Konnectivity.Agent != version {
 			t.Errorf("%s: it ran on %s", r.Mode, r.Konnectivity)
 		}
-		if all := len(conformance.Cases(nil, nil)); len(r.Results) != all {
+		if all := len(conformance.Cases(nil, skip)); len(r.Results) != all {
 			t.Errorf("%s: %d results of %d cases", r.Mode, len(r.Results), all)
 		}
 		for _, c := range r.Results {
@@ -61,11 +62,6 @@ func passesEveryCase(t *testing.T, version, mode string) {
 			}
 		}
 	}
-}
-
-func TestFleetCasesOnTheMiddleGeneration(t *testing.T) {
-	args := []string{"conformance", "--kegress", labtest.Kegress(t), "--run=^(fleet/|gateway/(outlives|cut|stopped))"}
-	bench(t, 0, append(args, konnectivityFlags(t, labtest.OddStatusLine)...), "http-connect: 19 passed, 0 failed", "grpc: 19 passed, 0 failed")
 }
 
 func konnectivityFlags(t *testing.T, version string) []string {

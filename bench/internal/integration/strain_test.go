@@ -79,8 +79,8 @@ func TestNoAgentCostsFewConnections(t *testing.T) {
 			}
 			first, second, start := cost(1), cost(1), time.Now()
 			many := cost(50)
-			// A verdict takes some dials and 25 probes. It stands for 2 s, in which all dials share eight attempts a second.
-			const verdict = 32
+			// A verdict takes some dials and 24 probes, and one more each second. It stands for 2 s, in which all dials share eight attempts a second.
+			const verdict = 36
 			seconds := time.Since(start).Seconds()
 			if shared := 10 + int(8*seconds) + verdict*int(seconds+0.5); first > verdict || second > verdict || many > shared {
 				t.Errorf("the first dial made %d connections, the second %d, and 50 more %d; want at most %d, %[4]d and %d", first, second, many, verdict, shared)

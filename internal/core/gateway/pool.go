@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -48,6 +49,7 @@ type Pool struct {
 	// using is the gateway last reported, and down is set if it was reported that there is none.
 	using        string
 	down, closed bool
+	vague        bool // that report knew only of silence
 }
 
 type session struct {
@@ -204,8 +206,8 @@ func (p *Pool) report(gateway string, err error) {
 }
 
 func (p *Pool) reportLocked(gateway string, err error) {
-	if p.using != gateway || p.down != (err != nil) {
-		p.using, p.down = gateway, err != nil
+	if vague := errors.Is(err, mux.ErrSilent); p.using != gateway || p.down != (err != nil) || p.vague && !vague {
+		p.using, p.down, p.vague = gateway, err != nil, vague
 		p.Observer.Changed(gateway, err)
 		p.notify()
 	}

@@ -8,14 +8,20 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/tunnel/internal/linger"
 	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
 
-// A probe leaves a link that has been silent for so long, in case it is the server that is frozen.
-const linkPatience = 150 * time.Millisecond
+const (
+	// A scout leaves a link that has been silent for linkPatience, in case it is the server that is frozen.
+	linkPatience = 150 * time.Millisecond
+	// Each probe is one, and rivalScouts rivals a second. More would add to the load of a server that is only busy.
+	rivalScouts = 8
+)
 
 // Client opens streams with one identity. It replaces a failed link itself, at
 // the next dial. grpc's own reconnection would back off for longer than a login
@@ -24,6 +30,7 @@ type Client struct {
 	server      *server.Server
 	idleTimeout time.Duration
 	closing     *linger.Closing
+	scouts      *rate.Limiter
 
 	mu      sync.Mutex
 	current *link // takes new streams; nil if there is none
@@ -32,13 +39,12 @@ type Client struct {
 
 // New does no I/O.
 func New(to *server.Server, closing *linger.Closing, idleTimeout time.Duration) *Client {
-	return &Client{server: to, closing: closing, idleTimeout: idleTimeout}
+	return &Client{server: to, closing: closing, idleTimeout: idleTimeout, scouts: rate.NewLimiter(rivalScouts, rivalScouts)}
 }
 
-// Open returns a stream to address. A rival stays on the link too, or each dial
-// of a burst would add one to a server that is only busy. Probes find another.
-func (c *Client) Open(ctx context.Context, address string, _ bool) (net.Conn, error) {
-	conn, err := c.dial(ctx, address, false, abandonTimeout)
+// Open returns a stream to address.
+func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn, error) {
+	conn, err := c.dial(ctx, address, rival && c.scouts.Allow(), abandonTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -56,8 +62,8 @@ func (c *Client) Probe(ctx context.Context, host string) error {
 	return nil
 }
 
-func (c *Client) dial(ctx context.Context, address string, probe bool, abandoned time.Duration) (net.Conn, error) {
-	l := c.acquire(ctx, probe)
+func (c *Client) dial(ctx context.Context, address string, scout bool, abandoned time.Duration) (net.Conn, error) {
+	l := c.acquire(ctx, scout)
 	if l == nil {
 		return nil, wire.ErrStale // the identity has just changed
 	}
@@ -76,20 +82,20 @@ func (c *Client) dial(ctx context.Context, address string, probe bool, abandoned
 	switch {
 	case errors.Is(err, wire.ErrStale), errors.Is(err, wire.ErrNoAgent), errors.Is(err, wire.ErrAgentSilent):
 		c.retire(l)
-	case probe && (err == nil || wire.FromAgent(err)):
+	case scout && (err == nil || wire.FromAgent(err)):
 		c.adopt(l)
 	}
 	return conn, err
 }
 
-func (c *Client) acquire(ctx context.Context, probe bool) *link {
+func (c *Client) acquire(ctx context.Context, scout bool) *link {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l := c.current
 	switch {
 	case c.closed:
 		return nil
-	case probe && (l == nil || l.silentSince(time.Now().Add(-linkPatience))):
+	case scout && (l == nil || l.silentSince(time.Now().Add(-linkPatience))):
 		l = newLink(ctx, c.server, c.retire)
 	case l == nil:
 		l = newLink(ctx, c.server, c.retire)
@@ -107,7 +113,7 @@ func (c *Client) share(l *link) func() {
 	return func() { c.release(l) }
 }
 
-// adopt gives new streams to a probe's link, which has reached an agent, unless the current one has spoken meanwhile.
+// adopt gives new streams to a scout's link, which has reached an agent, unless the current one has spoken meanwhile.
 func (c *Client) adopt(l *link) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
