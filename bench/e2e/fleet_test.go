@@ -383,7 +383,7 @@ func seriesBound(t *testing.T) [2]int {
 	routes, classes := count("core/route/decision.go", "Route"), count("core/route/decision.go", "Class")
 	hops, causes, stages := count("core/fault/fault.go", "Hop"), count("core/fault/fault.go", "Cause"), count("base/trace/trace.go", "Stage")
 	monitors := labtest.Must(strconv.Atoi(found(t, "internal/app/config/monitor.go", `maxMonitors = (\d+)`)[0]))(t)
-	const histogram, sumAndCount, others = 13, 2, 17
+	const histogram, sumAndCount, others = 13, 2, 23
 	// A route or a class may also be "none", and a result "ok". The route "deny" never dials.
 	counters := (routes+1)*(classes+1)*(causes+1) + (routes+1)*hops*causes + routes*2 + monitors*4 + others
 	return [2]int{counters + (routes-1)*(stages+1)*histogram, counters + (routes-1)*(histogram+stages*sumAndCount)}
