@@ -159,6 +159,20 @@ func TestStreamsGoPlainAndReturn(t *testing.T) {
 	}
 }
 
+func TestACauseThatShowsAfterSilenceIsReportedOnce(t *testing.T) {
+	inWorld(t, "hung", func(w *world) {
+		_ = w.open(false, firstWait).Close()
+		w.set("absent")
+		for range 10 {
+			time.Sleep(retryEvery)
+			_ = w.open(false, 0).Close()
+		}
+		if w.count(); len(w.changes) != 2 {
+			t.Errorf("it reported %v", w.changes)
+		}
+	})
+}
+
 func TestTheFirstStreamAfterALongRestUsesAGatewayThatHasCome(t *testing.T) {
 	inWorld(t, "absent", func(w *world) {
 		_ = w.open(false, 0).Close()
