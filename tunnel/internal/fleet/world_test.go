@@ -36,6 +36,7 @@ type world struct {
 	earlyOK   bool
 	slow      atomic.Int64  // the time before a target's first byte
 	handshake time.Duration // with a server
+	lateReset time.Duration // after a close
 
 	mu       sync.Mutex
 	random   *rand.Rand
@@ -165,7 +166,7 @@ func (m mode) Open(ctx context.Context, address string, _ bool) (net.Conn, error
 	if !m.earlyOK {
 		return conn, nil
 	}
-	return &unconfirmed{Prefixed: sock.Prefixed{Conn: conn}, noAgent: fate == 'n'}, nil
+	return &unconfirmed{Prefixed: sock.Prefixed{Conn: conn}, noAgent: fate == 'n', resetAt: time.Now().Add(m.lateReset)}, nil
 }
 
 func (w *world) serve(conn net.Conn) {
@@ -194,6 +195,7 @@ func (c *counted) Close() error {
 type unconfirmed struct {
 	sock.Prefixed
 	noAgent      bool
+	resetAt      time.Time
 	heard, wrote atomic.Bool
 }
 
@@ -214,4 +216,6 @@ func (u *unconfirmed) Await(ctx context.Context) error {
 }
 
 func (u *unconfirmed) Confirmed() bool { return u.heard.Load() }
-func (u *unconfirmed) WasReset() bool  { return u.noAgent && u.wrote.Load() }
+func (u *unconfirmed) WasReset() bool {
+	return u.noAgent && u.wrote.Load() && !time.Now().Before(u.resetAt)
+}
