@@ -18,9 +18,9 @@ func split(list string) []field {
 	var fields []field
 	colon := -1 // index of the first field that could have opened a password
 	for word := range strings.FieldsFuncSeq(list, isSeparator) {
-		for word != "" {
+		for fromLastAt := len(word) - strings.LastIndexByte(word, '@'); word != ""; {
 			var raw string
-			raw, word = cutAtBar(word)
+			raw, word = cutAtBar(word, fromLastAt)
 			if strings.Contains(raw, "://") {
 				colon = -1
 			}
@@ -46,10 +46,11 @@ func isSeparator(r rune) bool { return r == ',' || r == ';' || unicode.IsSpace(r
 var nextURL = regexp.MustCompile(`(?i)\|["']?https?://`)
 
 // cutAtBar cuts word at the first "|" that is not inside credentials, which
-// run from a piece with a ":" to the last "@" before the next URL.
-func cutAtBar(word string) (first, rest string) {
+// run from a piece with a ":" to the last "@" before the next URL. The word's
+// own last "@" is so many bytes from its end, which saves a search for each piece.
+func cutAtBar(word string, fromLastAt int) (first, rest string) {
 	first, rest, _ = strings.Cut(word, "|")
-	if !strings.Contains(first, ":") || !strings.Contains(rest, "@") {
+	if !strings.Contains(first, ":") || len(rest) < fromLastAt {
 		return first, rest
 	}
 	scope := word

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -35,6 +36,28 @@ func changes(o *Options) string {
 	defaults, now := New(Serve).Redacted(), o.Redacted()
 	maps.DeleteFunc(now, func(key, value string) bool { return key == "config" || defaults[key] == value })
 	return fmt.Sprint(now)
+}
+
+// What it allocates stands for its time, which a test cannot measure.
+func TestALongListLoadsInLinearSpace(t *testing.T) {
+	for key, item := range map[string]string{"no-proxy": "h%d.test", "allow": "h%d.test", "rule": "h%d.test=deny"} {
+		cost := func(items int) uint64 {
+			file := []byte(key + ":\n")
+			for i := range items {
+				file = fmt.Appendf(file, "- "+item+"\n", i)
+			}
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			if _, err := load(t, string(file), nil); err != nil {
+				t.Fatal(err)
+			}
+			runtime.ReadMemStats(&after)
+			return after.TotalAlloc - before.TotalAlloc
+		}
+		if small, large := cost(1000), cost(10_000); large > 15*small {
+			t.Errorf("%s: ten times the items take %d times the memory", key, large/small)
+		}
+	}
 }
 
 func TestFileAsPeopleSaveIt(t *testing.T) {
@@ -105,6 +128,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"\n":                                              "it is empty",
 		"```yaml\nsniff: true\n```":                       "remove the ``` lines",
 		"sniff: true\nrule:\u00a0a=deny\nlog-level: warn": "no-break spaces",
+		"no-proxy: &a [*a]":                               "once its aliases are spelled out",
 		"config: other.yaml":                              "cannot be set in the file",
 		"local-dns-server: dns.test\nlog-level: xx":       "--log-level must be",
 	} {

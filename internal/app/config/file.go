@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -42,11 +43,28 @@ func (o *Options) readFile() error {
 			f = scratch.Lookup(f.Name)
 		}
 		seen[f.Name] = key.Line
+		if left := maxExpanded; !fits(value, &left) {
+			return fmt.Errorf("%s is longer than %d bytes once its aliases are spelled out", origin, maxExpanded)
+		}
 		if err := setNode(f, value, origin); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// maxExpanded bounds a value, which aliases can repeat without an end.
+const maxExpanded = 2 * maxFile
+
+// fits takes a node's length off left.
+func fits(node *yaml.Node, left *int) bool {
+	const aliasCost = 64 // which also bounds how deep they nest
+	if node.Kind == yaml.AliasNode {
+		*left -= aliasCost
+		node = node.Alias
+	}
+	*left -= 1 + len(node.Value)
+	return *left >= 0 && !slices.ContainsFunc(node.Content, func(item *yaml.Node) bool { return !fits(item, left) })
 }
 
 const maxKey = 64

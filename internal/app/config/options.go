@@ -190,7 +190,7 @@ func (o *Options) konnectivityFlags(f *pflag.FlagSet) {
 func (o *Options) customerFlags(f *pflag.FlagSet) {
 	f.StringVar(&o.Customer.HTTP, "http-proxy", "", "`URL` of the proxy for class http")
 	f.StringVar(&o.Customer.HTTPS, "https-proxy", "", "`URL` of the proxy for class https")
-	f.Var((*joined)(&o.Customer.NoProxy), "no-proxy", "`hosts`, domains and networks that bypass the proxy")
+	f.Var(&joined{to: &o.Customer.NoProxy}, "no-proxy", "`hosts`, domains and networks that bypass the proxy")
 	f.BoolVar(&o.MatchResolved, "no-proxy-match-resolved", false, "match --no-proxy against a name's data-plane addresses too")
 	f.StringVar(&o.Customer.CA.File, "proxy-ca-path", "", "`file` with CAs for an https:// proxy, besides the system's")
 	f.StringVar(&o.Customer.CredentialsFile, "proxy-credentials-file", "", "`file` with user:password for the proxy, unescaped; overrides the URLs'")

@@ -54,17 +54,21 @@ func (l *list) Type() string   { return "list" }
 func (l *list) values() []string { return append([]string{}, l.items...) }
 
 // joined is a list that another package splits.
-type joined string
+type joined struct {
+	to   *string
+	text strings.Builder
+}
 
 func (j *joined) Set(s string) error {
-	if *j != "" {
-		*j += ","
+	if j.text.Len() > 0 {
+		j.text.WriteByte(',')
 	}
-	*j += joined(s)
+	j.text.WriteString(s)
+	*j.to = j.text.String()
 	return nil
 }
 
-func (j *joined) String() string { return string(*j) }
+func (j *joined) String() string { return j.text.String() }
 func (j *joined) Type() string   { return "list" }
 
 // rules reads "a.test,b.test=tunnel c.test=deny": each route ends a rule.
