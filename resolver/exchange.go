@@ -151,7 +151,11 @@ func (q *query) result(err error) (records, error) {
 }
 
 func readReply(conn net.Conn, name string, pending map[uint16]uint16) (*dns.Msg, error) {
-	reply, err := (&dns.Conn{Conn: conn}).ReadMsg()
+	var reply *dns.Msg
+	wire, err := (&dns.Conn{Conn: conn}).ReadMsgHeader(nil)
+	if err == nil {
+		reply, err = unpack(wire)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the reply: %w", err)
 	}
