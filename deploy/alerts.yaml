@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: Dials through Konnectivity go unanswered until they are made again. An agent's node is probably lost.
           runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#agent
+      - alert: KegressOverloaded
+        expr: kegress:failures:increase10m{hop="kegress", cause="overloaded"}
+        for: 1m
+        labels: {severity: warning, owner: platform}
+        annotations:
+          summary: kegress refuses streams, for want of memory or descriptors or at one of its limits.
+          runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#kegress-itself
       # It names each hop at which over a tenth fail, so that a stray failure does not call its owner.
       - alert: KegressConnectionsFailing
         expr: |

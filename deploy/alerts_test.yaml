@@ -65,6 +65,19 @@ tests:
           - {labels: '{alertname="KegressLogRecordsDropped",instance="born-at-one",owner="platform"}', value: 1}
       - {eval_time: 35m, expr: *firing, exp_samples: []}
 
+  - name: one refused stream
+    interval: 1m
+    input_series:
+      - {series: 'kegress_failures_total{instance="full",hop="kegress",cause="overloaded"}', values: _x20 1x40}
+      - {series: 'kegress_failures_total{instance="other",hop="agent",cause="overloaded"}', values: _x20 1x40}
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
+      - eval_time: 21m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="KegressOverloaded",instance="full",owner="platform",hop="kegress"}', value: 1}
+      - {eval_time: 35m, expr: *firing, exp_samples: []}
+
   - name: the monitor
     interval: 1m
     input_series:

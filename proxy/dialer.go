@@ -45,7 +45,7 @@ type Dialer struct {
 func init() {
 	owned.By = func(dialer xproxy.ContextDialer) owned.Parts {
 		d := dialer.(*Dialer)
-		return owned.Parts{Names: d.names, Metrics: d.recorder.Metrics}
+		return owned.Parts{Names: d.names, Metrics: d.recorder.Metrics, Limits: &d.network.Limits}
 	}
 }
 

@@ -44,7 +44,7 @@ type Server struct {
 func (s *Server) running() *server.Server {
 	s.setup.Do(func() {
 		s.server = server.New(session.Config{
-			Policy: s.Dialer.current, Recorder: s.Dialer.recorder, MaxHeaderBytes: cmp.Or(s.MaxHeaderBytes, defaultMaxHeaderBytes),
+			Memory: s.Dialer.network.Limits.Memory, Policy: s.Dialer.current, Recorder: s.Dialer.recorder, MaxHeaderBytes: cmp.Or(s.MaxHeaderBytes, defaultMaxHeaderBytes),
 			HandshakeTimeout: cmp.Or(s.HandshakeTimeout, defaultTimeout), StallTimeout: cmp.Or(s.StallTimeout, defaultTimeout),
 		}, cmp.Or(s.MaxConnections, 16384))
 	})

@@ -112,7 +112,7 @@ func TestPausedReadersFitASmallContainer(t *testing.T) {
 		}
 	}
 	labtest.Check(t, logInFor(l, sidecar, 3*time.Second))
-	if peak := container.Peak(); peak > limit {
+	if peak := container.TakePeak(); peak > limit {
 		t.Errorf("it used %d MiB", peak>>20)
 	}
 }

@@ -45,7 +45,7 @@ spec:
             httpGet: {port: 8098, path: /healthz}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 10m, memory: 30Mi}
+            requests: {cpu: 100m, memory: 64Mi}
             limits: {memory: 256Mi}
           securityContext:
             runAsNonRoot: true

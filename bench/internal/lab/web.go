@@ -23,7 +23,7 @@ const Gzipped = "\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\x03\xcb\x48\xcd\xc9\xc9\x0
 // SourceSize is the length of the reply to "source".
 const SourceSize = 4 << 20
 
-// scripts are replies sent byte for byte, before the origin closes.
+// scripts are replies sent byte for byte, before the origin closes. After a "slow-" one it waits for its client to.
 var scripts = map[string]string{
 	"gzip":        "HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 25\r\nConnection: close\r\n\r\n" + Gzipped,
 	"untyped":     "HTTP/1.1 200 OK\r\nContent-Length: 6\r\nConnection: close\r\n\r\n<html>",
@@ -35,6 +35,9 @@ var scripts = map[string]string{
 	"refuse":      "HTTP/1.1 413 Content Too Large\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
 	"cut-chunked": "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n",
 	"cut-sized":   "HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf",
+	"slow-fields": "HTTP/1.1 200 OK\r\n" + strings.Repeat("a:b\r\n", 42_000) + "Content-Length: 9\r\n\r\n",
+	"slow-body":   "HTTP/1.1 200 OK\r\n" + strings.Repeat("a:"+strings.Repeat("b", 250)+"\r\n", 990) + "Content-Length: 9\r\n\r\n",
+	"slow-head":   "HTTP/1.1 200 OK\r\na:" + strings.Repeat("b", 250_000),
 	"garbage":     "this is not HTTP\r\n\r\n",
 }
 
@@ -52,7 +55,9 @@ func (l *Lab) webHandler(way Way) http.HandlerFunc {
 			}
 			defer conn.Close()
 			if scripted {
-				_, _ = io.WriteString(conn, script)
+				if _, _ = io.WriteString(conn, script); strings.HasPrefix(do, "slow-") {
+					_, _ = in.ReadByte()
+				}
 				return
 			}
 			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+r.Header.Get("Upgrade")+"\r\n\r\n"+Greeting)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -13,7 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/tunnel"
 )
 
@@ -57,7 +61,7 @@ func (p *probe) fetchPlain(ctx context.Context) *finding {
 }
 
 // fetchOver fetches the URL over TLS that is established.
-func (p *probe) fetchOver(ctx context.Context, conn io.ReadWriter) *finding {
+func (p *probe) fetchOver(ctx context.Context, conn net.Conn) *finding {
 	req, start := p.request(ctx, "https", "443"), time.Now()
 	resp, err := exchange(conn, req)
 	if err != nil {
@@ -67,33 +71,28 @@ func (p *probe) fetchOver(ctx context.Context, conn io.ReadWriter) *finding {
 	return p.readReply(ctx, resp, start) // to close the body would be to read it all
 }
 
-func exchange(conn io.ReadWriter, req *http.Request) (*http.Response, error) {
+func exchange(conn net.Conn, req *http.Request) (*http.Response, error) {
 	if err := req.Write(conn); err != nil {
 		return nil, err
 	}
-	far := &errorKeeper{Reader: io.LimitReader(conn, maxReply)}
-	for in := bufio.NewReader(far); ; {
-		resp, err := http.ReadResponse(in, req)
-		switch {
-		case err != nil && far.err != nil:
-			return nil, far.err
-		case err != nil || resp.StatusCode < http.StatusContinue:
-			return nil, errors.New("the reply is not HTTP") // err quotes it, and it may repeat the query
-		case resp.StatusCode >= http.StatusOK:
-			return resp, nil
+	for far, left := (&sock.Prefixed{Conn: conn}), path.MaxReplyHead; ; {
+		head, err := httphead.AwaitReply(far, left)
+		if err != nil && !errors.Is(err, httphead.ErrNotHTTP) {
+			return nil, err
 		}
+		status, err := head.Status()
+		if err == nil && status < http.StatusOK {
+			far.Discard(len(head))
+			left -= len(head)
+			continue
+		}
+		if err == nil {
+			if resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(far, maxReply)), req); err == nil {
+				return resp, nil
+			}
+		}
+		return nil, errors.New("the reply is not HTTP") // net/http's error quotes it, and it may repeat the query
 	}
-}
-
-// errorKeeper tells a connection's failure from its parser's.
-type errorKeeper struct {
-	io.Reader
-	err error
-}
-
-func (r *errorKeeper) Read(b []byte) (n int, _ error) {
-	n, r.err = r.Reader.Read(b)
-	return n, r.err
 }
 
 func (p *probe) requestLine() string {
@@ -179,9 +178,9 @@ func (p *probe) showURL(raw string) string {
 	if err != nil || u.Opaque != "" {
 		return "(malformed)"
 	}
-	path, _, _ := strings.Cut(u.EscapedPath(), ";")
-	if len(path) > 1 && (p.url.RawQuery != "" || p.proxy != "" && strings.Contains(p.report.Proxy, "@") || p.settings.CustomerProxy.CredentialsFile != "") {
-		path = "/..."
+	shown, _, _ := strings.Cut(u.EscapedPath(), ";")
+	if len(shown) > 1 && (p.url.RawQuery != "" || p.proxy != "" && strings.Contains(p.report.Proxy, "@") || p.settings.CustomerProxy.CredentialsFile != "") {
+		shown = "/..."
 	}
-	return shorten((&url.URL{Scheme: u.Scheme, Host: u.Host}).String()+path, maxName)
+	return shorten((&url.URL{Scheme: u.Scheme, Host: u.Host}).String()+shown, maxName)
 }

@@ -3,11 +3,14 @@ package explain
 import (
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/kegress/kegress/internal/base/sock"
 
 	"go.uber.org/goleak"
 )
@@ -18,6 +21,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 type answering struct{ *strings.Reader }
 
 func (answering) Write(b []byte) (int, error) { return len(b), nil }
+
+// silent is a connection that ignores what is written to it, and ends.
+type silent struct{ net.Conn }
+
+func (silent) Write(b []byte) (int, error) { return len(b), nil }
+func (silent) Read([]byte) (int, error)    { return 0, io.EOF }
 
 const (
 	entry = "\x30\x09\x02\x01\x01\x64\x04\x04\x00\x30\x00"
@@ -71,7 +80,7 @@ func FuzzHTTPReply(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, reply string) {
 		p := &probe{report: &Report{Target: "a.test:443"}, host: "a.test", url: url.URL{Scheme: "https", Host: "a.test", Path: discoveryPath, RawQuery: "secret"}}
-		found := p.fetchOver(t.Context(), answering{strings.NewReader(reply)})
+		found := p.fetchOver(t.Context(), &sock.Prefixed{Conn: silent{}, Pending: []byte(reply)})
 		if found == nil {
 			if p.report.Status != http.StatusOK {
 				t.Errorf("status %d passed for a discovery document", p.report.Status)

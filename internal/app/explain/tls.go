@@ -10,6 +10,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 )
 
@@ -38,8 +39,9 @@ func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *findi
 		return nil
 	}
 	far, start := &heardConn{Conn: conn}, time.Now()
-	secured := tls.Client(far, config)
-	err := secured.HandshakeContext(ctx)
+	bounded := &sock.Corked{Conn: far}
+	secured := tls.Client(bounded, config)
+	err := bounded.Handshake(ctx, secured)
 	if step(ctx, stageTargetTLS, p.host, start, err); err == nil {
 		return secured, nil
 	}

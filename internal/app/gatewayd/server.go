@@ -14,7 +14,9 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/mux"
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/relay"
 )
@@ -37,6 +39,7 @@ type Server struct {
 	// TLS returns the settings for a new connection. Nil is no TLS.
 	TLS     func() *tls.Config
 	Budget  *mux.Budget
+	Memory  *memory.Guard
 	Log     *slog.Logger
 	Metrics *Metrics
 
@@ -77,7 +80,7 @@ func (s *Server) Start(l net.Listener) {
 func (s *Server) admit(conn net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.stopped {
+	if s.stopped || sock.AmongLast(conn, sock.ForProbes) {
 		_ = conn.Close()
 		return
 	}

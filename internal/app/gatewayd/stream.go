@@ -30,12 +30,13 @@ func (s *Server) accept(stream *mux.Stream, address string) {
 		stream.Refuse(*refusal)
 		return
 	}
+	client.ChargeTo(s.Memory)
 	stream.OnCut(func() { client.Abort(errStopped) })
 	go s.serve(stream, client, address)
 }
 
 func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string) {
-	far, refusal := s.dial(client.Context(), address)
+	far, refusal := s.dial(client, address)
 	if s.Metrics.dialled(refusal); refusal != nil {
 		stream.Refuse(*refusal)
 		s.remove(client)
@@ -46,13 +47,20 @@ func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string)
 	relay.Start(client, far, observer{s.Metrics, func() { s.remove(client) }})
 }
 
-func (s *Server) dial(ctx context.Context, address string) (path.Conn, *mux.Refusal) {
+func (s *Server) dial(client *relay.Client, address string) (path.Conn, *mux.Refusal) {
 	to, err := target.Parse(address)
 	if err != nil {
 		return path.Conn{}, &mux.Refusal{Text: err.Error()}
 	}
-	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	ctx, cancel := context.WithTimeout(client.Context(), dialTimeout)
 	defer cancel()
+	if err = s.Memory.Admit(); err == nil {
+		err = s.Memory.Reserve(ctx)
+	}
+	if err != nil {
+		return path.Conn{}, refusalOf(fault.Blame(err, fault.Kegress, fault.Overloaded))
+	}
+	defer s.Memory.Release()
 	far, err := s.Carrier.Connect(ctx, to.String(), fault.Target)
 	if err != nil {
 		return far, refusalOf(fault.Blame(err, fault.Target, fault.Unreachable))
@@ -91,6 +99,7 @@ func (s *Server) add(client *relay.Client) *mux.Refusal {
 }
 
 func (s *Server) remove(client *relay.Client) {
+	client.Account.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.streams, client)

@@ -3,6 +3,7 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -27,7 +28,12 @@ import (
 	"github.com/kegress/kegress/resolver"
 )
 
-const maxService = 2 << 20
+const (
+	maxService = 2 << 20
+	// Answers larger than usualService are read one at a time.
+	usualService = 32 << 10
+	maxHead      = 16 << 10
+)
 
 // Client reads its kubeconfig at the first request and whenever that has
 // changed, so the file may come late and its credentials may rotate.
@@ -39,6 +45,7 @@ type Client struct {
 	mu    sync.Mutex
 	files watch.Files
 	api   *api
+	large sync.Mutex
 }
 
 type api struct {
@@ -91,7 +98,7 @@ func load(paths []string, profile secrets.Profile) (*api, watch.Files, error) {
 		return nil, files, err
 	}
 	// client-go's own transport would keep a connection open and ping it for ever.
-	transport := &http.Transport{Proxy: config.Proxy, IdleConnTimeout: 5 * time.Second, MaxConnsPerHost: 16, TLSHandshakeTimeout: 5 * time.Second}
+	transport := &http.Transport{Proxy: config.Proxy, IdleConnTimeout: 5 * time.Second, MaxConnsPerHost: 16, TLSHandshakeTimeout: 5 * time.Second, MaxResponseHeaderBytes: maxHead}
 	if transport.Proxy == nil {
 		transport.Proxy = http.ProxyFromEnvironment
 	}
@@ -137,7 +144,12 @@ func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.
 		return resolver.Service{}, err
 	}
 	defer resp.Body.Close()
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxService+1))
+	body, err := io.ReadAll(io.LimitReader(resp.Body, usualService))
+	if len(body) == usualService {
+		c.large.Lock() // its holder has a deadline too
+		defer c.large.Unlock()
+		body, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(body), resp.Body), maxService+1))
+	}
 	switch {
 	case err != nil:
 		return resolver.Service{}, err
@@ -154,17 +166,17 @@ func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.
 func decode(body []byte) (resolver.Service, error) {
 	var object struct {
 		Spec struct {
-			ClusterIP    string   `json:"clusterIP"`
-			ClusterIPs   []string `json:"clusterIPs"`
-			ExternalName string   `json:"externalName"`
+			ClusterIP    string    `json:"clusterIP"`
+			ClusterIPs   [2]string `json:"clusterIPs"` // one of each family
+			ExternalName string    `json:"externalName"`
 		} `json:"spec"`
 	}
 	if err := json.Unmarshal(body, &object); err != nil {
 		return resolver.Service{}, fmt.Errorf("the API server's answer: %w", err)
 	}
 	ips := object.Spec.ClusterIPs
-	if len(ips) == 0 {
-		ips = []string{object.Spec.ClusterIP}
+	if ips[0] == "" {
+		ips[0] = object.Spec.ClusterIP
 	}
 	service := resolver.Service{ExternalName: object.Spec.ExternalName}
 	for _, ip := range ips {

@@ -34,11 +34,11 @@ func RunGateway(o *config.Gateway, carrier path.Carrier, logs io.Writer, signals
 		return err
 	}
 	defer flush()
-	tuneRuntime()
+	guard := tuneRuntime()
 	name, _ := os.Hostname() // a gateway can do without
 	budget := mux.ProcessBudget()
 	server := &gatewayd.Server{
-		Carrier: carrier, MaxSessions: o.MaxSessions, MaxStreams: o.MaxStreams, Name: name, Budget: budget, Log: log, Metrics: gatewayd.NewMetrics(registry, budget),
+		Carrier: carrier, MaxSessions: o.MaxSessions, MaxStreams: o.MaxStreams, Name: name, Budget: budget, Memory: guard, Log: log, Metrics: gatewayd.NewMetrics(registry, budget),
 	}
 	certificates := &gatewayCertificates{options: o, log: log, reloads: server.Metrics.Reloads}
 	if at.TLS {

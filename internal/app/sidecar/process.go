@@ -43,8 +43,12 @@ func listen(address string, shortQueue bool) (net.Listener, error) {
 	if at, err := netip.ParseAddrPort(address); err == nil && at.Addr().IsLoopback() {
 		config.KeepAlive = -1 // a client in this pod cannot vanish unannounced
 	}
-	if shortQueue {
-		config.Control = func(_, _ string, raw syscall.RawConn) error { return raw.Control(sock.ShortenQueue) }
+	config.Control = func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			if sock.PrepareListener(fd); shortQueue {
+				sock.ShortenQueue(fd)
+			}
+		})
 	}
 	return config.Listen(context.Background(), "tcp", address)
 }

@@ -1,11 +1,15 @@
 package sidecar
 
 import (
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
 	"strconv"
 	"strings"
+
+	"github.com/kegress/kegress/internal/base/memory"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 // maxProcs is plenty for one pod. A sidecar without a CPU limit would
@@ -13,14 +17,25 @@ import (
 const maxProcs = 4
 
 // tuneRuntime fits the runtime to a small container, unless the environment has a say.
-func tuneRuntime() {
+// It returns a guard if memory has a limit.
+func tuneRuntime() *memory.Guard {
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > maxProcs {
 		runtime.GOMAXPROCS(maxProcs)
 	}
-	if limit, ok := memoryLimit("/sys/fs/cgroup"); ok && os.Getenv("GOMEMLIMIT") == "" {
-		// The rest is for the binary's pages and the kernel's socket buffers.
-		debug.SetMemoryLimit(limit / 4 * 3)
+	limit := debug.SetMemoryLimit(-1)
+	if container, ok := memoryLimit("/sys/fs/cgroup"); ok {
+		if limit = min(limit, container); os.Getenv("GOMEMLIMIT") == "" {
+			// The rest is for the binary's pages and the kernel's sockets.
+			debug.SetMemoryLimit(container / 4 * 3)
+		}
 	}
+	if limit == math.MaxInt64 {
+		return nil
+	}
+	// A tiny GOMEMLIMIT keeps the collector busy, but must leave room for logins.
+	const least = 24 << 20
+	sock.Frugal.Store(true)
+	return memory.NewGuard(max(limit, least))
 }
 
 // memoryLimit reads the container's limit, under cgroup v2 or v1.

@@ -56,7 +56,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 		return err
 	}
 	defer s.dialer.Close()
-	tuneRuntime()
+	owned.By(s.dialer).Limits.Memory = tuneRuntime()
 	listeners, _ := s.options.Listeners()
 	failed := make(chan error, len(listeners))
 	var addresses []string

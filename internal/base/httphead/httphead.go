@@ -6,6 +6,7 @@ package httphead
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"iter"
 	"strconv"
 	"strings"
@@ -17,8 +18,12 @@ import (
 type Head string
 
 // Cut returns the head at the start of b, if all of it is there. Lines may end
-// in a bare LF (RFC 9112, section 2.2).
-func Cut(b []byte) (Head, bool) {
+// in a bare LF (RFC 9112, section 2.2). The first bytes of b have been searched
+// before, and are not again, or a head sent bytewise would cost its length squared.
+func Cut(b []byte, searched int) (Head, bool) {
+	if tail := b[max(0, searched-2):]; searched > 0 && !bytes.Contains(tail, []byte("\n\r\n")) && !bytes.Contains(tail, []byte("\n\n")) {
+		return "", false
+	}
 	n := 0
 	for line := range bytes.Lines(b) {
 		n += len(line)
@@ -102,11 +107,8 @@ var ErrTooLong = errors.New("the head is too long")
 // Await reads until a whole head is pending on c, and leaves it there.
 func Await(c *sock.Prefixed, limit int) (Head, error) {
 	for searched := 0; ; {
-		// Only the new bytes, or a head sent bytewise would cost its length squared.
-		if tail := c.Pending[max(0, searched-2):]; bytes.Contains(tail, []byte("\n\r\n")) || bytes.Contains(tail, []byte("\n\n")) {
-			if head, _ := Cut(c.Pending); len(head) <= limit {
-				return head, nil
-			}
+		if head, whole := Cut(c.Pending, searched); whole && len(head) <= limit {
+			return head, nil
 		}
 		if searched = len(c.Pending); searched >= limit {
 			return "", ErrTooLong
@@ -115,4 +117,43 @@ func Await(c *sock.Prefixed, limit int) (Head, error) {
 			return "", err
 		}
 	}
+}
+
+// MaxFields is ten times what Apache, Envoy and HAProxy pass on. net/http makes 30 times as much of a tiny field.
+const MaxFields = 1000
+
+// Errors of [AwaitReply].
+var (
+	ErrNotHTTP       = errors.New("it is not HTTP/1")
+	ErrTooManyFields = fmt.Errorf("its head has more than %d fields", MaxFields)
+)
+
+// AwaitReply is Await for a reply that net/http will parse.
+func AwaitReply(c *sock.Prefixed, limit int) (Head, error) {
+	const start = "HTTP/1."
+	for !bytes.HasPrefix(c.Pending, []byte(start)) {
+		if !bytes.HasPrefix([]byte(start), c.Pending) {
+			return "", ErrNotHTTP
+		}
+		if err := c.Fill(); err != nil {
+			return "", err
+		}
+	}
+	head, err := Await(c, limit)
+	if errors.Is(err, ErrTooLong) {
+		return "", fmt.Errorf("%w: the limit is %d bytes", err, limit)
+	}
+	fields, inTrailer := -2, false // the start line and the empty one are none
+	for line := range strings.Lines(string(head)) {
+		if line[0] != ' ' && line[0] != '\t' {
+			inTrailer = strings.EqualFold(line[:min(len(line), len("Trailer:"))], "Trailer:")
+		}
+		if fields++; inTrailer { // each name in it becomes a field
+			fields += strings.Count(line, ",")
+		}
+	}
+	if fields > MaxFields {
+		return "", ErrTooManyFields
+	}
+	return head, err
 }

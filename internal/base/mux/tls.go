@@ -16,7 +16,7 @@ func Secure(ctx context.Context, conn net.Conn, side func(net.Conn, *tls.Config)
 	defer cancel()
 	below := &sock.Corked{Conn: conn}
 	secured := side(below, config)
-	if err := secured.HandshakeContext(ctx); err != nil {
+	if err := below.Handshake(ctx, secured); err != nil {
 		_ = conn.Close()
 		return nil, fmt.Errorf("TLS: %w", err)
 	}

@@ -23,6 +23,23 @@ func Borrow() *Buffer { return buffers.Get().(*Buffer) }
 // Release gives b back.
 func (b *Buffer) Release() { buffers.Put(b) }
 
+type smallBuffer [2 << 10]byte
+
+var smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
+
+// Pass writes b's first n bytes and releases it. A few bytes do not keep it while they wait.
+func (b *Buffer) Pass(dst io.Writer, n int) (int, error) {
+	if n > len(smallBuffer{}) {
+		defer b.Release()
+		return dst.Write(b[:n])
+	}
+	small := smallBuffers.Get().(*smallBuffer)
+	defer smallBuffers.Put(small)
+	copy(small[:], b[:n])
+	b.Release()
+	return dst.Write(small[:n])
+}
+
 // Copy writes what src delivers to dst, until an error or EOF. Unlike
 // io.Copy, it holds no large buffer while it waits.
 func Copy(dst io.Writer, src io.Reader) (int64, error) {
@@ -53,8 +70,7 @@ func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
 		if err != nil {
 			return total, IgnoreEOF(err)
 		}
-		n, err = dst.Write(buf[:n])
-		buf.Release()
+		n, err = buf.Pass(dst, n)
 		total += int64(n)
 		if err != nil {
 			return total, err

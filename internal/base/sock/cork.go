@@ -1,6 +1,9 @@
 package sock
 
 import (
+	"context"
+	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -25,6 +28,33 @@ type Corked struct {
 
 	mu   sync.Mutex // TLS also writes when it reads
 	held []byte     // nil outside WriteThrough
+
+	handshaking bool
+	greeted     int // bytes read meanwhile
+}
+
+// maxHandshake is several times a real chain of certificates, of whose bytes crypto/x509 can make 50 times as many.
+const maxHandshake = 64 << 10
+
+var errLongHandshake = errors.New("its certificates are longer than 64 KiB")
+
+// Handshake runs that of the layer above c.
+func (c *Corked) Handshake(ctx context.Context, above *tls.Conn) error {
+	c.handshaking = true
+	defer func() { c.handshaking = false }()
+	return above.HandshakeContext(ctx)
+}
+
+func (c *Corked) Read(p []byte) (int, error) {
+	if !c.handshaking {
+		return c.Conn.Read(p)
+	}
+	if c.greeted >= maxHandshake {
+		return 0, errLongHandshake
+	}
+	n, err := c.Conn.Read(p[:min(len(p), maxHandshake-c.greeted)])
+	c.greeted += n
+	return n, err
 }
 
 // NetConn returns the connection below.

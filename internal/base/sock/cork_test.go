@@ -2,12 +2,16 @@ package sock
 
 import (
 	"bytes"
+	"crypto/ed25519"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 )
 
 // tap keeps each write, or fails it.
@@ -72,5 +76,23 @@ func TestCorkedWritesNothingAfterAnError(t *testing.T) {
 	}
 	if err := c.CloseThrough(records{c}); err != nil || !below.closed || len(below.writes) > 0 {
 		t.Errorf("%v, closed %t, after %q", err, below.closed, below.writes)
+	}
+}
+
+func TestALongChainOfCertificatesIsRefusedUnparsed(t *testing.T) {
+	_, key, _ := ed25519.GenerateKey(nil)
+	for size, want := range map[int]string{50 << 10: "failed to parse", 70 << 10: errLongHandshake.Error()} {
+		near, far := net.Pipe()
+		served := make(chan error)
+		go func() {
+			served <- tls.Server(far, &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{make([]byte, size)}, PrivateKey: key}}}).Handshake()
+		}()
+		_ = near.SetWriteDeadline(time.Now().Add(time.Second)) // the alert meets a server that is still writing
+		c := &Corked{Conn: near}
+		if err := c.Handshake(t.Context(), tls.Client(c, &tls.Config{ServerName: "a.test"})); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%d bytes: %v", size, err)
+		}
+		_ = near.Close()
+		<-served
 	}
 }

@@ -2,5 +2,12 @@
 
 package sock
 
+import "net"
+
 // ShortenQueue works on Linux only.
 func ShortenQueue(uintptr) {}
+
+// Bound works on Linux only.
+func Bound(net.Conn, int) {}
+
+func startSmall(int) {}

@@ -6,6 +6,7 @@ import (
 	xproxy "golang.org/x/net/proxy"
 
 	"github.com/kegress/kegress/internal/core/names"
+	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/record"
 )
 
@@ -13,6 +14,8 @@ import (
 type Parts struct {
 	Names   *names.Names
 	Metrics *record.Metrics
+	// Limits may be changed before the first dial.
+	Limits *path.Limits
 }
 
 // By returns the parts of a *proxy.Dialer. Package proxy, which this one cannot import, sets it.

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/net/proxy"
 
 	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
 )
@@ -23,7 +24,7 @@ type TCP struct{}
 // Connect implements Carrier.
 func (TCP) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
 	start := time.Now()
-	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	dialer := net.Dialer{Control: sock.PrepareDial, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if trace.Note(ctx, trace.Connect, address, start, err); err != nil {
 		return Conn{}, fault.Blame(err, hop, fault.Unreachable)

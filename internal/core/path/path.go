@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -98,10 +99,12 @@ func (p Refusing) Dial(context.Context, Request) (Conn, error) { return Conn{}, 
 type Limits struct {
 	Timeout    time.Duration
 	MaxPending int
-	pending    atomic.Int64
+	// Memory is the program's. The library leaves it nil.
+	Memory  *memory.Guard
+	pending atomic.Int64
 }
 
-// Limited bounds the time and the number of a path's dials.
+// Limited bounds the time, the number and the memory of a path's dials.
 type Limited struct {
 	Path   Path
 	Limits *Limits
@@ -118,6 +121,10 @@ func (p Limited) Dial(ctx context.Context, request Request) (Conn, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.Limits.Timeout)
 	defer cancel()
+	if err := p.Limits.Memory.Reserve(ctx); err != nil {
+		return Conn{}, fault.Blame(err, fault.Kegress, fault.Overloaded)
+	}
+	defer p.Limits.Memory.Release()
 	conn, err := p.Path.Dial(ctx, request)
 	conn.Conn, err = early.Result(conn.Conn, err)
 	return conn, err

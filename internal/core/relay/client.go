@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/deadline"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 )
@@ -21,8 +22,10 @@ var ErrClientGone = fault.Newf(fault.Client, fault.Canceled, "the client reset t
 // in Pending until they are used or relayed.
 type Client struct {
 	sock.Prefixed
-	ctx   context.Context
-	stall stallWatch
+	// Writes to the far end go through Account, as those to the client do.
+	Account *memory.Account
+	ctx     context.Context
+	stall   stallWatch
 
 	mu      sync.Mutex
 	aborted *fault.Error
@@ -43,13 +46,17 @@ func (c *Client) Context() context.Context { return c.ctx }
 
 // Abort resets the client from any goroutine, and gives the reason for its record.
 func (c *Client) Abort(reason *fault.Error) {
+	c.noteAbort(reason)
+	c.Reset()
+}
+
+func (c *Client) noteAbort(reason *fault.Error) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.aborted == nil {
 		c.aborted = reason
 		c.onAbort(reason)
 	}
-	c.mu.Unlock()
-	c.Reset()
 }
 
 // handOver has Abort call onAbort, which must not wait. It drops the context,
@@ -78,12 +85,14 @@ func (c *Client) Peer() sock.Peer { return sock.PeerOf(c.Conn) }
 // Close ends the connection in good order.
 func (c *Client) Close() error {
 	c.stall.stop()
+	c.Account.Close()
 	return c.Conn.Close()
 }
 
 // Reset closes the connection so that the client sees an error, not an end.
 func (c *Client) Reset() {
 	c.stall.stop()
+	c.Account.Close()
 	sock.Reset(c.Conn)
 }
 

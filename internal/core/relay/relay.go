@@ -89,7 +89,7 @@ func (r toFar) Write(p []byte) (int, error) {
 		r.unanswered.Add(int64(len(p)))
 		var err error
 		r.startSending(len(p))
-		n, err = r.far.Conn.Write(p)
+		n, err = r.client.Account.Write(r.far.Conn, p)
 		r.sending.Store(false)
 		r.moved.Add(int64(n))
 		r.observer.Sent(p[:n])

@@ -20,7 +20,7 @@ type stallWatch struct {
 	armed  atomic.Bool
 
 	mu      sync.Mutex
-	info    func() path.Info
+	far     path.Conn
 	timer   *time.Timer
 	stopped bool
 	seen    progress
@@ -39,8 +39,9 @@ type progress struct {
 // that has a shared queue can a client that stops reading harm others.
 func (c *Client) HoldsUp(far path.Conn) {
 	c.stall.mu.Lock()
-	defer c.stall.mu.Unlock()
-	c.stall.info = far.Info
+	c.stall.far = far
+	c.stall.mu.Unlock()
+	c.Account.Bound()
 }
 
 // Write starts the watch if it is not running, so most writes touch no timer.
@@ -53,13 +54,13 @@ func (c *Client) Write(p []byte) (int, error) {
 		c.armStall()
 		w.mu.Unlock()
 	}
-	return c.Conn.Write(p)
+	return c.Account.Write(c.Conn, p)
 }
 
 // armStall runs with mu held.
 func (c *Client) armStall() {
 	w := &c.stall
-	if w.stopped || w.info == nil || !w.info().SharedQueue {
+	if w.stopped || w.far.Info == nil || !w.far.Info().SharedQueue {
 		return
 	}
 	if w.armed.Store(true); w.timer == nil {

@@ -1,6 +1,7 @@
 package grpcmode
 
 import (
+	"bytes"
 	"io"
 	"net"
 	"os"
@@ -13,6 +14,9 @@ import (
 
 // maxPacket leaves room for a packet's header in grpc's 32 KiB buffers. Its next size is 1 MB.
 const maxPacket = 32<<10 - 64
+
+// smallPacket is not worth a packetBuffer.
+const smallPacket = 2 << 10
 
 type packetBuffer [maxPacket]byte
 
@@ -75,8 +79,7 @@ func (s *stream) WriteTo(w io.Writer) (total int64, err error) {
 			return total, sock.IgnoreEOF(err)
 		}
 		buf := sock.Borrow()
-		n, err := w.Write(buf[:s.take(buf[:])])
-		buf.Release()
+		n, err := buf.Pass(w, s.take(buf[:]))
 		total += int64(n)
 		if err != nil {
 			return total, err
@@ -94,9 +97,16 @@ func (s *stream) Write(p []byte) (n int, err error) {
 		if err := s.awaitTurn(); err != nil {
 			return n, err
 		}
+		if len(p)-n <= smallPacket {
+			go s.send(bytes.Clone(p[n:]))
+			return len(p), nil
+		}
 		buf := packetBuffers.Get().(*packetBuffer)
 		size := copy(buf[:], p[n:])
-		go s.send(buf, size)
+		go func() {
+			defer packetBuffers.Put(buf) // Send makes its own copy
+			s.send(buf[:size])
+		}()
 		if n += size; n == len(p) {
 			return n, nil
 		}
@@ -127,10 +137,9 @@ func (s *stream) awaitTurn() error {
 	return io.ErrClosedPipe
 }
 
-func (s *stream) send(buf *packetBuffer, size int) {
-	defer packetBuffers.Put(buf) // Send has made its own copy
-	if size > 0 {
-		if err := s.rpc.Send(dataPacket(s.order.id, buf[:size])); err != nil {
+func (s *stream) send(data []byte) {
+	if len(data) > 0 {
+		if err := s.rpc.Send(dataPacket(s.order.id, data)); err != nil {
 			s.writeErr = brokenStream(err)
 		}
 	}

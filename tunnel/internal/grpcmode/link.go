@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -65,7 +66,7 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(newPacketCodec())),
 			grpc.WithIdleTimeout(0),
 			// A fixed window bounds each stream's buffer and saves the probing pings.
-			grpc.WithStaticStreamWindowSize(512<<10),
+			grpc.WithStaticStreamWindowSize(streamWindow()),
 			grpc.WithStaticConnWindowSize(16<<20),
 			grpc.WithWriteBufferSize(64<<10),
 		)
@@ -73,6 +74,13 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 	if l.err = err; err != nil {
 		ended()
 	}
+}
+
+func streamWindow() int32 {
+	if sock.Frugal.Load() {
+		return 64 << 10 // grpc's least
+	}
+	return 512 << 10
 }
 
 func (l *link) close() {
@@ -119,6 +127,9 @@ func (c *linkConn) handOver(context.Context, string) (net.Conn, error) {
 }
 
 func (c *linkConn) Read(p []byte) (int, error) {
+	if sock.Frugal.Load() {
+		runtime.Gosched() // grpc would fill every stream's window before their readers had a turn
+	}
 	n, err := c.Prefixed.Read(p)
 	if err != nil {
 		c.ended()

@@ -35,7 +35,8 @@ type Reply struct {
 	Status int
 	// Rest is what came after the head: a greeting, or the start of a body.
 	Rest []byte
-	seen int
+	// seen counts the bytes read, and searched those of Rest that hold no whole head.
+	seen, searched int
 }
 
 // OK reports a 2xx.
@@ -47,9 +48,9 @@ func (r *Reply) read(conn io.Reader) error {
 		if n := min(len(r.Rest), len("HTTP/")); string(r.Rest[:n]) != "HTTP/"[:n] {
 			return ErrNotHTTP
 		}
-		head, whole := httphead.Cut(r.Rest)
+		head, whole := httphead.Cut(r.Rest, r.searched)
 		if !whole {
-			if r.seen >= maxReplyHead {
+			if r.searched = len(r.Rest); r.seen >= maxReplyHead {
 				return fmt.Errorf("%w: its head is longer than %d bytes", ErrBadReply, maxReplyHead)
 			}
 			if err := r.fill(conn); err != nil {
@@ -64,7 +65,7 @@ func (r *Reply) read(conn io.Reader) error {
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrBadReply, err)
 		}
-		r.Head, r.Status, r.Rest = head, status, r.Rest[len(head):]
+		r.Head, r.Status, r.Rest, r.searched = head, status, r.Rest[len(head):], 0
 		if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
 			return nil
 		}

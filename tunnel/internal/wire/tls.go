@@ -39,7 +39,7 @@ func Handshake(ctx context.Context, conn net.Conn, config *tls.Config) (*TLSConn
 	c := &TLSConn{wire: feed{Conn: conn, source: sock.NewSource(conn)}}
 	c.corked.Conn = &c.wire
 	c.Conn = tls.Client(&c.corked, config)
-	if err := c.HandshakeContext(ctx); err != nil {
+	if err := c.corked.Handshake(ctx, c.Conn); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
@@ -107,8 +107,7 @@ func (c *TLSConn) WriteTo(w io.Writer) (total int64, err error) {
 		if err == nil {
 			n, err = c.readReceived(buf[:], n)
 		}
-		n, werr := w.Write(buf[:n])
-		buf.Release()
+		n, werr := buf.Pass(w, n)
 		total += int64(n)
 		if werr != nil {
 			return total, werr

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/kegress/kegress/internal/base/httphead"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/base/trace"
@@ -135,6 +136,8 @@ func (x *roundTrip) send(out *http.Request) (*http.Response, *fault.Error) {
 	var failure *fault.Error
 	if resp.StatusCode < http.StatusContinue {
 		failure = fault.Newf(x.plan.Peer(), fault.BadReply, "its status is below 100")
+	} else if fields(resp) > httphead.MaxFields {
+		failure = fault.New(x.plan.Peer(), fault.BadReply, httphead.ErrTooManyFields)
 	} else if proxy := x.plan.Proxy(); proxy != nil {
 		failure = proxy.Refusal(resp)
 	}
@@ -143,6 +146,14 @@ func (x *roundTrip) send(out *http.Request) (*http.Response, *fault.Error) {
 		return nil, failure
 	}
 	return resp, nil
+}
+
+func fields(resp *http.Response) int {
+	n := len(resp.Trailer)
+	for _, values := range resp.Header {
+		n += len(values)
+	}
+	return n
 }
 
 // dropFallback keeps no connection that was made in the tunnel's place, so that the next request tries the tunnel.

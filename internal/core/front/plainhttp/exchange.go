@@ -109,7 +109,7 @@ func (x *exchange) connect() (failure *fault.Error) {
 	}
 	conn, failure := x.plan.DialHTTP(x.ctx, path.Request{Via: r.Header["Via"], UserAgent: r.UserAgent()})
 	if failure == nil {
-		x.upstream = newUpstream(x.plan.Key(), conn)
+		x.upstream = newUpstream(x.plan.Key(), conn, c.Client.Account)
 	}
 	return failure
 }

@@ -83,9 +83,9 @@ func (x *exchange) waitLonger() bool {
 
 func (x *exchange) readHead(first bool) *fault.Error {
 	u := x.upstream
-	head, err := u.awaitHead()
+	head, err := u.awaitHead(x.conn.Memory)
 	for errors.Is(err, os.ErrDeadlineExceeded) && x.waitLonger() {
-		head, err = u.awaitHead()
+		head, err = u.awaitHead(x.conn.Memory)
 	}
 	if err == nil {
 		_, err = head.Status()
@@ -101,7 +101,7 @@ func (x *exchange) readHead(first bool) *fault.Error {
 		return x.blame(errors.New("a field or the body's framing is malformed"), fault.BadReply)
 	}
 	x.download.unread()
-	if x.reason = head.Reason(); !httpguts.ValidHeaderFieldValue(x.reason) {
+	if x.reason = strings.Clone(head.Reason()); !httpguts.ValidHeaderFieldValue(x.reason) {
 		x.reason = ""
 	}
 	h := x.resp.Header
@@ -156,6 +156,9 @@ func (x *exchange) sendHead(h http.Header) {
 		h.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 	}
 	x.download.writeHead(x.statusLine(), h)
+	// The body may take long.
+	clear(h)
+	clear(x.resp.Header)
 }
 
 // sendReply says why the reply did not reach the client whole, if it did not.

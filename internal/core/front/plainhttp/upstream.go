@@ -1,15 +1,15 @@
 package plainhttp
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"sync/atomic"
 
 	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
 )
@@ -17,8 +17,9 @@ import (
 // upstream is a connection to an origin or a proxy.
 type upstream struct {
 	sock.Prefixed
-	key  policy.Key
-	conn path.Conn
+	key     policy.Key
+	conn    path.Conn
+	account *memory.Account
 	// used is set once it has carried a reply.
 	used bool
 
@@ -29,9 +30,11 @@ type upstream struct {
 	err     error
 }
 
-func newUpstream(key policy.Key, conn path.Conn) *upstream {
-	return &upstream{Prefixed: sock.Prefixed{Conn: conn.Conn}, key: key, conn: conn, closed: make(chan struct{})}
+func newUpstream(key policy.Key, conn path.Conn, account *memory.Account) *upstream {
+	return &upstream{Prefixed: sock.Prefixed{Conn: conn.Conn}, key: key, conn: conn, account: account, closed: make(chan struct{})}
 }
+
+func (u *upstream) Write(p []byte) (int, error) { return u.account.Write(u.Conn, p) }
 
 // rest closes u, and calls closed, if the far end closes or speaks unasked.
 func (u *upstream) rest(closed func()) {
@@ -59,28 +62,21 @@ func (u *upstream) broke() bool {
 	return deadline.IsClosed(u.closed) && u.err != nil && !errors.Is(u.err, io.EOF)
 }
 
-var errNotHTTP = errors.New("it is not HTTP/1")
-
-// awaitHead reads until a reply's whole head is pending.
-func (u *upstream) awaitHead() (httphead.Head, error) {
+// awaitHead reads until a reply's whole head is pending. A long one must find room as it grows.
+func (u *upstream) awaitHead(guard *memory.Guard) (httphead.Head, error) {
 	if read := u.read; read != nil {
 		u.read = nil
 		if err := <-read; err != nil {
 			return "", err
 		}
 	}
-	const start = "HTTP/1."
-	for !bytes.HasPrefix(u.Pending, []byte(start)) {
-		if !bytes.HasPrefix([]byte(start), u.Pending) {
-			return "", errNotHTTP
+	for limit := path.MaxReplyHead / 32; ; limit *= 2 {
+		head, err := httphead.AwaitReply(&u.Prefixed, limit)
+		if limit == path.MaxReplyHead || !errors.Is(err, httphead.ErrTooLong) {
+			return head, err
 		}
-		if err := u.Fill(); err != nil {
-			return "", err
+		if err := guard.Check(); err != nil {
+			return "", fault.New(fault.Kegress, fault.Overloaded, err)
 		}
 	}
-	head, err := httphead.Await(&u.Prefixed, path.MaxReplyHead)
-	if errors.Is(err, httphead.ErrTooLong) {
-		err = fmt.Errorf("its head is longer than %d bytes", path.MaxReplyHead)
-	}
-	return head, err
 }

@@ -5,14 +5,17 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/front/session"
@@ -81,19 +84,28 @@ func (s *Server) accept(l net.Listener, forward *stream.Request) error {
 
 // admit starts a session, or closes conn.
 func (s *Server) admit(conn net.Conn) (h handshake, ok bool) {
+	short := s.config.Memory.Admit()
+	if sock.AmongLast(conn, sock.ForRefusals) {
+		short = syscall.EMFILE
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	full := len(s.sessions)-s.refusals >= s.maxConnections
-	if s.drained != nil || full && s.refusals >= maxRefusals {
+	if len(s.sessions)-s.refusals >= s.maxConnections {
+		short = fmt.Errorf("%d connections are open", s.maxConnections)
+	}
+	full := short != nil
+	if s.drained != nil || full && (s.refusals >= maxRefusals || sock.AmongLast(conn, sock.ForProbes)) {
 		_ = conn.Close()
 		return h, false
 	}
 	if full {
 		s.refusals++
-		h.overloaded = fault.Newf(fault.Kegress, fault.Overloaded, "%d connections are open", s.maxConnections)
+		h.overloaded = fault.New(fault.Kegress, fault.Overloaded, short)
 	}
 	h.Session = session.New(&s.config, conn, s.dismiss)
-	s.sessions[h.Session] = full
+	if s.sessions[h.Session] = full; !full {
+		h.Client.ChargeTo(s.config.Memory)
+	}
 	return h, true
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
@@ -22,6 +23,7 @@ import (
 type Config struct {
 	Policy   policy.Source
 	Recorder *record.Recorder
+	Memory   *memory.Guard
 	// Draining ends when idle connections are to be closed.
 	Draining                       context.Context
 	MaxHeaderBytes                 int
