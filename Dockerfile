@@ -10,7 +10,8 @@ ARG VERSION
 ARG FIPS=0
 WORKDIR /src
 COPY . .
-RUN GOOS=linux GOARCH=${TARGETARCH} sh cmd/kegress/build.sh -buildvcs=false -o /out/usr/bin/kegress \
+RUN GOOS=linux GOARCH=${TARGETARCH} sh cmd/kegress/build.sh -buildvcs=false -o /out/usr/bin/ \
+ && GOOS=linux GOARCH=${TARGETARCH} sh release/notices.sh /out/licenses \
  && for name in control-plane-operator konnectivity-socks5-proxy konnectivity-https-proxy; do ln -s kegress /out/usr/bin/$name; done \
  && mkdir -p /out/etc/ssl/certs /out/etc/pki/tls/certs \
  && cp /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/

@@ -4,7 +4,7 @@ SOAKTIME ?= 10m
 # For the lab's programs, which so share one build cache. cmd/kegress/build.sh has the sidecar's flags.
 LABFLAGS := -trimpath -tags grpcnotrace
 
-.PHONY: build demo unit test lint compat e2e konnectivity conformance bench soak fuzz docs clean
+.PHONY: build demo unit test lint compat e2e konnectivity conformance bench soak fuzz docs release emulated clean
 
 build:
 	VERSION='$(VERSION)' FIPS='$(FIPS)' sh cmd/kegress/build.sh -o bin/
@@ -67,6 +67,22 @@ fuzz:
 
 docs:
 	go test ./internal/app/cli -run TestFlagReference -update
+	{ printf '%s\n' '# Made from deploy/alerts.yaml by "make docs".' 'apiVersion: monitoring.coreos.com/v1' 'kind: PrometheusRule' \
+		'metadata:' '  name: kegress' 'spec:'; sed '/^ *#/d; /^$$/d; s/^/  /' deploy/alerts.yaml; } >deploy/monitoring/prometheusrule.yaml
+
+# Needs GNU tar. For example, "make release VERSION=v0.1.0".
+release:
+	VERSION='$(VERSION)' FIPS='$(FIPS)' sh release/release.sh
+
+# The unit tests and one login of each kind, on other processors. Needs qemu-user.
+emulated: emulated-arm64 emulated-s390x
+
+emulated-%: QEMU = qemu-$(subst arm64,aarch64,$*)
+emulated-%: build
+	GOARCH=$* CGO_ENABLED=0 go test -vet off -exec $(QEMU) $(filter-out $(WITH_LAB),$(TESTED))
+	GOARCH=$* sh cmd/kegress/build.sh -o out/$*/
+	printf '#!/bin/sh\nexec $(QEMU) "$(CURDIR)/out/$*/kegress" "$$@"\n' >out/$*/run && chmod +x out/$*/run
+	bin/kegress-bench demo --kegress out/$*/run
 
 clean:
-	rm -rf bin out
+	rm -rf bin out dist

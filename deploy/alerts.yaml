@@ -5,7 +5,7 @@
 groups:
   - name: kegress
     rules:
-      # Who mends each hop, and its section of docs/troubleshooting.md.
+      # Who mends each hop, and its section of docs/troubleshooting.md. Each namespace may have a copy of these.
       - {record: "kegress:hop:info", expr: vector(1), labels: {hop: konnectivity, owner: platform, section: konnectivity}}
       - {record: "kegress:hop:info", expr: vector(1), labels: {hop: agent, owner: platform, section: agent}}
       - {record: "kegress:hop:info", expr: vector(1), labels: {hop: gateway, owner: platform, section: gateway}}
@@ -59,7 +59,7 @@ groups:
             sum without (cause) (kegress:failures:increase10m) / ignoring (hop) group_left kegress:connections:increase10m > 0.1
               and ignoring (hop)
             sum without (hop, cause) (kegress:failures:increase10m) / kegress:connections:increase10m > 0.25
-          ) * on (hop) group_left (owner, section) kegress:hop:info
+          ) * on (hop) group_left (owner, section) max by (hop, owner, section) (kegress:hop:info)
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -69,7 +69,7 @@ groups:
       - alert: KegressMonitorFailing
         expr: |
           max without (cause) (max_over_time(kegress_monitor_failing[2m]))
-            * on (hop) group_left (owner, section) kegress:hop:info
+            * on (hop) group_left (owner, section) max by (hop, owner, section) (kegress:hop:info)
         for: 5m
         labels: {severity: warning}
         annotations:

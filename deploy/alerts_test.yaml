@@ -6,6 +6,8 @@ tests:
   - name: no agent
     interval: 1m
     input_series:
+      # Another namespace's copy of the rules.
+      - {series: 'kegress:hop:info{namespace="other",hop="konnectivity",owner="platform",section="konnectivity"}', values: 1x60}
       - {series: 'kegress_tunnel_up{instance="failing"}', values: _x20 0x40}
       - {series: 'kegress_connections_total{instance="failing",result="no-agent"}', values: _x20 1x7 2x7 3x7}
       - {series: 'kegress_failures_total{instance="failing",hop="konnectivity",cause="no-agent"}', values: _x20 1x7 2x7 3x7}

@@ -130,6 +130,8 @@ type Routing struct {
 	// FallbackLocalNames dials a name from this network if data-plane DNS
 	// cannot resolve it and local DNS can.
 	FallbackLocalNames bool
+	// FallbackClasses lists those that the two apply to.
+	FallbackClasses []Class
 	// DirectDeny lists the addresses that a target dialled from this network must not have.
 	DirectDeny []netip.Prefix
 }
@@ -170,9 +172,10 @@ func Defaults() Config {
 		MaxPendingDials: 8192,
 		DNS:             DNS{DNSServices: []string{"openshift-dns/dns-default", "kube-system/kube-dns"}},
 		Routing: Routing{
-			LDAPPorts:  []uint16{389, 636, 3268, 3269},
-			HTTPPorts:  []uint16{80, 8080},
-			HTTPSPorts: []uint16{443, 6443, 8443},
+			FallbackClasses: []Class{HTTP, HTTPS, LDAP, Other},
+			LDAPPorts:       []uint16{389, 636, 3268, 3269},
+			HTTPPorts:       []uint16{80, 8080},
+			HTTPSPorts:      []uint16{443, 6443, 8443},
 			CloudAPIHosts: []string{
 				".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu", ".api.aws", ".api.amazonwebservices.com.cn", ".api.amazonwebservices.eu",
 				".c2s.ic.gov", ".hci.ic.gov", ".sc2s.sgov.gov", ".cloud.adc-e.uk", ".api.aws.ic.gov", ".api.aws.scloud", ".api.cloud-aws.adc-e.uk",
@@ -192,6 +195,8 @@ func Defaults() Config {
 				netip.MustParsePrefix("127.0.0.0/8"), netip.MustParsePrefix("::1/128"),
 				netip.MustParsePrefix("169.254.0.0/16"), netip.MustParsePrefix("fe80::/10"),
 				netip.MustParsePrefix("0.0.0.0/8"), netip.MustParsePrefix("::/128"),
+				// The metadata of AWS, Azure and GCP that is not link-local.
+				netip.MustParsePrefix("fd00:ec2::254/128"), netip.MustParsePrefix("168.63.129.16/32"), netip.MustParsePrefix("fd20:ce::254/128"),
 			},
 		},
 	}

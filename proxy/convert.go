@@ -29,6 +29,9 @@ func (c Config) table() route.Config {
 		HTTPSPorts:      orDefault(r.HTTPSPorts, defaults.HTTPSPorts),
 		Sniff:           r.Sniff, NoProxyMatchResolved: r.NoProxyMatchResolved, NoTunnel: c.Konnectivity.Disabled,
 	}
+	for _, class := range orDefault(r.FallbackClasses, defaults.FallbackClasses) {
+		table.FallbackClasses = append(table.FallbackClasses, route.Class(class))
+	}
 	for _, rule := range r.Rules {
 		table.Rules = append(table.Rules, route.Rule{Pattern: rule.Pattern, Route: route.Route(rule.Route)})
 	}

@@ -65,7 +65,7 @@ func TestWhatIsLinked(t *testing.T) {
 		"tunnel":                      {"./resolver", "./noproxy"},
 		"internal/core/front/library": {"./internal/core/front/server"},
 		"bench/internal/labtest":      {"k8s.io/client-go/kubernetes"}, // minutes to build with the race detector
-		"cmd/kegress":                 {"k8s.io/client-go/kubernetes", "k8s.io/api/", server, agent, "./bench"},
+		"cmd/kegress":                 {"k8s.io/client-go/kubernetes", "k8s.io/api/", server, agent, "./bench", "./internal/app/inject", "gopkg.in/evanphx"},
 	} {
 		linked := "\n" + goList(t, "-deps", module+pkg)
 		for _, prefix := range forbidden {

@@ -70,6 +70,12 @@ webhooks:
   objectSelector: {matchLabels: {ask: webhook}}
   rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
   clientConfig: {service: {namespace: apps, name: web, path: /admit}, caBundle: %s}
+- name: url.kegress.test
+  admissionReviewVersions: [v1]
+  sideEffects: None
+  objectSelector: {matchLabels: {ask: url}}
+  rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
+  clientConfig: {url: "https://hooks.public.test/admit", caBundle: %[1]s}
 `
 
 // checkAPIServerEgress runs deploy/kube-apiserver. The API server is on the Unix socket already.
@@ -162,11 +168,13 @@ func (w *world) checkToken(t *testing.T, user string) {
 }
 
 func (w *world) checkWebhook(t *testing.T) {
-	labtest.Eventually(t, 10*time.Second, func() error {
-		got, err := w.askAPI(http.MethodPost, "/api/v1/namespaces/apps/configmaps?dryRun=All", "", `{"metadata":{"name":"e2e","labels":{"ask":"webhook"}}}`)
-		if want := agentIP + " called " + serviceIP; !strings.Contains(got, want) {
-			return fmt.Errorf("the answer lacks %q: %s, %w", want, got, err)
-		}
-		return nil
-	})
+	for label, want := range map[string]string{"webhook": agentIP + " called " + serviceIP, "url": strings.Replace(byProxy, ">", " called ", 1)} {
+		labtest.Eventually(t, 10*time.Second, func() error {
+			got, err := w.askAPI(http.MethodPost, "/api/v1/namespaces/apps/configmaps?dryRun=All", "", `{"metadata":{"name":"e2e","labels":{"ask":"`+label+`"}}}`)
+			if !strings.Contains(got, want) {
+				return fmt.Errorf("the answer lacks %q: %s, %w", want, got, err)
+			}
+			return nil
+		})
+	}
 }

@@ -66,6 +66,24 @@ func TestAlertRules(t *testing.T) {
 	}
 }
 
+func TestThePrometheusRuleHasTheAlerts(t *testing.T) {
+	type group struct {
+		Rules []struct {
+			Record, Alert, Expr, For string
+			Labels, Annotations      map[string]string
+		}
+	}
+	var file, resource struct {
+		Groups []group
+		Spec   struct{ Groups []group }
+	}
+	labtest.Check(t, yaml.Unmarshal([]byte(repoFile(t, "deploy/alerts.yaml")), &file))
+	labtest.Check(t, yaml.Unmarshal([]byte(sh(t, "sh", "-c", "kubectl kustomize ../../deploy/monitoring | sed '1,/^---/d'")), &resource))
+	if len(file.Groups) == 0 || fmt.Sprint(file.Groups) != fmt.Sprint(resource.Spec.Groups) {
+		t.Error(`they differ; run "make docs"`)
+	}
+}
+
 func TestAlertsLinkToTroubleshooting(t *testing.T) {
 	const rules = "deploy/alerts.yaml"
 	var anchors []string

@@ -83,7 +83,7 @@ type podSpec struct {
 func (w *world) storedPod(t *testing.T, dir string) (pod podSpec, gateway container) {
 	stored := w.kubectl("create", "--dry-run=server", "--validate=strict", "--kustomize", dir, "--output", "jsonpath={.spec.template.spec}")
 	labtest.Check(t, json.Unmarshal([]byte(stored), &pod))
-	if gateway = pod.Containers[len(pod.Containers)-1]; gateway.Image != "registry.example/kegress:latest" {
+	if gateway = pod.Containers[len(pod.Containers)-1]; gateway.Image != "registry.example/kegress:v0.1.0" {
 		t.Fatalf("the pod is %s", stored)
 	}
 	return pod, gateway

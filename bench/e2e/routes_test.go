@@ -129,6 +129,7 @@ func TestRealNetworks(t *testing.T) {
 		}
 	})
 	t.Run("deploy", func(t *testing.T) { w.checkManifests(t) })
+	t.Run("inject", func(t *testing.T) { w.checkInject(t) })
 	t.Run("kube-apiserver", func(t *testing.T) { w.checkAPIServerEgress(t) })
 }
 

@@ -6,6 +6,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,11 +28,36 @@ func (w *world) checkManifests(t *testing.T) {
 		w.kubectl("apply", "--validate=strict", "--namespace", example, "--kustomize", dir)
 		got := w.kubectl("get", "deployments", "--namespace", example, "--output",
 			"jsonpath={range ..initContainers[*]}{.image} {.restartPolicy} {.startupProbe.httpGet.path} {.livenessProbe.httpGet.path}{end}")
-		if want := "registry.example/kegress:latest Always /readyz /healthz"; got != want {
+		if want := "registry.example/kegress:v0.1.0 Always /readyz /healthz"; got != want {
 			t.Errorf("%s: stored as %q, want %q", example, got, want)
 		}
 		sh(t, w.kegress, "check", "--config", dir+"/config.yaml", "--ca-cert-path", w.path("ca.crt"), "--tls-cert-path", w.path("client.crt"), "--tls-key-path", w.path("client.key"))
 	}
+	if got := w.kubectl("get", "deployments", "--namespace=cloud-controller", "--output=yaml"); strings.Contains(got, "secret") {
+		t.Errorf("the cloud controller is given credentials:\n%s", got)
+	}
+
+	w.write("own/app.yaml", strings.Replace(repoFile(t, "deploy/oauth/deployment.yaml"), "      containers:", "      volumes: [{name: kubeconfig, secret: {secretName: its-own}}]\n      containers:", 1))
+	w.write("own/kustomization.yaml", "resources: [app.yaml]\ncomponents: [sidecar]\n")
+	sh(t, "cp", "-r", "../../deploy/sidecar", w.path("own"))
+	if got := w.kubectl("create", "--dry-run=server", "--kustomize", w.path("own"), "--output", `jsonpath={..volumes[?(@.name=="kubeconfig")].secret.secretName}`); got != "its-own" {
+		t.Errorf("an application's own volume has become %q", got)
+	}
+
+	w.kubectl("apply", "--validate=strict", "--namespace=oauth", "--filename=../../deploy/least-privilege")
+	labtest.Eventually(t, 10*time.Second, func() error { return w.canAsKegress("get", "services") })
+	if w.canAsKegress("get", "secrets") == nil {
+		t.Error("the least kubeconfig reads secrets")
+	}
+}
+
+func (w *world) canAsKegress(verb, resource string) error {
+	review := fmt.Sprintf(`{"spec":{"user":"system:kegress","resourceAttributes":{"namespace":"apps","verb":%q,"resource":%q}}}`, verb, resource)
+	got, err := w.askAPI(http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", "", review)
+	if err == nil && !strings.Contains(strings.ReplaceAll(got, " ", ""), `"allowed":true`) {
+		return errors.New(got)
+	}
+	return err
 }
 
 // builderScript makes an image of this machine's shell and CA bundle. Go and its caches are mounted in.
@@ -68,7 +94,9 @@ func TestImage(t *testing.T) {
 			t.Errorf("the %s binary is for %s, or not static", arch, binary.Machine)
 		}
 		_ = binary.Close()
-		labtest.Must(os.Stat(roots[arch] + "/etc/ssl/certs/ca-certificates.crt"))(t)
+		for _, file := range []string{"/etc/ssl/certs/ca-certificates.crt", "/usr/bin/kegress-inject", "/licenses/go/LICENSE", "/licenses/google.golang.org/grpc@v1.82.1/NOTICE.txt"} {
+			labtest.Must(os.Stat(roots[arch] + file))(t)
+		}
 	}
 	runAsHyperShiftDoes(t, dir, roots[runtime.GOARCH])
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds kegress as it is shipped, from the module's root. Arguments go to "go build".
+# Builds kegress and kegress-inject as they are shipped, from the module's root. Arguments go to "go build", as in "-o bin/".
 # VERSION is what "kegress version" prints. FIPS=1 takes the certified version of Go's FIPS 140-3 module.
 set -eu
 
@@ -18,4 +18,4 @@ for cold in ./internal/app k8s.io sigs.k8s.io go.yaml.in google.golang.org/proto
 	set -- "-gcflags=$cold/...=-l" "$@"
 done
 CGO_ENABLED=0 exec go build -trimpath -tags grpcnotrace,nethttpomithttp2 \
-	-ldflags "-s -w -X github.com/kegress/kegress/internal/base/version.release=${VERSION:-}" "$@" ./cmd/kegress
+	-ldflags "-s -w -X github.com/kegress/kegress/internal/base/version.release=${VERSION:-}" "$@" ./cmd/kegress ./cmd/kegress-inject

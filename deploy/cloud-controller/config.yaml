@@ -1,2 +1,12 @@
-# Cloud APIs leave from the management cluster, so nodes can be initialised before any agent exists.
+# A cloud controller initialises the nodes, so nothing that it calls can be behind their agents. Its cloud
+# may have any name, as OpenStack's has. All of it leaves from here, by HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
+konnectivity-mode: none
 connect-directly-to-cloud-apis: true
+cloud-api-hosts: ["*"]
+cloud-api-exclude: []
+rule:
+  # Its own API server, and for KubeVirt the management cluster's.
+  - kube-apiserver, kubernetes, kubernetes.default, .svc, .cluster.local = direct
+  # A proxy would answer with its own machine's metadata.
+  - 169.254.169.254, fd00:ec2::254, 168.63.129.16, fd20:ce::254, metadata.google.internal, api.metadata.cloud.ibm.com = direct
+direct-deny: [127.0.0.0/8, "::1", 0.0.0.0/8, "::"]

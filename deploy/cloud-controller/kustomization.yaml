@@ -4,6 +4,8 @@ resources:
   - deployment.yaml
 components:
   - ../sidecar
+patches:
+  - path: no-tunnel.yaml
 configMapGenerator:
   - name: kegress
     files:

@@ -8,4 +8,4 @@ resources: [deployment.yaml, service.yaml, disruptionbudget.yaml]
 images:
   - name: kegress
     newName: registry.example/kegress
-    newTag: latest
+    newTag: v0.1.0

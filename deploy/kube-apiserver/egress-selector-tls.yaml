@@ -10,7 +10,7 @@ apiVersion: apiserver.k8s.io/v1beta1
 kind: EgressSelectorConfiguration
 egressSelections:
   - name: cluster
-    connection:
+    connection: &kegress
       proxyProtocol: HTTPConnect
       transport:
         tcp:
@@ -19,3 +19,6 @@ egressSelections:
             caBundle: /etc/kegress/ca.crt
             clientCert: /etc/kegress/client.crt
             clientKey: /etc/kegress/client.key
+  # Webhooks that are given by a URL.
+  - name: controlplane
+    connection: *kegress

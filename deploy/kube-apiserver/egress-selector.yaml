@@ -3,8 +3,11 @@ apiVersion: apiserver.k8s.io/v1beta1
 kind: EgressSelectorConfiguration
 egressSelections:
   - name: cluster
-    connection:
+    connection: &kegress
       proxyProtocol: HTTPConnect
       transport:
         uds:
           udsName: /run/kegress/egress.sock
+  # Webhooks that are given by a URL.
+  - name: controlplane
+    connection: *kegress

@@ -6,6 +6,9 @@ konnectivity-uds: /run/konnectivity/konnectivity-server.socket
 dns-server: [10.96.0.10]
 https-proxy: http://proxy.corp.example:3128
 proxy-credentials-file: /etc/kegress/proxy-credentials
-# The API server asks for Services, pods and nodes by address. List all three networks,
-# or webhooks, "kubectl logs" and "kubectl exec" go to the proxy.
-no-proxy: [10.96.0.0/12, 10.244.0.0/16, 192.168.0.0/16, .corp.example]
+# The API server asks for Services and pods by address, and for nodes by address or name. List all three
+# networks and the kubelet's port, or webhooks, "kubectl logs" and "kubectl exec" go to the proxy.
+no-proxy: [10.96.0.0/12, 10.244.0.0/16, 192.168.0.0/16, "*:10250", .corp.example]
+# The platform's own authentication, authorization and audit webhooks come here too, and must not go to the customer.
+rule:
+  - .management.example=direct

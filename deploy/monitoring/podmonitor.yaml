@@ -1,4 +1,4 @@
-# Scrapes every pod that deploy/sidecar has patched. It needs the Prometheus Operator.
+# Scrapes every pod that deploy/sidecar or kegress-inject has given metrics. It needs the Prometheus Operator.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -10,10 +10,10 @@ spec:
   podMetricsEndpoints:
     - port: kegress-metrics
       interval: 30s
-      relabelings:
+      relabelings: &job
         - {action: replace, targetLabel: job, replacement: kegress}
         - {action: labeldrop, regex: container|endpoint}
-      metricRelabelings:
+      metricRelabelings: &series
         # Of the runtime's series, only those that show a leak or a restart.
         - action: keep
           sourceLabels: [__name__]
@@ -22,3 +22,8 @@ spec:
         - action: drop
           sourceLabels: [__name__, stage]
           regex: kegress_dial_seconds_bucket;(dns|mtls|agent|connect|proxy)
+    # A pod's second sidecar.
+    - port: kegress-second
+      interval: 30s
+      relabelings: *job
+      metricRelabelings: *series

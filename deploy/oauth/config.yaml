@@ -1,3 +1,4 @@
+serving-port: [8090, 8092]
 http-proxy: http://proxy.corp.example:3128
 https-proxy: http://proxy.corp.example:3128
 no-proxy: [.svc, .cluster.local, .corp.example, 10.0.0.0/8]
@@ -8,5 +9,6 @@ cloud-api-exclude: []
 # SOCKS5 carries LDAP here, whatever its port.
 http-ports: []
 https-ports: []
-# Logins go on without workers, from this network. docs/limits.md says what that opens to a tenant.
+# As in HyperShift, LDAP goes on without workers, from this network. docs/limits.md says what that opens to a tenant.
 resolve-from-management-cluster-dns: true
+fallback-classes: [ldap, other]

@@ -9,4 +9,4 @@ patches:
 images:
   - name: kegress
     newName: registry.example/kegress
-    newTag: latest
+    newTag: v0.1.0

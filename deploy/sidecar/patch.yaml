@@ -43,11 +43,13 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: kegress, mountPath: /etc/kegress}
-            - {name: kubeconfig, mountPath: /etc/kubernetes/secrets/kubeconfig}
-            - {name: konnectivity-proxy-cert, mountPath: /etc/konnectivity/proxy-client}
-            - {name: konnectivity-proxy-ca, mountPath: /etc/konnectivity/proxy-ca}
+            - {name: kegress-kubeconfig, mountPath: /etc/kubernetes/secrets/kubeconfig}
+            - {name: kegress-client, mountPath: /etc/konnectivity/proxy-client}
+            - {name: kegress-ca, mountPath: /etc/konnectivity/proxy-ca}
+      # Under names of their own: one that the application has too would be replaced for it.
       volumes:
         - {name: kegress, configMap: {name: kegress}}
-        - {name: kubeconfig, secret: {secretName: service-network-admin-kubeconfig}}
-        - {name: konnectivity-proxy-cert, secret: {secretName: konnectivity-client}}
-        - {name: konnectivity-proxy-ca, configMap: {name: konnectivity-ca-bundle}}
+        # The one that HyperShift's sidecars have. deploy/least-privilege shows what would do.
+        - {name: kegress-kubeconfig, secret: {secretName: service-network-admin-kubeconfig}}
+        - {name: kegress-client, secret: {secretName: konnectivity-client}}
+        - {name: kegress-ca, configMap: {name: konnectivity-ca-bundle}}

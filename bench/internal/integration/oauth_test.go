@@ -83,12 +83,12 @@ func TestOneOAuthSidecarRoutesAsTwoDo(t *testing.T) {
 	compare(client.SOCKS5, client.HTTP, "idp.shared.test:80", lab.ViaTunnel, "")
 	ldap, https := ":"+l.DirectPort(lab.LDAP), ":"+l.DirectPort(lab.HTTPS)
 	compare(client.SOCKS5, client.LDAP, "dc.mgmt.test"+ldap, lab.ViaDirect, "")
-	compare(client.Connect, client.HTTPS, "idp.mgmt.test"+https, "", "Web traffic to a name that only local DNS resolves")
+	compare(client.Connect, client.HTTPS, "idp.mgmt.test"+https, "", "")
 	labtest.Check(t, server.StopAgent())
 	compare(client.SOCKS5, client.LDAP, "dc.shared.test"+ldap, lab.ViaDirect, "")
 	compare(client.Connect, client.HTTPS, "login.microsoftonline.com:443", lab.ViaMgmtProxy, "")
-	compare(client.Connect, client.HTTPS, "bypass.shared.test"+https, "", "Web traffic while the tunnel is down")
-	compare(client.Connect, client.HTTPS, "idp.shared.test"+https, "", "The same, through the customer's proxy")
+	compare(client.Connect, client.HTTPS, "bypass.shared.test"+https, "", "")
+	compare(client.Connect, client.HTTPS, "idp.shared.test"+https, "", "")
 	if rows := strings.Count(differences, "\n") + 1; rows != len(listed) {
 		t.Errorf("the page lists %d differences, and %d were found", rows, len(listed))
 	}

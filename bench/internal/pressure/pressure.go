@@ -72,6 +72,9 @@ func (s Sidecar) Withstand(t *testing.T, p Pattern, times int) time.Duration {
 	}
 	leaving.Wait()
 	labtest.Eventually(t, time.Minute, func() error {
+		if s.Process.Exited(0) {
+			t.Fatalf("%s, %d times: the sidecar was killed", p.Name, times)
+		}
 		return client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: s.lab.OriginCA.Pool}.Through(client.SOCKS5, s.Address)
 	})
 	if EchoAndClose(t, quiet); len(quiet) == 0 {

@@ -72,7 +72,8 @@ func (o *Options) routing() (proxy.Routing, error) {
 		Sniff: o.Sniff, NoProxyMatchResolved: o.MatchResolved,
 		FallbackDirect: o.FallbackDirect || o.ManagementDNS, FallbackLocalNames: o.ManagementDNS,
 	}
-	var errs [5]error
+	var errs [6]error
+	r.FallbackClasses, errs[5] = parseEach("--fallback-classes", o.FallbackClasses, func(s string) (proxy.Class, error) { return proxy.Class(s), nil })
 	r.DenyNetworks, errs[4] = parseEach("--deny-networks", o.DenyNetworks, parseNetwork)
 	r.LDAPPorts, errs[0] = parseEach("--ldap-ports", o.LDAPPorts, target.ParsePort)
 	r.HTTPPorts, errs[1] = parseEach("--http-ports", o.HTTPPorts, target.ParsePort)

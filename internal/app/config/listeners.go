@@ -20,6 +20,8 @@ type Listener struct {
 	// Network is "tcp" or "unix".
 	Network, Address string
 	TLS              bool
+	// Probed is set for a loopback port that also takes connections at the pod's other addresses, only to close them.
+	Probed bool
 	// Forward, if set, is the one target of its clients, who know no proxy.
 	Forward string
 }
@@ -68,7 +70,10 @@ func (o *Options) servingPorts() ([]Listener, error) {
 	}
 	return parseEach("--serving-port", o.ServingPorts, func(port string) (Listener, error) {
 		_, err := target.ParsePort(port)
-		return Listener{Flag: "--bind-address and --serving-port", Network: "tcp", Address: net.JoinHostPort(strings.Trim(o.BindAddress, "[]"), port)}, err
+		return Listener{
+			Flag: "--bind-address and --serving-port", Network: "tcp", Address: net.JoinHostPort(strings.Trim(o.BindAddress, "[]"), port),
+			Probed: o.dropIn && !o.flags.Changed("bind-address"),
+		}, err
 	})
 }
 

@@ -53,7 +53,7 @@ type Options struct {
 	LDAPPorts, HTTPPorts, HTTPSPorts list
 	Sniff, MatchResolved             bool
 	FallbackDirect, ManagementDNS    bool
-	DirectDeny                       list
+	FallbackClasses, DirectDeny      list
 
 	DNSServers, DNSSearch, DNSServices    list
 	ClusterDomain, Kubeconfig, LocalDNS   string
@@ -210,6 +210,7 @@ func (o *Options) routingFlags(f *pflag.FlagSet, defaults proxy.Routing) {
 	f.BoolVar(&o.Sniff, "sniff", false, "classify other ports by the client's first bytes")
 	f.BoolVar(&o.FallbackDirect, "fallback-direct", false, "leave from this network while the tunnel is down")
 	f.BoolVar(&o.ManagementDNS, "resolve-from-management-cluster-dns", false, "--fallback-direct, and also dial directly a name that only local DNS resolves")
+	f.Var(o.FallbackClasses.with(texts(defaults.FallbackClasses)...), "fallback-classes", "`classes` of stream that those two flags apply to")
 	f.Var(o.DirectDeny.with(texts(defaults.DirectDeny)...), "direct-deny", "`networks` that a target dialled from this network must not be in")
 	reloads(f)
 }

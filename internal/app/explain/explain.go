@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -109,7 +110,7 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 	if decision.Provisional {
 		r.Notes = append(r.Notes, "it bypasses the proxy if --no-proxy matches one of the name's addresses")
 	}
-	if routing.FallbackDirect && tunnelled {
+	if routing.FallbackDirect && tunnelled && slices.Contains(routing.FallbackClasses, decision.Class) {
 		r.Notes = append(r.Notes, "while the tunnel is down it leaves from this network")
 	}
 	return r

@@ -16,6 +16,13 @@ import (
 
 // open starts one of the proxy's listeners.
 func (s *sidecar) open(at config.Listener) (l net.Listener, err error) {
+	if at.Probed {
+		_, port, _ := net.SplitHostPort(at.Address)
+		if l, err = listen(":"+port, s.options.Gateway != ""); err == nil {
+			return podOnly{l}, nil
+		}
+		s.log.Warn("a TCP probe at the pod's address will fail", "error", err)
+	}
 	if at.Network == "unix" {
 		l, err = listenUnix(at.Address)
 	} else {
@@ -28,6 +35,23 @@ func (s *sidecar) open(at config.Listener) (l net.Listener, err error) {
 		return tls.NewListener(l, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.listenerTLS.Load(), nil }}), nil
 	}
 	return l, nil
+}
+
+// podOnly closes each connection that was not made to localhost. The kubelet's probe asks no more.
+type podOnly struct{ net.Listener }
+
+func (l podOnly) Accept() (net.Conn, error) {
+	for {
+		conn, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		local, remote := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
+		if remote.IsLoopback() && (local.Equal(net.IPv4(127, 0, 0, 1)) || local.Equal(net.IPv6loopback)) {
+			return conn, nil
+		}
+		_ = conn.Close()
+	}
 }
 
 // listenUnix makes a socket for its owner and group only.

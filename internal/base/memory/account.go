@@ -18,8 +18,8 @@ import (
 //     fit, the one whose write began first is cut.
 //   - A stream that moves bulk is taken to hold a quarter of that. If it does not fit, it is cut.
 const (
-	// bulk is more than a login moves. A stream has stopped moving it after quiet.
-	bulk     = 16 << 10
+	// bulk is as much as the buffers of an idle stream take. A stream has stopped moving it after quiet.
+	bulk     = 2 << 10
 	quiet    = time.Second
 	maxLarge = 32
 	// So many always fit. Some are inside a write only for a moment.

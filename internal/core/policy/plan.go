@@ -57,7 +57,7 @@ func (p *Policy) matchResolved(ctx context.Context, d route.Decision) (route.Dec
 		resolve = p.Network.remoteAddresses
 	}
 	found, err := resolve(ctx, d.Target.Host)
-	if p.FallbackDirect && fault.IsTunnelDown(err) {
+	if p.FallbackDirect && !d.Confined && fault.IsTunnelDown(err) {
 		p.Network.FellBack()
 		d.Way = d.AsFallback()
 		found, err = p.Network.Local(ctx, d.Target.Host)

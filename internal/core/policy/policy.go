@@ -71,7 +71,7 @@ func (p *Policy) pathFor(way route.Way) *built {
 	b := new(built)
 	b.path = p.build(way)
 	b.proxy, _ = b.path.(*path.Proxied)
-	if way.UsesTunnel() && (p.FallbackDirect || p.FallbackLocalNames) {
+	if way.UsesTunnel() && !way.Confined && (p.FallbackDirect || p.FallbackLocalNames) {
 		b.path = path.Fallback{First: b.path, Second: p.build(way.AsFallback()), When: p.mayFallBack(way), Taken: p.Network.FellBack}
 	}
 	b.path = path.Limited{Path: b.path, Limits: &p.Network.Limits}

@@ -71,6 +71,8 @@ type Way struct {
 	NoProxyOnly bool
 	// Fallback is set if the route stands in for the tunnel.
 	Fallback bool
+	// Confined is set if its class has no fallback.
+	Confined bool
 	// Gateway is set if a route through the tunnel uses the gateway while that works.
 	Gateway bool
 }

@@ -23,6 +23,7 @@ type Config struct {
 	LDAPPorts, HTTPPorts, HTTPSPorts []uint16
 	Sniff, NoProxyMatchResolved      bool
 	NoTunnel                         bool
+	FallbackClasses                  []Class
 	// GatewayExclude is nil if there is no gateway.
 	GatewayExclude *noproxy.List
 }
@@ -67,6 +68,11 @@ func NewTable(config Config) (*Table, error) {
 	t.Warnings = slices.Concat(t.customer.warnings, t.management.warnings)
 	if t.cloud, err = newCloudList(config.CloudAPIHosts, config.CloudAPIExclude); err != nil {
 		return nil, err
+	}
+	for _, class := range config.FallbackClasses {
+		if !slices.Contains([]Class{HTTP, HTTPS, LDAP, Other}, class) {
+			return nil, fmt.Errorf("the fallback's class %q is not one of http, https, ldap and other", class)
+		}
 	}
 	if len(config.Allow) > 0 {
 		if t.allow, err = ParsePatterns(config.Allow...); err != nil {
@@ -121,6 +127,7 @@ func (t *Table) Decide(to target.Target, class Class) Decision {
 	}
 	d := Decision{Target: to, Class: class}
 	d.Way, d.Reason, d.Match = t.choose(to, class)
+	d.Confined = !slices.Contains(t.config.FallbackClasses, class)
 	d.Provisional = t.config.NoProxyMatchResolved && d.Reason == ReasonDefault && !to.Addr.IsValid()
 	if t.config.NoTunnel {
 		d.Way = d.WithoutTunnel()
@@ -194,7 +201,7 @@ func (t *Table) MatchResolved(d Decision, addrs []netip.Addr) Decision {
 	d.Provisional = false
 	for _, addr := range addrs {
 		if entry, ok := t.customer.noProxy.MatchAddr(addr, d.Target.Port); ok {
-			way := Way{Route: Direct, NoProxyOnly: true, Fallback: d.Fallback}
+			way := Way{Route: Direct, NoProxyOnly: true, Fallback: d.Fallback, Confined: d.Confined}
 			if d.UsesTunnel() {
 				way.Route = Tunnel
 			}

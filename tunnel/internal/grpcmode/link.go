@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -127,9 +126,6 @@ func (c *linkConn) handOver(context.Context, string) (net.Conn, error) {
 }
 
 func (c *linkConn) Read(p []byte) (int, error) {
-	if sock.Frugal.Load() {
-		runtime.Gosched() // grpc would fill every stream's window before their readers had a turn
-	}
 	n, err := c.Prefixed.Read(p)
 	if err != nil {
 		c.ended()
