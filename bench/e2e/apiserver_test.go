@@ -75,7 +75,7 @@ webhooks:
   sideEffects: None
   objectSelector: {matchLabels: {ask: url}}
   rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
-  clientConfig: {url: "https://hooks.public.test/admit", caBundle: %[1]s}
+  clientConfig: {url: "https://login.public.test/admit", caBundle: %[1]s}
 `
 
 // checkAPIServerEgress runs deploy/kube-apiserver. The API server is on the Unix socket already.

@@ -21,7 +21,7 @@ import (
 	"github.com/kegress/kegress/bench/internal/process"
 )
 
-// oauthPod has the command lines that HyperShift gives the OAuth server's sidecars.
+// oauthPod has the command lines that HyperShift gives the OAuth server's sidecars, but for a port that the lab's server has.
 const oauthPod = `apiVersion: v1
 kind: Pod
 metadata: {generateName: oauth-, labels: {app: oauth-openshift}}
@@ -32,7 +32,7 @@ spec:
   - name: https
     image: operator
     command: [/usr/bin/control-plane-operator, konnectivity-https-proxy]
-    args: [run, --serving-port=8092, --connect-directly-to-cloud-apis=true, --https-proxy, "http://%s@proxy.corp.test:3128"]
+    args: [run, --serving-port=8102, --connect-directly-to-cloud-apis=true, --https-proxy, "http://%s@proxy.corp.test:3128"]
   - name: socks5
     image: operator
     command: [/usr/bin/control-plane-operator, konnectivity-socks5-proxy]
@@ -134,7 +134,7 @@ func (w *world) checkInjected(t *testing.T, sidecars []storedContainer) {
 			return nil
 		})
 	}
-	if way, err := w.get("http://127.0.0.1:8092", "https://login.public.test"); way != byProxy {
+	if way, err := w.get("http://127.0.0.1:8102", "https://login.public.test"); way != byProxy {
 		t.Errorf("a login came by %q: %v", way, err)
 	}
 	w.checkLDAP(t)

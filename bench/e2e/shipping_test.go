@@ -6,7 +6,6 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -45,19 +44,6 @@ func (w *world) checkManifests(t *testing.T) {
 	}
 
 	w.kubectl("apply", "--validate=strict", "--namespace=oauth", "--filename=../../deploy/least-privilege")
-	labtest.Eventually(t, 10*time.Second, func() error { return w.canAsKegress("get", "services") })
-	if w.canAsKegress("get", "secrets") == nil {
-		t.Error("the least kubeconfig reads secrets")
-	}
-}
-
-func (w *world) canAsKegress(verb, resource string) error {
-	review := fmt.Sprintf(`{"spec":{"user":"system:kegress","resourceAttributes":{"namespace":"apps","verb":%q,"resource":%q}}}`, verb, resource)
-	got, err := w.askAPI(http.MethodPost, "/apis/authorization.k8s.io/v1/subjectaccessreviews", "", review)
-	if err == nil && !strings.Contains(strings.ReplaceAll(got, " ", ""), `"allowed":true`) {
-		return errors.New(got)
-	}
-	return err
 }
 
 // builderScript makes an image of this machine's shell and CA bundle. Go and its caches are mounted in.

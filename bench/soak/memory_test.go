@@ -18,11 +18,7 @@ func TestSoakInASmallContainer(t *testing.T) {
 				s := pressure.Start(t, "../../bin/kegress", mode, gateway)
 				for start := time.Now(); time.Since(start) < *duration/4 && !t.Failed(); {
 					for _, pattern := range pressure.Patterns {
-						once := s.Withstand(t, pattern, 1)
-						if mode == lab.GRPC && gateway == "" && pattern.Name == pressure.PausedInTunnel {
-							continue // docs/limits.md has this one
-						}
-						if tenfold := s.Withstand(t, pattern, 10); tenfold > 15*once {
+						if once, tenfold := s.Withstand(t, pattern, 1), s.Withstand(t, pattern, 10); tenfold > 15*once {
 							t.Errorf("%s: ten times the work took %.0f times the CPU", pattern.Name, tenfold.Seconds()/once.Seconds())
 						}
 					}

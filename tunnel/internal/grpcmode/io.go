@@ -35,7 +35,9 @@ func (s *stream) await() error {
 	}
 	select {
 	case data, open := <-s.packets:
-		if s.unread = data; !open {
+		if s.unread = data; deadline.IsClosed(s.closed) {
+			return net.ErrClosed
+		} else if !open {
 			return s.readErr
 		}
 		return nil
@@ -55,10 +57,26 @@ func (s *stream) take(p []byte) (n int) {
 			return n
 		}
 		s.unread.release()
-		if len(s.packets) == 0 {
+		// After Close, the packet before this one may have been dropped.
+		if s.unread = s.queued(); len(s.unread.bytes) == 0 || deadline.IsClosed(s.closed) {
 			return n
 		}
-		s.unread = <-s.packets
+	}
+}
+
+// queued returns the next packet, or an empty one if none has arrived.
+func (s *stream) queued() (data payload) {
+	select {
+	case data = <-s.packets:
+	default:
+	}
+	return data
+}
+
+// dropQueued frees what nobody will read. A closed stream lives on until the agent confirms that.
+func (s *stream) dropQueued() {
+	for data := s.queued(); len(data.bytes) > 0; data = s.queued() {
+		data.release()
 	}
 }
 

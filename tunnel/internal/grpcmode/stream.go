@@ -164,6 +164,9 @@ func (s *stream) receive() error {
 			case <-s.closed: // keep draining: a full stream freezes the agent
 				in.data.release()
 			}
+			if deadline.IsClosed(s.closed) {
+				s.dropQueued()
+			}
 		}
 	}
 }
@@ -213,6 +216,7 @@ func (s *stream) Close() error {
 // abandon fails reads and writes, and has receive drop what still comes.
 func (s *stream) abandon() {
 	s.closeOnce.Do(func() { close(s.closed) })
+	s.dropQueued()
 	_ = s.SetDeadline(time.Time{})
 }
 
