@@ -121,7 +121,7 @@ groups:
         for: 10m
         labels: {severity: warning, owner: platform}
         annotations:
-          summary: A certificate, credentials or config file is bad, and a restart would fail.
+          summary: A file is not in force. It is bad, or changes a setting that needs a restart.
           runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#reload
       - alert: KegressCertificateExpiring
         expr: kegress_certificate_expiry_timestamp_seconds - time() < 7 * 86400

@@ -14,6 +14,7 @@ package noproxy
 
 import (
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -51,8 +52,16 @@ type networkKey struct {
 func Parse(list string) (*List, []Warning) {
 	l, warnings := ParsePatterns(list)
 	l.implicitLoopback = true
+	for _, f := range split(list) {
+		if digits := placeholder.FindStringSubmatch(f.text); digits != nil && !f.maybeSecret {
+			warnings = append(warnings, Warning{Entry: f.text, Problem: `an "x" is no wildcard; write ` + networkFor(digits[1])})
+		}
+	}
 	return l, warnings
 }
+
+// placeholder is a valid name that is meant as a network, such as 192.168.x.x.
+var placeholder = regexp.MustCompile(`(?i)^(\d+(?:\.\d+){0,2})(?:\.[xyz]+){1,3}$`)
 
 // ParsePatterns is Parse for lists that only borrow the syntax: loopback
 // matches only if it is listed.

@@ -27,6 +27,7 @@ func (c Config) table() route.Config {
 		LDAPPorts:       orDefault(r.LDAPPorts, defaults.LDAPPorts),
 		HTTPPorts:       orDefault(r.HTTPPorts, defaults.HTTPPorts),
 		HTTPSPorts:      orDefault(r.HTTPSPorts, defaults.HTTPSPorts),
+		FallbackClasses: []route.Class{},
 		Sniff:           r.Sniff, NoProxyMatchResolved: r.NoProxyMatchResolved, NoTunnel: c.Konnectivity.Disabled,
 	}
 	for _, class := range orDefault(r.FallbackClasses, defaults.FallbackClasses) {

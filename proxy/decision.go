@@ -59,6 +59,8 @@ const (
 	ReasonNoProxy Reason = "no-proxy"
 	// ReasonDefault is none of the above.
 	ReasonDefault Reason = "default"
+	// ReasonDirectDeny is an address in [Routing.DirectDeny], where one of those gave the route [Direct].
+	ReasonDirectDeny Reason = "direct-deny"
 )
 
 // Resolver is who turns a target's name into an address.

@@ -98,14 +98,15 @@ func (d *Dialer) newPolicy(config Config) (*policy.Policy, error) {
 	if d.gateway != nil {
 		routing.GatewayExclude = d.gateway.Exclude
 	}
-	table, err := route.NewTable(routing)
-	if err != nil {
-		return nil, err
-	}
 	r := config.Routing
 	// A zero Prefix matches nothing, and callers rely on its being no error.
 	directDeny, err := route.NewNetworks(slices.DeleteFunc(slices.Clone(orDefault(r.DirectDeny, Defaults().Routing.DirectDeny)),
 		func(p netip.Prefix) bool { return !p.IsValid() }))
+	if err != nil {
+		return nil, err
+	}
+	routing.DirectDeny = directDeny
+	table, err := route.NewTable(routing)
 	if err != nil {
 		return nil, err
 	}
@@ -130,9 +131,19 @@ func (d *Dialer) load(config Config) (p *policy.Policy, id *secrets.Identity, er
 			return nil, nil, err
 		}
 	}
-	if k := config.Konnectivity; k.needsIdentity() {
-		id, err = secrets.LoadIdentity(k.CA.secret(), k.Cert.secret(), k.Key.secret())
+	warn := func(file PEM, what string, role secrets.Role) {
+		p.Warnings = append(p.Warnings, file.secret().Warnings(what, role, time.Now())...)
 	}
+	k := config.Konnectivity
+	if k.needsIdentity() {
+		id, err = secrets.LoadIdentity(k.CA.secret(), k.Cert.secret(), k.Key.secret())
+		warn(k.Cert, "the client certificate", secrets.Client)
+		warn(k.CA, "the Konnectivity CA", secrets.Roots)
+	}
+	warn(k.GatewayCert, "the gateway's client certificate", secrets.Client)
+	warn(k.GatewayCA, "the gateway's CA", secrets.Roots)
+	warn(config.CustomerProxy.CA, "the customer-proxy CA", secrets.Roots)
+	warn(config.ManagementProxy.CA, "the mgmt-proxy CA", secrets.Roots)
 	return p, id, err
 }
 
@@ -163,11 +174,5 @@ func (d *Dialer) current() (*policy.Policy, *fault.Error) {
 }
 
 // Warnings lists what is amiss but no reason to stop: NO_PROXY entries that
-// never match and, once they have been read, expired certificates.
-func (d *Dialer) Warnings() []string {
-	warnings := slices.Clone(d.policy.Load().Warnings)
-	if id := d.reloader.identity.Load(); id != nil {
-		warnings = append(warnings, id.Warnings(time.Now())...)
-	}
-	return warnings
-}
+// never match and, once they have been read, certificates that cannot be used.
+func (d *Dialer) Warnings() []string { return slices.Clone(d.policy.Load().Warnings) }

@@ -27,10 +27,8 @@ func TestExplainRunning(t *testing.T) {
 	}
 	t.Parallel()
 	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
-	// A copy, or it would find other tests' sidecars. cp makes it, so that no fork holds it open.
-	bin := t.TempDir()
-	kegress, env := filepath.Join(bin, "kegress"), []string{"GORACE=atexit_sleep_ms=0"}
-	run(t, 0, []string{"cp", strings.TrimSuffix(labtest.Kegress(t), ".sh"), kegress}, nil)
+	kegress, env := ownKegress(t)
+	bin := filepath.Dir(kegress)
 	for _, name := range []string{"control-plane-operator", "konnectivity-socks5-proxy", "konnectivity-https-proxy"} {
 		labtest.Check(t, os.Symlink("kegress", filepath.Join(bin, name)))
 	}

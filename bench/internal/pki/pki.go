@@ -95,6 +95,17 @@ func (ca *CA) IssueUntil(expiry time.Time, hosts ...string) Pair {
 	return ca.sign(template)
 }
 
+// IssueBelow makes a certificate under an intermediate that expires on its own date. The pair has both.
+func (ca *CA) IssueBelow(expiry time.Time, hosts ...string) Pair {
+	middle := ca.sign(&x509.Certificate{
+		Subject: pkix.Name{CommonName: "intermediate"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign, NotBefore: ca.cert.NotBefore, NotAfter: expiry,
+	})
+	key, _ := middle.TLS.PrivateKey.(crypto.Signer)
+	pair := (&CA{cert: middle.TLS.Leaf, key: key}).IssueUntil(ca.cert.NotAfter, hosts...)
+	pair.Cert, pair.TLS.Certificate = append(pair.Cert, middle.Cert...), append(pair.TLS.Certificate, middle.TLS.Certificate...)
+	return pair
+}
+
 func (ca *CA) sign(template *x509.Certificate) Pair {
 	key := ca.newKey()
 	p := Pair{

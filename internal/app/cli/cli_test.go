@@ -52,7 +52,8 @@ func TestCommands(t *testing.T) {
 		{"kegress serve --gateway=tls://gateway.test", 1, []string{"the gateway's address", "port"}},
 		{"kegress serve --gateway=127.0.0.1:8097 --gateway-name=a", 1, []string{"without TLS, nothing is checked"}},
 		{"kegress serve --gateway=tls://gateway.test:8097 --gateway-cert-path=/c", 1, []string{"go together"}},
-		{"kegress check --konnectivity-mode=none", 0, []string{"ok\n"}},
+		{"kegress explain --konnectivity-mode=none http://168.63.129.16 http://[fd00:ec2::254]", 0, []string{"--direct-deny has 168.63.129.16/32", "--direct-deny has fd00:ec2::254/128"}},
+		{"kegress check --konnectivity-mode=none --listen=unix://" + t.TempDir() + "/s", 0, []string{"ok\n"}},
 		{"kegress check --konnectivity-mode=none" + proxied, 1, []string{`warning: customer-proxy NO_PROXY: entry "10.*"`}},
 		{"kegress check --konnectivity-mode=none --kubeconfig=/nonexistent", 1, []string{"kubeconfig /nonexistent"}},
 	} {
@@ -62,6 +63,17 @@ func TestCommands(t *testing.T) {
 			if code != c.code || !strings.Contains(out.String(), want) || strings.Contains(out.String(), "secret") {
 				t.Errorf("%s: exit %d, want %d and %q in:\n%s", c.line, code, c.code, want, &out)
 			}
+		}
+	}
+}
+
+func TestConnectTakesSSHsForms(t *testing.T) {
+	for given, want := range map[string]string{
+		"git.test:22": "git.test:22", "[git.test]:22": "git.test:22", "2001:db8::7:22": "[2001:db8::7]:22", "[2001:db8::7]:22": "[2001:db8::7]:22",
+		"[2001:db8::7]": "[2001:db8::7]", "ldap://[2001:db8::7]:389": "ldap://[2001:db8::7]:389",
+	} {
+		if got := connectTarget(given); got != want {
+			t.Errorf("%s is taken for %s", given, got)
 		}
 	}
 }

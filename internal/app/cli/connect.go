@@ -7,12 +7,16 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
+	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/proxy"
 )
@@ -24,13 +28,14 @@ func connectCommand(environ []string) *cobra.Command {
 	}
 	outcome := new(lastFailure)
 	return inspecting(cmd, environ, slog.New(outcome), func(in inspection, args []string) error {
-		if _, err := in.dialer.Decide(args[0]); err != nil {
+		target := connectTarget(args[0])
+		if _, err := in.dialer.Decide(target); err != nil {
 			return err
 		}
 		// The server's own relay, so that a half-close and a stall mean the same here.
 		server := &proxy.Server{Dialer: in.dialer, StallTimeout: in.options.StallTimeout}
 		near, far := pipe.New()
-		go func() { _ = server.Forward(newOneClient(far), args[0]) }()
+		go func() { _ = server.Forward(newOneClient(far), target) }()
 		input, sent := timedInput{cmd.InOrStdin(), time.NewTimer(inputLinger)}, make(chan struct{})
 		go func() {
 			defer close(sent)
@@ -39,7 +44,17 @@ func connectCommand(environ []string) *cobra.Command {
 			}
 			_ = near.CloseWrite()
 		}()
+		copied := make(chan struct{})
+		go func() {
+			<-sent
+			if awaitClosed(cmd.OutOrStdout(), copied) {
+				_ = near.Close() // nobody is left for a reply
+			}
+		}()
 		_, err := io.Copy(cmd.OutOrStdout(), near)
+		if close(copied); errors.Is(err, net.ErrClosed) {
+			err = nil
+		}
 		if err == nil {
 			// The target may have only half-closed, and still be reading.
 			select {
@@ -59,6 +74,26 @@ func connectCommand(environ []string) *cobra.Command {
 		}
 		return nil
 	})
+}
+
+// connectTarget takes ssh's %h:%p and [%h]:%p, for a name and for an IPv6 address alike.
+func connectTarget(text string) string {
+	colon := strings.LastIndexByte(text, ':')
+	if colon < 0 || strings.Contains(text, "://") || strings.HasSuffix(text, "]") {
+		return text
+	}
+	return net.JoinHostPort(strings.Trim(text[:colon], "[]"), text[colon+1:])
+}
+
+// awaitClosed reports whether out's reader leaves before stop is closed.
+func awaitClosed(out io.Writer, stop <-chan struct{}) bool {
+	file, ok := out.(*os.File)
+	for ok && !deadline.IsClosed(stop) {
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(file.Fd())}}, 100); n > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // inputLinger is how long input may be silent once the target's output has

@@ -17,7 +17,7 @@ import (
 
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/app/explain"
-	"github.com/kegress/kegress/internal/app/kube"
+	"github.com/kegress/kegress/internal/app/sidecar"
 	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/proxy"
 )
@@ -31,26 +31,36 @@ type inspection struct {
 	unset bool
 }
 
-// inspecting makes cmd take the server's flags and run with what they say. log may be nil.
-func inspecting(cmd *cobra.Command, environ []string, log *slog.Logger, run func(in inspection, args []string) error) *cobra.Command {
+// addSourceFlags makes cmd take the server's flags, and returns where its settings then come from.
+// With inForce, --running stands for what the sidecar uses, whatever has become of its config file.
+func addSourceFlags(cmd *cobra.Command, environ []string, inForce bool) func() (config.Sources, error) {
 	as := cmd.Flags().String("as", string(config.Serve), "take the defaults of this `command`, such as konnectivity-socks5-proxy")
 	useRunning := cmd.Flags().Bool("running", false, "take the settings of the sidecar that runs in this container")
 	addServerFlags(cmd, config.Serve)
-	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+	return func() (config.Sources, error) {
 		if !slices.Contains(config.Presets, config.Preset(*as)) {
-			return fmt.Errorf("--as must be one of %v", config.Presets)
+			return config.Sources{}, fmt.Errorf("--as must be one of %v", config.Presets)
 		}
-		sources := config.Sources{Preset: config.Preset(*as), Parsed: cmd.Flags(), Environ: environ}
 		if *useRunning {
-			if sources, err = runningSources(cmd.Flags()); err != nil {
-				return err
-			}
+			return runningSources(cmd.Flags(), inForce)
+		}
+		return config.Sources{Preset: config.Preset(*as), Parsed: cmd.Flags(), Environ: environ}, nil
+	}
+}
+
+// inspecting makes cmd run with what the server's flags say. log may be nil.
+func inspecting(cmd *cobra.Command, environ []string, log *slog.Logger, run func(in inspection, args []string) error) *cobra.Command {
+	findSources := addSourceFlags(cmd, environ, true)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		sources, err := findSources()
+		if err != nil {
+			return err
 		}
 		var in inspection
 		if in.options, err = sources.Load(); err != nil {
 			return err
 		}
-		in.unset = !*useRunning && !in.options.AnySet()
+		in.unset = !cmd.Flags().Changed("running") && !in.options.AnySet()
 		if in.settings, err = in.options.Proxy(); err != nil {
 			return err
 		}
@@ -115,29 +125,30 @@ func explainCommand(environ []string) *cobra.Command {
 
 func checkCommand(environ []string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "check", Short: "Validate flags, config, certificates and NO_PROXY", Args: onlyRun,
-		Long: "Validate flags, config, certificates, the kubeconfig and NO_PROXY, without the network. Any warning fails the check.",
+		Use: "check", Short: "Tell whether serve would start and work", Args: onlyRun,
+		Long: "Start as serve does, without the network, and stop again. Any warning fails the check.",
 	}
-	return inspecting(cmd, environ, nil, func(in inspection, _ []string) error {
-		_, listenerErr := in.options.ListenerTLS(secrets.Profile{})
-		_, monitorErr := in.options.MonitorRoots()
-		errs := []error{in.dialer.Reload(in.settings), listenerErr, monitorErr}
-		if path := in.options.Kubeconfig; path != "" {
-			errs = append(errs, (&kube.Client{Kubeconfig: path}).Check())
+	findSources := addSourceFlags(cmd, environ, false)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		sources, err := findSources()
+		if err != nil {
+			return err
 		}
-		warnings := slices.Concat(in.options.Warnings, in.dialer.Warnings())
+		others, _ := sidecars() // none, where that cannot be told
+		warnings, err := sidecar.Check(sources, len(others) > 0)
 		for _, warning := range warnings {
 			fmt.Fprintln(cmd.OutOrStdout(), "warning:", warning)
 		}
-		if err := errors.Join(errs...); err != nil {
+		if err != nil {
 			return err
 		}
 		if len(warnings) > 0 {
 			return errReported
 		}
-		_, err := fmt.Fprintln(cmd.OutOrStdout(), "ok")
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), "ok")
 		return err
-	})
+	}
+	return cmd
 }
 
 func readyCommand(environ []string) *cobra.Command {
@@ -145,20 +156,36 @@ func readyCommand(environ []string) *cobra.Command {
 		Use: "ready", Short: "Exit 0 if the server is ready, as an exec probe", Args: cobra.NoArgs,
 		Long: "Exit 0 if the server is ready. It asks /readyz at --admin-address or --metrics-address; without either, it only connects to the first listener.",
 	}
-	return inspecting(cmd, environ, nil, func(in inspection, _ []string) error {
+	findSources := addSourceFlags(cmd, environ, true)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		sources, err := findSources()
+		if err == nil {
+			sources, err = ofItsReader(sources)
+		}
+		if err != nil {
+			return err
+		}
+		options, err := sources.Load()
+		if err != nil {
+			return err
+		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), 3*time.Second)
 		defer cancel()
-		if err := askReady(ctx, in.options); err != nil {
+		if err := askReady(ctx, options); err != nil {
 			return fmt.Errorf("not ready: %w", err)
 		}
 		return nil
-	})
+	}
+	return cmd
 }
 
 func askReady(ctx context.Context, o *config.Options) error {
 	address := cmp.Or(o.AdminAddress, o.MetricsAddress)
 	if address == "" {
-		listeners, _ := o.Listeners()
+		listeners, err := o.Listeners()
+		if err != nil {
+			return err
+		}
 		conn, err := new(net.Dialer).DialContext(ctx, listeners[0].Network, listeners[0].Address)
 		if err != nil {
 			return err

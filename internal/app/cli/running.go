@@ -16,20 +16,48 @@ import (
 	"github.com/kegress/kegress/internal/app/running"
 )
 
-// runningSources returns the sources of the sidecar that runs in this container,
-// with the flags of given laid over them. It moves to that sidecar's directory.
-func runningSources(given *pflag.FlagSet) (sources config.Sources, err error) {
+// sidecars lists those that run in this container.
+func sidecars() ([]running.Process, error) {
+	processes, err := running.Find()
+	return slices.DeleteFunc(processes, func(p running.Process) bool {
+		cmd, _ := sidecarCommand(p)
+		return cmd == nil
+	}), err
+}
+
+// ofItsReader returns the settings in force in the sidecar that has read the same config file, if one runs here.
+func ofItsReader(sources config.Sources) (config.Sources, error) {
+	file, err := filepath.Abs(sources.File())
+	if sources.File() == "" || err != nil {
+		return sources, err
+	}
+	processes, _ := sidecars() // without them, the file is all there is
+	for _, p := range processes {
+		settings := p.Settings()
+		if settings == nil {
+			continue
+		}
+		its := settings["config"]
+		if dir, _ := os.Readlink(p.Dir); !filepath.IsAbs(its) {
+			its = filepath.Join(dir, its)
+		}
+		if filepath.Clean(its) == file {
+			sources.Parsed.Lookup("config").Changed = false
+			return sourcesOf(p, sources.Parsed, true)
+		}
+	}
+	return sources, nil
+}
+
+// runningSources is sourcesOf the one sidecar that runs in this container.
+func runningSources(given *pflag.FlagSet, inForce bool) (sources config.Sources, err error) {
 	if given.Changed("as") {
 		return sources, errors.New("--running takes the sidecar's own command; leave out --as")
 	}
-	processes, err := running.Find()
+	processes, err := sidecars()
 	if err != nil {
 		return sources, fmt.Errorf("--running: %w", err)
 	}
-	processes = slices.DeleteFunc(processes, func(p running.Process) bool {
-		cmd, _ := sidecarCommand(p)
-		return cmd == nil
-	})
 	switch len(processes) {
 	case 0:
 		return sources, errors.New("--running: no sidecar runs in this container, as this user and from this binary; with kubectl exec, name its container with -c")
@@ -37,8 +65,21 @@ func runningSources(given *pflag.FlagSet) (sources config.Sources, err error) {
 	default:
 		return sources, fmt.Errorf("--running: %d sidecars run here, among them processes %d and %d; give the flags of one instead", len(processes), processes[0].PID, processes[1].PID)
 	}
-	p := processes[0]
+	return sourcesOf(processes[0], given, inForce)
+}
+
+// sourcesOf returns a sidecar's, with the flags of given laid over them. It moves to that sidecar's directory.
+func sourcesOf(p running.Process, given *pflag.FlagSet, inForce bool) (sources config.Sources, err error) {
 	its, args := sidecarCommand(p)
+	if settings := p.Settings(); inForce && settings != nil {
+		args = nil
+		for name, value := range settings {
+			if name != "config" {
+				args = append(args, "--"+name+"="+value)
+			}
+		}
+		p.Environ = slices.DeleteFunc(p.Environ, func(pair string) bool { return strings.HasPrefix(pair, config.EnvName("config")+"=") })
+	}
 	if its.ParseFlags(args) != nil {
 		return sources, fmt.Errorf("--running: the arguments of process %d cannot be read", p.PID) // the error may quote one
 	}

@@ -174,7 +174,7 @@ func (o *Options) Redacted() map[string]string {
 				out[name] = "(malformed)"
 			}
 		case "monitor":
-			urls := fields(value)
+			urls := o.monitorURLs()
 			for i := range urls {
 				urls[i] = withoutSecrets(urls[i])
 			}
@@ -196,6 +196,20 @@ func (o *Options) Adopt(inForce map[string]string) (now map[string]string, waiti
 		}
 	})
 	return now, waiting
+}
+
+// Given returns the flags that any source has set, credentials and all. Those that do not reload are start's.
+func (o *Options) Given(start *Options) map[string]string {
+	given := map[string]string{}
+	o.flags.VisitAll(func(f *pflag.Flag) {
+		if !Reloads(f) {
+			f = start.flags.Lookup(f.Name)
+		}
+		if f.Changed {
+			given[f.Name] = f.Value.String()
+		}
+	})
+	return given
 }
 
 // Files lists the certificates and credentials whose change calls for a reload.

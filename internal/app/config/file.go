@@ -127,6 +127,8 @@ func setNode(f *pflag.Flag, node *yaml.Node, origin string) error {
 	}
 	isList := f.Value.Type() == "list"
 	switch {
+	case node.Tag == "!!null" && f.Name == "allow":
+		return set(f, "", origin) // for the warning
 	case node.Tag == "!!null":
 		return nil // a key without a value keeps its default
 	case node.Kind == yaml.ScalarNode:

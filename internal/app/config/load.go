@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -70,6 +71,7 @@ func (s Sources) Load() (*Options, error) {
 	}
 	o.warnOfStrays(s.Environ)
 	o.warnOfHastyProbes()
+	o.warnOfIdleSettings(env)
 	return o, nil
 }
 
@@ -94,6 +96,24 @@ func set(f *pflag.Flag, value, origin string) error {
 	}
 	f.Changed = true
 	return nil
+}
+
+// warnOfIdleSettings names those that restrict or divert nothing, although they seem to.
+func (o *Options) warnOfIdleSettings(env map[string]string) {
+	if _, inEnv := env[EnvName("allow")]; len(o.Allow.items) == 0 && (o.Allow.set || inEnv) {
+		o.Warnings = append(o.Warnings, `--allow is empty, so all targets are allowed; to deny all, write --rule "*=deny"`)
+	}
+	if len(o.CloudHosts.items) > 0 && o.CloudHosts.set && !o.CloudDirect {
+		o.Warnings = append(o.Warnings, "--cloud-api-hosts has no effect without --connect-directly-to-cloud-apis")
+	}
+	if o.FallbackClasses.set && !o.FallbackDirect && !o.ManagementDNS {
+		o.Warnings = append(o.Warnings, "--fallback-classes has no effect without --fallback-direct")
+	}
+	for _, item := range slices.Concat(o.DenyNetworks.items, o.DirectDeny.items) {
+		if network, err := parseNetwork(item); err == nil && network != network.Masked() {
+			o.Warnings = append(o.Warnings, fmt.Sprintf("the denied network %s stands for all of %s", network, network.Masked()))
+		}
+	}
 }
 
 // Kubernetes sets these for a Service whose name starts with "kegress".

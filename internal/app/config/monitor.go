@@ -21,17 +21,36 @@ const maxMonitors = 16
 // strayAt finds an @ after the host. An unescaped password may end there, and would become part of a label.
 var strayAt = regexp.MustCompile(`://.*[/?#].*@`)
 
+var (
+	ldapWithDN = regexp.MustCompile(`(?i)^ldaps?://[^/]*/.*=`)
+	ldapFilter = regexp.MustCompile(`\?\(.*\)$`)
+)
+
+// monitorURLs puts an LDAP URL together again, whose commas and spaces have split it.
+func (o *Options) monitorURLs() (urls []string) {
+	for _, item := range o.Monitor.items {
+		last := len(urls) - 1
+		if _, _, err := route.ParseURL(item); err != nil && !strings.Contains(item, "://") && last >= 0 && ldapWithDN.MatchString(urls[last]) {
+			urls[last] += "," + item
+		} else {
+			urls = append(urls, item)
+		}
+	}
+	return urls
+}
+
 // MonitorTargets returns the targets of --monitor.
 func (o *Options) MonitorTargets() (targets []monitor.Target, err error) {
+	urls := o.monitorURLs()
 	switch {
-	case len(o.Monitor.items) > maxMonitors:
+	case len(urls) > maxMonitors:
 		return nil, fmt.Errorf("--monitor takes at most %d URLs", maxMonitors)
 	case o.MonitorInterval > 0 && o.MonitorInterval < time.Second:
 		return nil, errors.New("--monitor-interval must be at least 1s")
 	}
-	for i, raw := range o.Monitor.items {
+	for i, raw := range urls {
 		// Neither the item nor the parser's error is quoted: they may hold a password.
-		if _, _, err := route.ParseURL(raw); err != nil || strayAt.MatchString(raw) {
+		if _, _, err := route.ParseURL(raw); err != nil || strayAt.MatchString(ldapFilter.ReplaceAllString(raw, "")) {
 			return nil, fmt.Errorf("--monitor, item %d: write a URL such as https://idp.example, or host:port; percent-encode a password, and any , ; or @ after the host", i+1)
 		}
 		name := withoutSecrets(raw)

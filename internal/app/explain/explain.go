@@ -11,7 +11,9 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/proxy"
 )
 
@@ -31,9 +33,9 @@ type Report struct {
 	Steps   []Step   `json:"steps,omitempty"`
 	// Resumptions counts those of the probe's session with a gateway.
 	Resumptions int `json:"resumptions,omitempty"`
-	// CertificateExpiry is of the certificate that the target presented to a probe.
+	// CertificateExpiry is of the first chain to expire, of those that a probe was presented.
 	CertificateExpiry time.Time `json:"certificate_expiry,omitzero"`
-	// Certificate is that certificate, trusted or not.
+	// Certificate is that chain's own, trusted or not.
 	Certificate *Certificate `json:"certificate,omitempty"`
 	// Status is the HTTP status that a probe got.
 	Status int `json:"status,omitempty"`
@@ -110,10 +112,34 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 	if decision.Provisional {
 		r.Notes = append(r.Notes, "it bypasses the proxy if --no-proxy matches one of the name's addresses")
 	}
-	if routing.FallbackDirect && tunnelled && slices.Contains(routing.FallbackClasses, decision.Class) {
-		r.Notes = append(r.Notes, "while the tunnel is down it leaves from this network")
+	if decision.Proxy == route.Unusable {
+		r.Notes = append(r.Notes, "it fails, since the proxy's URL cannot be used")
+	}
+	if decision.Route == proxy.Direct && decision.Resolver != proxy.ByNobody && len(routing.DirectDeny) > 0 {
+		r.Notes = append(r.Notes, "its addresses are checked against --direct-deny")
+	}
+	if tunnelled && slices.Contains(routing.FallbackClasses, decision.Class) {
+		r.Notes = append(r.Notes, fallbackNotes(routing, decision)...)
 	}
 	return r
+}
+
+func fallbackNotes(routing proxy.Routing, decision proxy.Decision) (notes []string) {
+	dialled, _ := target.New(decision.Host, decision.Port)
+	if decision.Proxy != "" {
+		dialled, _ = target.Parse(decision.Proxy[strings.LastIndexAny(decision.Proxy, "@/")+1:])
+	}
+	denied, _ := route.NewNetworks(routing.DirectDeny)
+	switch network, isDenied := denied.MatchTarget(dialled); {
+	case routing.FallbackDirect && isDenied:
+		return []string{"it has no fallback, since --direct-deny has " + network.String()}
+	case routing.FallbackDirect:
+		notes = append(notes, "while the tunnel is down it leaves from this network")
+	}
+	if routing.FallbackLocalNames && decision.Resolver == proxy.ByDataPlane {
+		notes = append(notes, "if only this network's DNS knows the name, it leaves from this network")
+	}
+	return notes
 }
 
 func (r Report) tunnelled() bool { return r.Route == proxy.Tunnel || r.Route == proxy.TunnelProxy }
@@ -124,6 +150,8 @@ func (r Report) because() string {
 		return "--allow is set and does not list it"
 	case proxy.ReasonDeniedNetwork:
 		return "--deny-networks has " + r.Match
+	case proxy.ReasonDirectDeny:
+		return "it would leave from this network, and --direct-deny has " + r.Match
 	case proxy.ReasonRule:
 		return fmt.Sprintf("the --rule for %q", r.Match)
 	case proxy.ReasonCloudAPI:

@@ -96,7 +96,11 @@ func exchange(conn net.Conn, req *http.Request) (*http.Response, error) {
 }
 
 func (p *probe) requestLine() string {
-	return "GET /" + strings.TrimPrefix(p.url.EscapedPath(), "/")
+	shown := p.url.EscapedPath()
+	if p.byFarEnd {
+		shown = p.showPath(&p.url)
+	}
+	return "GET /" + strings.TrimPrefix(shown, "/")
 }
 
 func (p *probe) readReply(ctx context.Context, resp *http.Response, start time.Time) *finding {
@@ -118,10 +122,15 @@ func (p *probe) readReply(ctx context.Context, resp *http.Response, start time.T
 		return found
 	}
 	step(ctx, stageHTTP, subject, start, nil)
-	if strings.HasSuffix(p.url.Path, discoveryPath) {
-		return p.judgeDiscovery(ctx, resp, body)
+	if p.needsDocument() {
+		return p.judgeDocument(ctx, resp, body)
 	}
-	p.noteStatus(resp)
+	if p.purpose == "" {
+		p.noteStatus(resp)
+	} else if p.proxy != "" && isBlock(resp) && strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html") {
+		// Such an endpoint asks for credentials, or another method, and does so in JSON.
+		return p.blocked(p.proxy, resp, errors.New("it answered "+statusOf(resp)+", with a page for a person"))
+	}
 	return nil
 }
 
@@ -130,7 +139,9 @@ func (p *probe) judgeStatus(resp *http.Response) *finding {
 	if p.proxy != "" && p.isProxysOwn(resp) {
 		return &finding{err: fault.BlameProxy(tunnel.NewStatusError(resp.StatusCode, resp.Header.Values), p.proxy)}
 	}
-	if resp.StatusCode >= http.StatusInternalServerError || resp.StatusCode == http.StatusProxyAuthRequired {
+	// An endpoint for a POST may be put out by a GET. Only a gateway's error then shows that it is down.
+	putOut := p.purpose == forToken && resp.StatusCode < http.StatusBadGateway
+	if resp.StatusCode >= http.StatusInternalServerError && !putOut || resp.StatusCode == http.StatusProxyAuthRequired {
 		return &finding{fault.Newf(fault.Target, fault.BadReply, "it answered %s", statusOf(resp)), "the target's own log, and any load balancer before it: the path to it works"}
 	}
 	return nil
@@ -169,18 +180,4 @@ func isBlock(resp *http.Response) bool {
 // statusOf leaves out the far end's own reason phrase.
 func statusOf(resp *http.Response) string {
 	return strings.TrimSpace(fmt.Sprint(resp.StatusCode, " ", http.StatusText(resp.StatusCode)))
-}
-
-// showURL returns a URL of the far end's without its secrets. Its path goes too
-// if it could repeat one of ours: the query, or the proxy's credentials.
-func (p *probe) showURL(raw string) string {
-	u, err := url.Parse(raw)
-	if err != nil || u.Opaque != "" {
-		return "(malformed)"
-	}
-	shown, _, _ := strings.Cut(u.EscapedPath(), ";")
-	if len(shown) > 1 && (p.url.RawQuery != "" || p.proxy != "" && strings.Contains(p.report.Proxy, "@") || p.settings.CustomerProxy.CredentialsFile != "") {
-		shown = "/..."
-	}
-	return shorten((&url.URL{Scheme: u.Scheme, Host: u.Host}).String()+shown, maxName)
 }

@@ -32,7 +32,7 @@ func (p *probe) searchRootDSE(ctx context.Context, conn net.Conn) *finding {
 	switch {
 	case errors.Is(err, errNotServing):
 		found.check = "the directory's own log: the path to it works"
-	case found.err.Hop == fault.Target:
+	case found.err.Hop == fault.Target && found.err.Cause != fault.TLSFailure:
 		found.check = "that a directory listens on that port, and the URL's scheme: ldap:// is usually 389 or 3268, and ldaps:// 636 or 3269"
 	}
 	return found

@@ -80,9 +80,10 @@ func FuzzHTTPReply(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, reply string) {
 		p := &probe{report: &Report{Target: "a.test:443"}, host: "a.test", url: url.URL{Scheme: "https", Host: "a.test", Path: discoveryPath, RawQuery: "secret"}}
+		p.errand, p.secrets = errandOf(p.url), secretsOf(p.url, p.settings)
 		found := p.fetchOver(t.Context(), &sock.Prefixed{Conn: silent{}, Pending: []byte(reply)})
 		if found == nil {
-			if p.report.Status != http.StatusOK {
+			if p.report.Status != http.StatusOK && p.report.Status/100 != 3 {
 				t.Errorf("status %d passed for a discovery document", p.report.Status)
 			}
 			return

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/url"
@@ -38,6 +39,12 @@ type probe struct {
 	patience time.Duration
 	// proxy is the hop of the proxy that was really used, or empty.
 	proxy fault.Hop
+	errand
+	// next is where its answer leads.
+	next []visit
+	// secrets must not be shown if the far end repeats them. byFarEnd is set if that has chosen the URL.
+	secrets  []string
+	byFarEnd bool
 }
 
 // finding is a failure. An empty check leaves the advice to its hop and cause.
@@ -47,14 +54,49 @@ type finding struct {
 }
 
 // Probe walks the path that r describes, speaks the URL's protocol at its end,
-// and adds what it finds to r. settings are d's, and config is for TLS with the target.
+// and adds what it finds to r. From an OIDC discovery document it goes on to all that a login
+// would ask for, each by its own route. settings are d's, and config is for TLS with the target.
 func Probe(ctx context.Context, d *proxy.Dialer, settings proxy.Config, r *Report, rawURL string, config *tls.Config) {
 	p := &probe{dialer: d, settings: settings, tls: config, report: r, patience: cmp.Or(settings.DialTimeout, proxy.Defaults().DialTimeout)}
-	p.host, _, _ = net.SplitHostPort(r.Target)
 	if u, err := url.Parse(rawURL); err == nil && strings.Contains(rawURL, "://") {
 		p.url = *u
 	}
-	ctx, steps := trace.Ensure(ctx)
+	p.errand, p.secrets = errandOf(p.url), secretsOf(p.url, settings)
+	p.walk(ctx, rawURL)
+	for queue := p.next; len(queue) > 0 && r.Failure == nil; {
+		queue = slices.Concat(p.visit(ctx, queue[0]), queue[1:])
+	}
+}
+
+// visit adds another URL's probe to p's report, and returns where that leads.
+func (p *probe) visit(ctx context.Context, v visit) []visit {
+	r, its := p.report, Decide(p.dialer, p.settings, v.url.String())
+	its.Notes = nil
+	other := *p
+	other.report, other.url, other.errand, other.byFarEnd, other.proxy, other.next = &its, *v.url, v.errand, true, "", nil
+	if its.Failure == nil {
+		other.walk(ctx, v.url.String())
+	}
+	r.Steps, r.Fallback = append(r.Steps, its.Steps...), r.Fallback || its.Fallback
+	for _, note := range its.Notes {
+		if !slices.Contains(r.Notes, note) {
+			r.Notes = append(r.Notes, note)
+		}
+	}
+	if expiry := its.CertificateExpiry; !expiry.IsZero() && (r.CertificateExpiry.IsZero() || expiry.Before(r.CertificateExpiry)) {
+		r.CertificateExpiry, r.Certificate = expiry, its.Certificate
+	}
+	if r.Failure = its.Failure; r.Failure != nil {
+		where := fmt.Sprintf("the %s is at %s, by route %s", v.purpose, cmp.Or(its.Target, "a malformed host"), cmp.Or(its.Route, proxy.Deny))
+		r.Failure.Error += " (" + where + ")"
+	}
+	return other.next
+}
+
+func (p *probe) walk(ctx context.Context, rawURL string) {
+	r, steps := p.report, new(trace.Trace)
+	p.host, _, _ = net.SplitHostPort(r.Target)
+	ctx = trace.With(ctx, steps)
 	var found *finding
 	if r.Class == proxy.HTTP {
 		found = p.fetchPlain(ctx)
@@ -175,6 +217,10 @@ func step(ctx context.Context, stage trace.Stage, subject string, start time.Tim
 func blame(err error, hop fault.Hop, otherwise fault.Cause) *fault.Error {
 	if e, ok := errors.AsType[*proxy.Error](err); ok {
 		return fault.New(fault.Hop(e.Hop), fault.Cause(e.Cause), e.Err)
+	}
+	// In TLS 1.3, a server refuses a client only after the handshake.
+	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "remote error" || op.Op == "local error") {
+		return fault.New(hop, fault.TLSFailure, err)
 	}
 	if hungUp(err) {
 		otherwise = fault.Broken

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/sock"
@@ -35,7 +36,9 @@ func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *findi
 	config.ServerName = p.host
 	// The handshake can fail after a good certificate, as for want of the client's.
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		p.presented(state.PeerCertificates[0])
+		if p.presented(state.PeerCertificates[0]); len(state.VerifiedChains) > 0 {
+			p.report.CertificateExpiry = expiryOf(state.VerifiedChains)
+		}
 		return nil
 	}
 	far, start := &heardConn{Conn: conn}, time.Now()
@@ -56,12 +59,20 @@ func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *findi
 		found.err = fault.Newf(p.proxy, fault.Broken, "it answered 200, and closed the connection before any byte of TLS")
 	case notTLS:
 		found.check = "the URL's scheme and port: what answers there does not speak TLS"
-	case found.err.Cause == fault.TLSFailure:
-		found.check = "whether the target wants a client certificate, and its TLS versions against --tls-min-version and --tls-cipher-suites"
-	default:
+	case found.err.Cause != fault.TLSFailure:
 		found.check = "that the port speaks TLS, and any firewall or filter that judges by the name in the handshake"
 	}
 	return nil, found
+}
+
+// expiryOf returns when the last of the chains has lost a certificate.
+func expiryOf(chains [][]*x509.Certificate) (last time.Time) {
+	for _, chain := range chains {
+		if first := slices.MinFunc(chain, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }); first.NotAfter.After(last) {
+			last = first.NotAfter
+		}
+	}
+	return last
 }
 
 func (p *probe) presented(leaf *x509.Certificate) {
@@ -76,7 +87,12 @@ func (p *probe) judgeCertificate(refused *tls.CertificateVerificationError) *fin
 	leaf, shown, now := refused.UnverifiedCertificates[0], p.report.Certificate, time.Now()
 	hop, check := fault.Target, "the target's certificate and the chain that it sends"
 	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](refused)
+	expired := slices.IndexFunc(refused.UnverifiedCertificates, func(c *x509.Certificate) bool { return now.After(c.NotAfter) })
 	switch {
+	case expired > 0:
+		issuer := refused.UnverifiedCertificates[expired]
+		p.report.CertificateExpiry = issuer.NotAfter
+		check = fmt.Sprintf("the chain that the target sends: %s expired on %s", shorten(issuer.Subject.String(), maxName), issuer.NotAfter.Format(time.RFC3339))
 	case now.After(leaf.NotAfter), now.Before(leaf.NotBefore):
 		check = "the dates of the target's certificate, and this node's clock; renew it if it has expired"
 	case leaf.VerifyHostname(p.host) != nil:

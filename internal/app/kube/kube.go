@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,6 +50,7 @@ type Client struct {
 }
 
 type api struct {
+	cert, ca  secrets.PEM
 	base      *url.URL
 	transport http.RoundTripper
 }
@@ -57,6 +59,15 @@ type api struct {
 func (c *Client) Check() error {
 	_, err := c.current()
 	return err
+}
+
+// Warnings lists what keeps the kubeconfig's certificates from working now.
+func (c *Client) Warnings(now time.Time) []string {
+	a, err := c.current()
+	if err != nil {
+		return nil
+	}
+	return slices.Concat(a.cert.Warnings("the kubeconfig's client certificate", secrets.Client, now), a.ca.Warnings("the kubeconfig's CA", secrets.Roots, now))
 }
 
 // current keeps the last good state if the files have turned bad.
@@ -102,13 +113,14 @@ func load(paths []string, profile secrets.Profile) (*api, watch.Files, error) {
 	if transport.Proxy == nil {
 		transport.Proxy = http.ProxyFromEnvironment
 	}
+	cert, ca := secrets.PEM{File: config.CertFile, Bytes: config.CertData}, secrets.PEM{File: config.CAFile, Bytes: config.CAData}
 	if transport.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {
 		return nil, files, err
 	}
 	transport.TLSClientConfig = profile.Apply(transport.TLSClientConfig)
 	transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	wrapped, err := rest.HTTPWrappersForConfig(config, transport)
-	return &api{base, wrapped}, files, err
+	return &api{cert, ca, base, wrapped}, files, err
 }
 
 var lineNumber = regexp.MustCompile(`yaml: (line \d+):`)

@@ -13,7 +13,7 @@ var (
 	upDesc       = describe("kegress_monitor_up", "Whether the last probe of a target got through, without a fallback.")
 	failingDesc  = describe("kegress_monitor_failing", "Where and why the last probe failed. It is absent while the target is up.", "hop", "cause")
 	durationDesc = describe("kegress_monitor_duration_seconds", "How long the last probe took.")
-	expiryDesc   = describe("kegress_monitor_certificate_expiry_timestamp_seconds", "When the certificate that the target last presented expires.")
+	expiryDesc   = describe("kegress_monitor_certificate_expiry_timestamp_seconds", "When the chain of certificates that the target last presented expires.")
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {

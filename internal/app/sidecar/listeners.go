@@ -30,7 +30,7 @@ func (s *sidecar) open(at config.Listener) (l net.Listener, err error) {
 	}
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("%s: %w", at.Flag, err)
+		return nil, fmt.Errorf("%s: %w", at.Flag, explainListen(err))
 	case at.TLS:
 		return tls.NewListener(l, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.listenerTLS.Load(), nil }}), nil
 	}
@@ -85,7 +85,7 @@ func removeStale(path string) error {
 	conn, err := net.DialTimeout("unix", path, time.Second)
 	switch {
 	case err == nil:
-		return errors.Join(fmt.Errorf("another process listens at %s", path), conn.Close())
+		return errors.Join(fmt.Errorf("another process listens at %s: %w", path, syscall.EADDRINUSE), conn.Close())
 	case !errors.Is(err, syscall.ECONNREFUSED):
 		return err
 	}

@@ -32,11 +32,7 @@ func (s *sidecar) startMonitor() (stop func()) {
 		}
 		return report
 	}
-	stopProbing := m.Start(s.registry)
-	return func() {
-		stopProbing()
-		_ = s.prober.Close()
-	}
+	return m.Start(s.registry)
 }
 
 // probeSettings is what a reload gives the monitor.

@@ -60,7 +60,7 @@ func serveAdmin(flag, address string, state admin.State, registry *prometheus.Re
 	}
 	l, err := listen(address, false)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
+		return nil, fmt.Errorf("%s: %w", flag, explainListen(err))
 	}
 	// A second address finds them registered.
 	_ = registry.Register(collectors.NewGoCollector())

@@ -29,13 +29,16 @@ func (s *sidecar) reload() {
 		s.rotate(o)
 		return
 	}
-	s.reloadOK.Set(1)
 	s.applied, s.settings = o, settings
 	s.secrets.Begin(o.Files()...)
 	inForce, waiting := o.Adopt(*s.inForce.Load())
 	s.inForce.Store(&inForce)
+	s.published.Publish(o.Given(s.options))
 	if len(waiting) > 0 {
+		s.reloadOK.Set(0)
 		s.log.Warn("these settings change only with a restart", "settings", waiting)
+	} else {
+		s.reloadOK.Set(1)
 	}
 	s.log.Info("reloaded")
 }
@@ -51,6 +54,9 @@ func (s *sidecar) apply(o *config.Options, settings proxy.Config) error {
 	}
 	if err := s.dialer.Reload(settings); err != nil {
 		return err
+	}
+	for _, warning := range s.warnings(o) {
+		s.log.Warn(warning)
 	}
 	if listener != nil {
 		s.listenerTLS.Store(listener)

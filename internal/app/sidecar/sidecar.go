@@ -15,6 +15,7 @@ import (
 
 	"github.com/kegress/kegress/internal/app/admin"
 	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/app/running"
 	"github.com/kegress/kegress/internal/base/version"
 	"github.com/kegress/kegress/internal/base/watch"
 	"github.com/kegress/kegress/internal/core/owned"
@@ -45,17 +46,18 @@ type sidecar struct {
 	inForce     atomic.Pointer[map[string]string]
 	reloadOK    prometheus.Gauge
 	stopping    atomic.Bool
+	published   running.Publisher
 }
 
 // Run serves until a signal has arrived and the connections are drained.
 // SIGHUP reloads at once.
 func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error {
 	s := &sidecar{sources: sources, registry: prometheus.NewRegistry(), flushLog: func() {}}
-	defer func() { s.flushLog() }()
+	defer s.close()
 	if err := s.start(logs); err != nil {
 		return err
 	}
-	defer s.dialer.Close()
+	s.published.Publish(s.options.Given(s.options))
 	owned.By(s.dialer).Limits.Memory = tuneRuntime()
 	listeners, _ := s.options.Listeners()
 	failed := make(chan error, len(listeners))
@@ -113,6 +115,16 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	}
 }
 
+func (s *sidecar) close() {
+	s.published.Close()
+	for _, dialer := range []*proxy.Dialer{s.prober, s.dialer} {
+		if dialer != nil {
+			_ = dialer.Close()
+		}
+	}
+	s.flushLog()
+}
+
 func (s *sidecar) start(logs io.Writer) error {
 	s.files.Add(s.sources.File())
 	o, err := s.sources.Load()
@@ -124,13 +136,13 @@ func (s *sidecar) start(logs io.Writer) error {
 		return err
 	}
 	s.options, s.applied = o, o
+	if err := s.checkAddresses(); err != nil {
+		return err
+	}
 	s.secrets.Add(o.Files()...)
 	s.files.Add(o.Files()...)
 	if s.log, s.flushLog, err = queuedLogger(o.Logging, logs, s.registry); err != nil {
 		return err
-	}
-	for _, warning := range o.Warnings {
-		s.log.Warn(warning)
 	}
 	settings.Logger, settings.Registerer, settings.ManualReload = s.log, s.registry, true
 	s.settings = settings

@@ -39,7 +39,11 @@ func (h Head) split() (start, fields string) {
 	return strings.TrimSuffix(start, "\r"), fields
 }
 
-func isHTTP1(version string) bool { return version == "HTTP/1.1" || version == "HTTP/1.0" }
+// isHTTP1 takes a later minor version for 1.1 (RFC 9110, section 2.5).
+func isHTTP1(version string) bool {
+	minor, ok := strings.CutPrefix(version, "HTTP/1.")
+	return ok && len(minor) == 1 && minor >= "0" && minor <= "9"
+}
 
 // Status returns a reply's status code.
 func (h Head) Status() (int, error) {

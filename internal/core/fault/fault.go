@@ -112,6 +112,8 @@ func (e *Error) Codes() (int, socks5.Code) {
 		return http.StatusServiceUnavailable, socks5.NetworkUnreachable
 	case e.Hop == Client && e.Cause == Timeout:
 		return http.StatusRequestTimeout, socks5.TTLExpired
+	case errors.Is(e, ErrCoding):
+		return http.StatusNotImplemented, socks5.GeneralFailure
 	case errors.Is(e, socks5.ErrCommand):
 		return http.StatusBadRequest, socks5.CommandNotSupported
 	case errors.Is(e, socks5.ErrAddress):
@@ -158,6 +160,9 @@ func (e *Error) HTTPReply(method string) []byte {
 	}
 	return append(head, body...)
 }
+
+// ErrCoding is a request whose body kegress cannot pass on.
+var ErrCoding = errors.New("no transfer coding but chunked is implemented")
 
 // ErrLoop is a request that has come back to the kegress that sent it.
 var ErrLoop = Newf(Kegress, Loop, "an upstream proxy leads back to this kegress")

@@ -37,6 +37,7 @@ func TestRepliesArePassedOn(t *testing.T) {
 		"chunked, HTTP/1.0":      {oldGet, status + "Trailer: Sum|" + chunked + "2|ok|0|Sum: 7||", closing + "|ok<EOF>"},
 		"close and a hop field":  {get, status + "Connection: close, X-Hop|X-Hop: 1|Content-Length: 0||", closing + "Content-Length: 0||<EOF>"},
 		"an offer to upgrade":    {get, status + "Connection: Upgrade|Upgrade: h2|Content-Length: 2||ok", ok},
+		"a need to upgrade":      {get, "HTTP/1.1 426 Upgrade Required|Connection: Upgrade|Content-Length: 0|Upgrade: TLS/1.2||", ""},
 		"until close":            {get, "HTTP/1.0 200 OK||ok<close>", closing + chunked + "2|ok|0||<EOF>"},
 		"a length and chunks":    {get, status + "Content-Length: 1|" + chunked + "2|ok|0||", status + chunked + "2|ok|0||"},
 		"a second reply":         {get, ok + ok, ok + "<EOF>"},

@@ -32,6 +32,7 @@ func TestRequestsArePassedOn(t *testing.T) {
 		"Max-Forwards, GET":    {"GET http://a/ HTTP/1.1|Host: a|Max-Forwards: 0||", toA, "GET / HTTP/1.1|Host: a|Max-Forwards: 0||"},
 		"bare line feeds":      {"|\nGET http://a/ HTTP/1.1\nHost: a\n\n", toA, gotGet},
 		"a folded field":       {post + "X: 1| Content-Length: 5||", toA, gotPost + "X: 1 Content-Length: 5||"},
+		"HTTP/1.2":             {"GET http://a/ HTTP/1.2|Host: a||", toA, gotGet},
 		"Pragma":               {post + "Pragma: no-cache||", toA, gotPost + "Pragma: no-cache||"},
 		"hop-by-hop fields":    {post + "Connection: close, x-hop|X-Hop: 1|Proxy-Authorization: secret|Upgrade: x|TE: gzip, trailers||", toA, gotPost + "Connection: TE|Te: trailers||"},
 		"HTTP/1.0":             {"GET http://a/ HTTP/1.0|Connection: Upgrade|Upgrade: x|Expect: 100-continue||", toA, gotGet},
@@ -76,13 +77,20 @@ func TestRequestsThatAreRefused(t *testing.T) {
 		"a huge length":            {post + "Content-Length: 18446744073709551617||", framing},
 		"a length and chunks":      {post + "Content-Length: 4|" + chunked + "0||" + get, "both"},
 		"chunked twice":            {post + "Transfer-Encoding: chunked|" + chunked, framing},
-		"another coding":           {post + "Transfer-Encoding: gzip, chunked||", framing},
+		"another coding last":      {post + "Transfer-Encoding: chunked, gzip||", framing},
 		"chunks in HTTP/1.0":       {"POST http://a/ HTTP/1.0|" + chunked + "0||", "HTTP/1.0 has no"},
 		"the same, folded":         {"POST http://a/ HTTP/1.0|Transfer-Encoding:| chunked||0||", "HTTP/1.0 has no"},
 	}, func(w *world, r row) {
 		w.connect(r.request + get).gets("HTTP/1.1 400 client: bad request|…" + r.cause + "…\n<EOF>")
 		w.dialled("")
 		w.recorded("client bad-request")
+	})
+}
+
+func TestAnotherCodingIsNotImplemented(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.connect(post + "Transfer-Encoding: gzip, chunked||0||").gets("HTTP/1.1 501 …but chunked…\n<EOF>")
+		w.dialled("")
 	})
 }
 

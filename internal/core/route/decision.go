@@ -48,6 +48,7 @@ const (
 	ReasonProxyUnset        Reason = "proxy-unset"
 	ReasonNoProxy           Reason = "no-proxy"
 	ReasonDefault           Reason = "default"
+	ReasonDirectDeny        Reason = "direct-deny"
 )
 
 // Resolver is who turns a target's name into an address.
@@ -119,6 +120,8 @@ func (d Decision) Denial() error {
 	switch d.Reason {
 	case ReasonNotAllowed:
 		return errors.New("it is not among the allowed targets")
+	case ReasonDirectDeny:
+		return errors.New(d.Target.String() + " must not be dialled from this network")
 	case ReasonDeniedNetwork:
 		return errors.New("it is in the denied network " + d.Match)
 	}

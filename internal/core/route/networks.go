@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 // Networks is a list of networks that no spelling of an address gets round.
@@ -38,6 +40,14 @@ func (n Networks) Match(addr netip.Addr) (netip.Prefix, bool) {
 		}
 	}
 	return netip.Prefix{}, false
+}
+
+// MatchTarget is Match for what shows without a lookup: an address, or localhost.
+func (n Networks) MatchTarget(t target.Target) (netip.Prefix, bool) {
+	if _, denied := n.Match(netip.IPv6Loopback()); denied && t.Host == "localhost" {
+		return n.Match(netip.AddrFrom4([4]byte{127, 0, 0, 1}))
+	}
+	return n.Match(t.Addr)
 }
 
 // leadsInto reports whether addr stands for another address, in network.

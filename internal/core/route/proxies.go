@@ -18,6 +18,9 @@ type Proxies struct {
 	Lenient bool
 }
 
+// Unusable is shown in place of a URL that is.
+const Unusable = "(unusable)"
+
 // Proxy is one proxy URL.
 type Proxy struct {
 	URL    tunnel.ProxyURL
@@ -71,7 +74,7 @@ func (p *proxyPair) parse(raw string, class Class, hop fault.Hop, lenient bool) 
 		return nil, fmt.Errorf("%s: %w", what, err)
 	}
 	p.warnings = append(p.warnings, fmt.Sprintf("%s cannot be used, so the streams that need it fail: %s", what, err))
-	return &Proxy{Hop: hop, Shown: "(unusable)", Unusable: fmt.Errorf("%s: %w", what, err)}, nil
+	return &Proxy{Hop: hop, Shown: Unusable, Unusable: fmt.Errorf("%s: %w", what, err)}, nil
 }
 
 // withoutPath cuts a URL where net/url ends its authority, unless an "@" or a

@@ -17,6 +17,7 @@ type Config struct {
 	Customer, Management             Proxies
 	Allow                            []string
 	DenyNetworks                     []netip.Prefix
+	DirectDeny                       Networks
 	Rules                            []Rule
 	CloudAPIsDirect, LDAPCloudAPIs   bool
 	CloudAPIHosts, CloudAPIExclude   []string
@@ -78,6 +79,7 @@ func NewTable(config Config) (*Table, error) {
 		if t.allow, err = ParsePatterns(config.Allow...); err != nil {
 			return nil, fmt.Errorf("the allowed targets: %w", err)
 		}
+		t.Warnings = append(t.Warnings, misleading("the allowed targets", strings.Join(config.Allow, ","))...)
 	}
 	if t.DenyNetworks, err = NewNetworks(config.DenyNetworks); err != nil {
 		return nil, fmt.Errorf("the denied networks: %w", err)
@@ -87,7 +89,7 @@ func NewTable(config Config) (*Table, error) {
 		if err != nil {
 			return nil, fmt.Errorf("rule %d: %w", i+1, err)
 		}
-		t.rules = append(t.rules, parsed)
+		t.rules, t.Warnings = append(t.rules, parsed), append(t.Warnings, misleading(fmt.Sprint("rule ", i+1), rule.Pattern)...)
 		if rule.Route == ManagementProxy && t.management.either(HTTPS) == nil {
 			t.Warnings = append(t.Warnings, fmt.Sprintf("rule %d: its route is mgmt-proxy, but neither HTTPS_PROXY nor HTTP_PROXY is set, so it goes direct", i+1))
 		}
@@ -127,10 +129,15 @@ func (t *Table) Decide(to target.Target, class Class) Decision {
 	}
 	d := Decision{Target: to, Class: class}
 	d.Way, d.Reason, d.Match = t.choose(to, class)
-	d.Confined = !slices.Contains(t.config.FallbackClasses, class)
+	d.Confined = t.config.FallbackClasses != nil && !slices.Contains(t.config.FallbackClasses, class)
 	d.Provisional = t.config.NoProxyMatchResolved && d.Reason == ReasonDefault && !to.Addr.IsValid()
 	if t.config.NoTunnel {
 		d.Way = d.WithoutTunnel()
+	}
+	if d.Route == Direct {
+		if network, ok := t.config.DirectDeny.MatchTarget(to); ok {
+			d.Way, d.Reason, d.Match = Way{Route: Deny}, ReasonDirectDeny, network.String()
+		}
 	}
 	d.Gateway = t.usesGateway(d)
 	return d

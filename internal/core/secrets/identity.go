@@ -6,20 +6,12 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 )
 
 const byteOrderMark = "\ufeff"
-
-// PEM is certificates or a key, in a file or in memory.
-type PEM struct {
-	File  string
-	Bytes []byte
-}
 
 // Identity is what mutual TLS needs.
 type Identity struct {
@@ -27,7 +19,6 @@ type Identity struct {
 	// Digest changes when any of the three parts does.
 	Digest               [sha256.Size]byte
 	CertExpiry, CAExpiry time.Time
-	notBefore            time.Time
 }
 
 // LoadIdentity reads a client's identity for the Konnectivity server.
@@ -48,7 +39,7 @@ func LoadIdentity(caPEM, certPEM, keyPEM PEM) (*Identity, error) {
 			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
 		},
 		Digest:     sha256.Sum256(slices.Concat(ca, text)),
-		CertExpiry: pair.Leaf.NotAfter, CAExpiry: caExpiry, notBefore: pair.Leaf.NotBefore,
+		CertExpiry: chainExpiry(pair), CAExpiry: caExpiry,
 	}, nil
 }
 
@@ -63,65 +54,30 @@ func loadPair(whose string, certPEM, keyPEM PEM) (pair tls.Certificate, text []b
 		return pair, nil, err
 	}
 	if pair, err = tls.X509KeyPair(cert, key); err != nil {
-		err = fmt.Errorf("%s and %s: %w", certPEM.describe(whose+" certificate"), keyPEM.describe("key"), err)
+		err = fmt.Errorf("%s and %s: %s: %w", certPEM.describe(whose+" certificate"), keyPEM.describe("key"), explainPair(cert, key), err)
 	}
 	return pair, slices.Concat(cert, key), err
 }
 
-// Warnings lists the certificates that are not valid now.
-func (id *Identity) Warnings(now time.Time) (found []string) {
-	if now.After(id.CertExpiry) {
-		found = append(found, "the client certificate expired on "+id.CertExpiry.Format(time.RFC3339))
+func explainPair(cert, key []byte) string {
+	switch {
+	case !bytes.Contains(cert, []byte("BEGIN CERTIFICATE")):
+		return "the first holds no PEM certificate"
+	case !bytes.Contains(key, []byte("PRIVATE KEY")):
+		return "the second holds no PEM private key"
+	case bytes.Contains(key, []byte("ENCRYPTED")):
+		return "the key has a passphrase, which kegress cannot enter"
 	}
-	if now.Before(id.notBefore) {
-		found = append(found, "the client certificate is not valid until "+id.notBefore.Format(time.RFC3339))
-	}
-	if now.After(id.CAExpiry) {
-		found = append(found, "the Konnectivity CA expired on "+id.CAExpiry.Format(time.RFC3339))
-	}
-	return found
+	return "the key must be that of the file's first certificate"
 }
 
-// IsSet reports whether p is given either way.
-func (p PEM) IsSet() bool { return p.File != "" || len(p.Bytes) > 0 }
-
-func (p PEM) describe(what string) string {
-	if p.File == "" {
-		return what
-	}
-	return what + " " + p.File
-}
-
-func (p PEM) read(what string) ([]byte, error) {
-	data := p.Bytes
-	if p.File != "" {
-		if len(data) > 0 {
-			return nil, fmt.Errorf("%s is given both as a file and as bytes", what)
-		}
-		var err error
-		if data, err = os.ReadFile(p.File); err != nil {
-			return nil, fmt.Errorf("%s: %w", what, err)
+// chainExpiry is when the first of its certificates expires.
+func chainExpiry(pair tls.Certificate) time.Time {
+	expiry := pair.Leaf.NotAfter
+	for _, der := range pair.Certificate[1:] {
+		if cert, err := x509.ParseCertificate(der); err == nil && cert.NotAfter.Before(expiry) {
+			expiry = cert.NotAfter
 		}
 	}
-	return bytes.TrimPrefix(data, []byte(byteOrderMark)), nil
-}
-
-// addTo adds a bundle to pool, and returns it and when its last certificate expires.
-func (p PEM) addTo(pool *x509.CertPool, what string) (data []byte, expiry time.Time, err error) {
-	if data, err = p.read(what); err != nil {
-		return nil, expiry, err
-	}
-	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
-		// As in crypto/x509, one odd entry does not spoil a bundle.
-		if cert, err := x509.ParseCertificate(block.Bytes); err == nil {
-			pool.AddCert(cert)
-			if cert.NotAfter.After(expiry) {
-				expiry = cert.NotAfter
-			}
-		}
-	}
-	if expiry.IsZero() {
-		return nil, expiry, fmt.Errorf("%s holds no PEM certificate", p.describe(what))
-	}
-	return data, expiry, nil
+	return expiry
 }

@@ -36,6 +36,9 @@ func ParseURL(s string) (u URL, err error) {
 		default:
 			return u, errors.New("the scheme must be http or https")
 		}
+		if secondScheme.MatchString(s) {
+			return u, errors.New("it has its scheme twice")
+		}
 	} else if lower := strings.ToLower(s); strings.HasPrefix(lower, "http:/") || strings.HasPrefix(lower, "https:/") ||
 		strings.HasPrefix(lower, "http//") || strings.HasPrefix(lower, "https//") {
 		return u, errors.New(`the scheme must be followed by "://"`)
@@ -67,10 +70,11 @@ func ParseURL(s string) (u URL, err error) {
 }
 
 var (
-	perScheme   = regexp.MustCompile(`(?i)^(https?|ftp|socks)=`)
-	proxyScheme = regexp.MustCompile(`(?i)^(https?|ftp|socks[45]?[ah]?)(://|=)`)
-	hasPassword = regexp.MustCompile(`:.*@`)
-	hasQuery    = regexp.MustCompile(`^[^:]*(:\d+)?[^:]*\?\w+=`)
+	perScheme    = regexp.MustCompile(`(?i)^(https?|ftp|socks)=`)
+	proxyScheme  = regexp.MustCompile(`(?i)^(https?|ftp|socks[45]?[ah]?)(://|=)`)
+	secondScheme = regexp.MustCompile(`(?i)^(https?|socks[45]?[ah]?)://`)
+	hasPassword  = regexp.MustCompile(`:.*@`)
+	hasQuery     = regexp.MustCompile(`^[^:]*(:\d+)?[^:]*\?\w+=`)
 )
 
 // isProxyList reports whether a separator in s follows a whole proxy. Read as

@@ -111,6 +111,8 @@ func (x *exchange) readHead(first bool) *fault.Error {
 	upgrade, challenges := h["Upgrade"], h["Proxy-Authenticate"]
 	if dropHopByHop(h, slices.Collect(head.Values("Connection"))); x.resp.StatusCode == http.StatusSwitchingProtocols {
 		h["Upgrade"] = upgrade
+	} else if x.resp.StatusCode == http.StatusUpgradeRequired && upgrade != nil { // RFC 9110, 15.5.22
+		h["Upgrade"], h["Connection"] = upgrade, []string{"Upgrade"}
 	}
 	if x.resp.StatusCode == http.StatusProxyAuthRequired && x.plan.Proxy() != nil {
 		h["Proxy-Authenticate"] = challenges // for Refusal; the client never gets this reply
@@ -145,7 +147,7 @@ func (x *exchange) sendHead(h http.Header) {
 	// A connection made in the tunnel's place is not kept, so that the next request tries the tunnel.
 	x.lastReply = x.resp.Close || x.request.Close || !modern || x.conn.Draining.Err() != nil || x.upstream != nil && x.upstream.conn.Info().Fallback
 	if x.lastReply {
-		h.Set("Connection", "close")
+		h.Add("Connection", "close")
 	}
 	if x.download.chunked = x.resp.Body != http.NoBody && x.resp.ContentLength < 0 && modern; x.download.chunked {
 		h.Set("Transfer-Encoding", "chunked")

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/httphead"
 	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/route"
 )
 
@@ -33,6 +35,9 @@ type request struct {
 	forKegress bool
 }
 
+// otherCoding is well framed, but not implemented (RFC 9112, 6.1).
+var otherCoding = regexp.MustCompile(`(?i)^((x-)?(gzip|compress|deflate|br|zstd|identity)\s*,\s*)+chunked$`)
+
 // parseRequest's errors quote nothing, since a URL or a field may hold credentials.
 func parseRequest(head httphead.Head, in *bufio.Reader, stream *Stream) (*request, error) {
 	if _, err := head.Target(); err != nil {
@@ -45,6 +50,8 @@ func parseRequest(head httphead.Head, in *bufio.Reader, stream *Stream) (*reques
 		return nil, errors.New(`a "%" in the URL starts no escape; write it "%25"`)
 	case badURL:
 		return nil, errors.New("the URL is malformed")
+	case err != nil && otherCoding.MatchString(strings.Join(slices.Collect(head.Values("Transfer-Encoding")), ",")):
+		return nil, fault.ErrCoding
 	case err != nil:
 		return nil, errors.New("the method, a field or the body's framing is malformed")
 	}

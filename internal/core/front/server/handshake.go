@@ -8,8 +8,10 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -78,8 +80,8 @@ func (h handshake) startTLS(timeout time.Duration) bool {
 	}
 	_ = secured.SetWriteDeadline(time.Now().Add(timeout))
 	switch err := secured.Handshake(); {
-	case errors.Is(err, io.EOF):
-		h.Close()
+	case errors.Is(err, io.EOF), err != nil && secured.ConnectionState().Version == 0 && (errors.Is(err, syscall.ECONNRESET) || os.IsTimeout(err)):
+		h.Close() // a health check
 	case err != nil:
 		h.EndRecord(fault.Blame(err, fault.Client, fault.TLSFailure))
 		h.Close()

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package running
+
+import "os"
+
+func newMemoryFile() *os.File { return nil }
