@@ -15,8 +15,8 @@
 //	window (window.go)         acknowledged (flight.go)      until it is read
 //
 // All three are queues that one [Budget] pays for. hello.go, wire2.go and
-// wire1.go have the bytes, which later releases keep. The reader of a carrier
-// never waits for a stream, since that would hold up the Konnectivity agent.
+// wire1.go have the bytes, which format.md describes and later releases keep. The
+// reader of a carrier never waits for a stream, since that would hold up the agent.
 //
 // Session.mu guards a session, its carriers and its streams. Unexported methods
 // run with it held, unless they take it themselves.
