@@ -134,9 +134,9 @@ func (p PEM) Warnings(what string, role Role, now time.Time) []string {
 	var invalid []string
 	for _, cert := range certs {
 		if now.After(cert.NotAfter) {
-			invalid = append(invalid, fmt.Sprintf("%s expired on %s (%.100q)", p.describe(what), cert.NotAfter.Format(time.RFC3339), cert.Subject))
+			invalid = append(invalid, fmt.Sprintf("%s expired on %s: %s", what, cert.NotAfter.Format(time.RFC3339), p.place(cert)))
 		} else if now.Before(cert.NotBefore) {
-			invalid = append(invalid, fmt.Sprintf("%s is not valid until %s (%.100q)", p.describe(what), cert.NotBefore.Format(time.RFC3339), cert.Subject))
+			invalid = append(invalid, fmt.Sprintf("%s is not valid until %s: %s", what, cert.NotBefore.Format(time.RFC3339), p.place(cert)))
 		}
 	}
 	if role != Roots || len(invalid) == len(certs) {
@@ -150,4 +150,11 @@ func (p PEM) Warnings(what string, role Role, now time.Time) []string {
 		warnings = append(warnings, fmt.Sprintf("%s is not for a %s: its extended key usage lacks that", p.describe(what), name))
 	}
 	return warnings
+}
+
+func (p PEM) place(cert *x509.Certificate) string {
+	if p.File == "" {
+		return fmt.Sprintf("%.100q", cert.Subject)
+	}
+	return fmt.Sprintf("%.100q in %s", cert.Subject, p.File)
 }

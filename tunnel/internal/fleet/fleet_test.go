@@ -183,18 +183,6 @@ func TestAReplicaThatCannotServeFailsNoLogin(t *testing.T) {
 	}
 }
 
-func TestABusyServersLateResetFailsNoLogin(t *testing.T) {
-	inOneWorld(t, true, "an", func(t *testing.T, w *world) {
-		w.lateReset = 500 * time.Millisecond
-		for i := range 50 {
-			w.restart()
-			if _, err := w.ask("dc", bind, 5*time.Second); err != nil || len(w.take()) != 1 {
-				t.Fatalf("login %d arrived twice, or ended with %v", i, err)
-			}
-		}
-	})
-}
-
 func TestAVerdictHoldsForOneDestination(t *testing.T) {
 	for fates, want := range map[string]error{"n": wire.ErrNoAgent, "f": wire.ErrAgentSilent} {
 		inWorld(t, fates, func(t *testing.T, w *world) {

@@ -67,19 +67,16 @@ func (p *pending) explainClose(ctx context.Context, harmless bool) (unread bool,
 	}
 	// A close that leaves bytes unread is followed by a reset. If there was only
 	// one piece to read, none of it has gone on.
-	mayRepeat := func(patience time.Duration) bool {
-		return harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx, patience)
-	}
+	mayRepeat := func() bool { return harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx) }
 	f := p.fleet
 	f.mu.Lock()
 	blind := p.attempts < blindAttempts && !within(p.to.missing, missingFor)
 	f.mu.Unlock()
 	switch {
-	case blind && mayRepeat(missingWait):
+	case blind && mayRepeat():
 		return true, errUnexplained
 	case f.await(ctx, p.to, p.began, true, func() bool { return within(p.to.missing, missingFor) }):
-		// The stream fails without the reset, which a busy server sends long after its close_notify.
-		return mayRepeat(quietAfter), wire.ErrNoAgent
+		return mayRepeat(), wire.ErrNoAgent
 	case p.writes == 0 || p.lead.WasReset():
 		// The probes may have missed the one replica without an agent, so only a
 		// stream that has delivered its bytes is a success.
@@ -90,8 +87,8 @@ func (p *pending) explainClose(ctx context.Context, harmless bool) (unread bool,
 
 // awaitReset reports whether the server's close was followed by a reset. Bytes
 // that crossed the close draw theirs a round trip later.
-func (p *pending) awaitReset(ctx context.Context, patience time.Duration) bool {
-	end := time.Now().Add(patience + 2*p.RoundTrip())
+func (p *pending) awaitReset(ctx context.Context) bool {
+	end := time.Now().Add(missingWait + 2*p.RoundTrip())
 	for pause := time.Millisecond; !p.lead.WasReset(); pause = min(2*pause, 16*time.Millisecond) {
 		if ctx.Err() != nil || time.Now().After(end) {
 			return false

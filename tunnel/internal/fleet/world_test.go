@@ -36,7 +36,6 @@ type world struct {
 	earlyOK   bool
 	slow      atomic.Int64  // the time before a target's first byte
 	handshake time.Duration // with a server
-	lateReset time.Duration // after a close
 
 	mu       sync.Mutex
 	random   *rand.Rand
@@ -166,7 +165,7 @@ func (m mode) Open(ctx context.Context, address string, _ bool) (net.Conn, error
 	if !m.earlyOK {
 		return conn, nil
 	}
-	return &unconfirmed{Prefixed: sock.Prefixed{Conn: conn}, noAgent: fate == 'n', resetAt: time.Now().Add(m.lateReset)}, nil
+	return &unconfirmed{Prefixed: sock.Prefixed{Conn: conn}, noAgent: fate == 'n'}, nil
 }
 
 func (w *world) serve(conn net.Conn) {
@@ -195,7 +194,6 @@ func (c *counted) Close() error {
 type unconfirmed struct {
 	sock.Prefixed
 	noAgent      bool
-	resetAt      time.Time
 	heard, wrote atomic.Bool
 }
 
@@ -216,6 +214,4 @@ func (u *unconfirmed) Await(ctx context.Context) error {
 }
 
 func (u *unconfirmed) Confirmed() bool { return u.heard.Load() }
-func (u *unconfirmed) WasReset() bool {
-	return u.noAgent && u.wrote.Load() && !time.Now().Before(u.resetAt)
-}
+func (u *unconfirmed) WasReset() bool  { return u.noAgent && u.wrote.Load() }

@@ -55,7 +55,8 @@ type earlyStream struct {
 	spares *spares
 	// screened is set once what is pending is known to be the target's.
 	screened atomic.Bool
-	reset    bool // a Unix socket's, which takes the place of the EOF
+	// reset is a Unix socket's. It takes the place of the EOF, or fails a write that comes after the close.
+	reset atomic.Bool
 
 	mu           sync.Mutex
 	readDeadline time.Time // the caller's
@@ -76,7 +77,15 @@ func (s *earlyStream) Await(ctx context.Context) error {
 
 func (s *earlyStream) Confirmed() bool { return s.screened.Load() }
 
-func (s *earlyStream) WasReset() bool { return s.reset || sock.WasReset(s.Conn) }
+func (s *earlyStream) WasReset() bool { return s.reset.Load() || sock.WasReset(s.Conn) }
+
+func (s *earlyStream) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	if n == 0 && errors.Is(err, syscall.EPIPE) {
+		s.reset.Store(true)
+	}
+	return n, err
+}
 
 // screen waits for the first bytes, and fails unless they are the target's. The stream outlives ctx.
 func (s *earlyStream) screen(ctx context.Context) error {
@@ -100,7 +109,7 @@ func (s *earlyStream) screen(ctx context.Context) error {
 	case errors.Is(err, io.EOF), errors.Is(err, net.ErrClosed):
 		return err
 	case errors.Is(err, syscall.ECONNRESET) && s.LocalAddr().Network() == "unix":
-		s.reset = true
+		s.reset.Store(true)
 		return io.EOF
 	}
 	return server.Lost(err)

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -80,7 +79,7 @@ func (h handshake) startTLS(timeout time.Duration) bool {
 	}
 	_ = secured.SetWriteDeadline(time.Now().Add(timeout))
 	switch err := secured.Handshake(); {
-	case errors.Is(err, io.EOF), err != nil && secured.ConnectionState().Version == 0 && (errors.Is(err, syscall.ECONNRESET) || os.IsTimeout(err)):
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET) && secured.ConnectionState().Version == 0:
 		h.Close() // a health check
 	case err != nil:
 		h.EndRecord(fault.Blame(err, fault.Client, fault.TLSFailure))
