@@ -38,7 +38,7 @@ compat:
 
 # Needs root and the programs that .ci/run installs.
 e2e: build
-	go test -race -vet off -count 1 -timeout 15m -tags e2e ./bench/e2e
+	go test -race -vet off -count 1 -timeout 15m -tags e2e $(ARGS) ./bench/e2e
 
 # Servers and agents on their own, each from its module in bench/konnectivity.
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))

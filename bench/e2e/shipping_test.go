@@ -68,6 +68,9 @@ func TestImage(t *testing.T) {
 	goEnv := strings.Fields(sh(t, "go", "env", "GOROOT", "GOMODCACHE", "GOCACHE"))
 	roots := map[string]string{}
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		if testing.Short() && arch != runtime.GOARCH {
+			continue // it takes minutes to compile
+		}
 		run("build", "--isolation", "chroot", "--pull-never", "--platform", "linux/"+arch, "--tag", "localhost/kegress:"+arch,
 			"--build-arg", "BUILDER=localhost/builder", "--build-arg", "BUILDER_PLATFORM=linux/"+runtime.GOARCH, "--build-arg", "VERSION=e2e",
 			"-v", goEnv[0]+":/goroot:ro", "-v", goEnv[1]+":/gomod", "-v", goEnv[2]+":/gocache", "../..")

@@ -161,7 +161,7 @@ func (w *wire1) takeRecords(st *Stream, p []byte) error {
 		case k > kindCut:
 			return breach("a record of kind %d", int(k))
 		case st.err != nil:
-			return nil
+			return nil //nolint:nilerr // the stream is over, and the session goes on
 		case k == kindData:
 			overhead -= len(body)
 		}

@@ -121,7 +121,7 @@ func FuzzRepeatable(f *testing.F) {
 		if len(more) > 0 && Repeatable(slices.Concat(first, more)) {
 			t.Errorf("%q is repeatable with %q behind it", first, more)
 		}
-		for n := range len(first) {
+		for n := range first {
 			if Repeatable(first[:n]) {
 				t.Fatalf("%d bytes of %q are repeatable", n, first)
 			}
