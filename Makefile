@@ -1,6 +1,8 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 1m
 SOAKTIME ?= 10m
+# FULL=1 adds what would not fit CI's half hour: v0.34.0, more of the conformance matrix, another architecture, the release.
+SHORT = $(if $(FULL),,-short)
 # For the lab's programs, which so share one build cache. cmd/kegress/build.sh has the sidecar's flags.
 LABFLAGS := -trimpath -tags grpcnotrace
 
@@ -24,7 +26,7 @@ unit:
 
 # The packages that start a lab run one at a time, since their deadlines are real.
 test: unit
-	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(filter $(WITH_LAB),$(TESTED))
+	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(SHORT) $(filter $(WITH_LAB),$(TESTED))
 
 lint:
 	go build ./...
@@ -38,7 +40,7 @@ compat:
 
 # Needs root and the programs that .ci/run installs.
 e2e: build
-	go test -race -vet off -count 1 -timeout 15m -tags e2e $(ARGS) ./bench/e2e
+	go test -race -vet off -count 1 -timeout 25m $(SHORT) -tags e2e ./bench/e2e
 
 # Servers and agents on their own, each from its module in bench/konnectivity.
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))

@@ -6,7 +6,7 @@ mkdir -p "$out/go"
 
 # Takes a directory's, if it has any.
 copy() {
-	for file in "$1"/LICEN[CS]E* "$1"/COPYING* "$1"/NOTICE* "$1"/PATENTS*; do
+	for file in "$1"/LICEN[CS]E* "$1"/[Ll]icen[cs]e* "$1"/COPYING* "$1"/NOTICE* "$1"/PATENTS*; do
 		if [ -f "$file" ] && [ ! -f "$2/${file##*/}" ]; then
 			mkdir -p "$2"
 			cp --no-preserve=mode "$file" "$2/"

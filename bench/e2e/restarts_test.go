@@ -46,14 +46,14 @@ func TestRestarts(t *testing.T) {
 	}
 }
 
-// "make test" has the other two pairs.
+// "make test FULL=1" has the other two pairs.
 func TestFleetCasesOnEveryServer(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
 	for version, modes := range map[string][]string{labtest.EarlyOK: {lab.GRPC}, labtest.OddStatusLine: lab.Modes, labtest.BuiltIn: {lab.HTTPConnect}} {
-		binaries := labtest.Konnectivity(t, version)
 		for _, mode := range modes {
 			t.Run(version+"/"+mode, func(t *testing.T) {
 				t.Parallel()
+				binaries := labtest.Konnectivity(t, version)
 				out := sh(t, benchProgram, "conformance", "--run=^(fleet/|gateway/(outlives|cut|stopped))", "--mode", mode,
 					"--konnectivity-server="+binaries.Server, "--konnectivity-agent="+binaries.Agent)
 				if !strings.Contains(out, " 19 passed, 0 failed") {

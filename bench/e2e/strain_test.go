@@ -81,6 +81,9 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 	}
 	labtest.EachMode(t, func(t *testing.T, mode string) {
 		for _, version := range []string{labtest.EarlyOK, labtest.BuiltIn} {
+			if testing.Short() && version == labtest.BuiltIn {
+				continue
+			}
 			// The delay has a session put all that it may on its way.
 			options := lab.TunnelOptions{Mode: mode, RTT: 20 * time.Millisecond, Konnectivity: lab.Binaries{Server: labtest.Konnectivity(t, version).Server}}
 			t.Run(version+"/vanishes", func(t *testing.T) { labtest.Check(t, loginsGoOn(t, options, lab.TLSGatewayURL, vanish)) })

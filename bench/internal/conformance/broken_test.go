@@ -40,11 +40,14 @@ func acceptAndClose(port string) {
 
 // It poses as kegress, with every placeholder, so that no case is unsupported.
 func TestProxyThatOnlyClosesPassesNothing(t *testing.T) {
-	t.Parallel()
 	closer := labtest.Must(subject.Kegress(labtest.Must(os.Executable())(t)))(t)
 	words := closer.Commands[0].Words
 	closer.Commands[0].Words = slices.Insert(words, slices.Index(words, "serve"), closerRole, "{port}")
-	run := labtest.Must((&Runner{Subject: closer, Mode: lab.HTTPConnect}).Run(t.Context(), Cases(nil, nil)))(t)
+	var skip *regexp.Regexp
+	if testing.Short() {
+		skip = regexp.MustCompile("^(fleet|gateway)/") // each starts a fleet
+	}
+	run := labtest.Must((&Runner{Subject: closer, Mode: lab.HTTPConnect}).Run(t.Context(), Cases(nil, skip)))(t)
 	for _, r := range run.Results {
 		// Only a system without Linux's means skips a case.
 		if r.Status != Failed && r.Status != Skipped || strings.HasSuffix(r.Expected, " to start") {
@@ -68,7 +71,6 @@ func TestCasesAreWellFormed(t *testing.T) {
 
 // Each proxy here is kegress with one fault, and must fail just the cases about that fault.
 func TestSuiteCatchesBrokenProxies(t *testing.T) {
-	t.Parallel()
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 	place := subject.At(l, tunnel)
 	kegress := labtest.Must(subject.Kegress(labtest.Kegress(t)))(t)

@@ -29,6 +29,10 @@ func bench(t *testing.T, code int, args []string, wants ...string) string {
 // of fleets and gateways costly, so they run here once in each mode. "make e2e" has them on every server.
 func TestKegressPassesEveryCase(t *testing.T) {
 	t.Run("old server", func(t *testing.T) { passesEveryCase(t, labtest.EarlyOK, lab.HTTPConnect, "") })
+	if testing.Short() {
+		t.Run("new server, gRPC, and a TLS gateway", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.GRPC, "--tls-gateway") })
+		return
+	}
 	t.Run("new server, gRPC", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.GRPC, "") })
 	t.Run("new server, and a TLS gateway", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.HTTPConnect, "--tls-gateway") })
 	t.Run("old server, gRPC, and a gateway", func(t *testing.T) { passesEveryCase(t, labtest.EarlyOK, lab.GRPC, "--gateway") })

@@ -155,7 +155,7 @@ func TestConnectEndsWithItsParent(t *testing.T) {
 	s := startSidecar(t, subject.At(l, server), "serve", subject.Settings{})
 	argv := s.commandOf("connect", "[db.corp.test]:7")
 	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-	cmd.Env, cmd.Stdin = s.Env, strings.NewReader("late parent 60000\n")
+	cmd.Env, cmd.Stdin = s.Env, strings.NewReader("pause parent 0\n")
 	out := labtest.Must(cmd.StdoutPipe())(t)
 	labtest.Check(t, cmd.Start())
 	if _, arrived := l.Journal.Await(lab.Arrival, "parent", patience); !arrived {

@@ -31,6 +31,9 @@ var (
 // has a module in bench/konnectivity, which it builds once.
 func Konnectivity(t testing.TB, version string) lab.Binaries {
 	t.Helper()
+	if version == OddStatusLine && testing.Short() {
+		t.Skip("it takes minutes to compile, and no OpenShift has it")
+	}
 	building.Lock()
 	defer building.Unlock()
 	if _, ok := built[version]; !ok {

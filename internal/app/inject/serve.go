@@ -107,7 +107,6 @@ func listen(flag, address string, handler http.Handler, secure *tls.Config, log 
 	if secure != nil {
 		l = tls.NewListener(l, secure)
 	}
-	const patience = 5 * time.Second // the API server has less
 	server := &http.Server{
 		Handler: handler, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: 2 * time.Minute,
 		MaxHeaderBytes: 16 << 10, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),

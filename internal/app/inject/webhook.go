@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	admission "k8s.io/api/admission/v1"
@@ -18,6 +19,8 @@ const (
 	maxReview = 4 << 20
 	// maxReviews bounds the memory of those under way. Each takes about a millisecond.
 	maxReviews = 8
+	// patience is for each wait. The API server has less.
+	patience = 5 * time.Second
 )
 
 // What can become of a request.
@@ -55,8 +58,8 @@ func (w *webhook) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	case w.turns <- struct{}{}:
 		defer func() { <-w.turns }()
 		body, err = io.ReadAll(http.MaxBytesReader(out, r.Body, maxReview))
-	case <-r.Context().Done():
-		err = r.Context().Err()
+	case <-time.After(patience):
+		err = errors.New("too many requests are under way")
 	}
 	if err == nil && (json.Unmarshal(body, &review) != nil || review.Request == nil) {
 		err = errors.New("it is no AdmissionReview")

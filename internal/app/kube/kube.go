@@ -118,6 +118,10 @@ func load(paths []string, profile secrets.Profile) (*api, watch.Files, error) {
 		return nil, files, err
 	}
 	transport.TLSClientConfig = profile.Apply(transport.TLSClientConfig)
+	// client-go passes over some entries of a joined bundle in silence.
+	if roots, err := secrets.LoadPool(ca, "its CA"); err == nil {
+		transport.TLSClientConfig.RootCAs = roots
+	}
 	transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	wrapped, err := rest.HTTPWrappersForConfig(config, transport)
 	return &api{cert, ca, base, wrapped}, files, err
