@@ -12,7 +12,7 @@ export VERSION LC_ALL=C GOWORK=off GOFLAGS= GOAMD64=v1 GOARM64=v8.0 GOPPC64=powe
 date=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct)}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-GOBIN=$work go install github.com/CycloneDX/cyclonedx-gomod/cmd/cyclonedx-gomod@v1.10.0
+GOBIN=$work CGO_ENABLED=0 go install -trimpath github.com/CycloneDX/cyclonedx-gomod/cmd/cyclonedx-gomod@v1.10.0
 
 rm -rf dist
 mkdir dist
