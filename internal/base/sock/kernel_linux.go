@@ -19,9 +19,10 @@ func Retransmitting(c net.Conn) (stuck bool) {
 }
 
 // Undelivered counts bytes written to c that the peer has not acknowledged.
-func Undelivered(c net.Conn) (n int) {
-	Control(c, func(fd int) { n, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQ) })
-	return n
+func Undelivered(c net.Conn) int {
+	var bytes uint32 // IoctlGetInt would have them in the upper half on a big-endian machine
+	Control(c, func(fd int) { bytes, _ = unix.IoctlGetUint32(fd, unix.SIOCOUTQ) })
+	return int(bytes)
 }
 
 // SetUserTimeout fails c once data has waited d to be acknowledged. Keepalives

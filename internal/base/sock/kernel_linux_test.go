@@ -35,6 +35,12 @@ func TestPeerOf(t *testing.T) {
 			_, _ = io.ReadFull(far, make([]byte, 2))
 		}, Peer{Known: true, Unread: 3}, false},
 	} {
+		if fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM, unix.NETLINK_SOCK_DIAG); err == nil {
+			_ = unix.Close(fd)
+		} else if c.network == "tcp" && !c.reset {
+			t.Log(name, "needs sock_diag, which qemu-user lacks:", err)
+			continue
+		}
 		near, far := pair(t, c.network)
 		c.act(near, far)
 		if wrapped := (&Prefixed{Conn: near}); !eventually(func() bool { return PeerOf(wrapped) == c.want && WasReset(wrapped) == c.reset }) {
