@@ -95,7 +95,7 @@ func readMapping(path string) ([]*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return settings, nil
 		case err != nil:
-			return nil, syntaxError(err, data)
+			return nil, SyntaxError(err, data)
 		}
 		switch root := document.Content[0]; {
 		case root.Kind == yaml.MappingNode:
@@ -108,13 +108,16 @@ func readMapping(path string) ([]*yaml.Node, error) {
 
 var unquotedStar = regexp.MustCompile(`(?m)^[^#"']*[:\-\[,]\s*\*`)
 
-func syntaxError(err error, data []byte) error {
+// SyntaxError adds the usual causes to an error of a YAML parser.
+func SyntaxError(err error, data []byte) error {
 	text := strings.TrimPrefix(err.Error(), "yaml: ")
 	switch {
 	case bytes.Contains(data, []byte("```")):
 		text += "; remove the ``` lines"
 	case bytes.ContainsRune(data, '\u00a0'):
 		text += "; the file has no-break spaces, which YAML does not take for spaces"
+	case bytes.Contains(data, []byte("\n\t")):
+		text += "; indent with spaces, not tabs"
 	case unquotedStar.Match(data):
 		text += `; a value that starts with "*" needs quotes`
 	}

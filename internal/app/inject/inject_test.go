@@ -169,6 +169,7 @@ func TestSettingsThatWouldStopASidecarAreRefused(t *testing.T) {
 		"metric: true": "line 1: field metric is not one of image, metrics",
 		"namespaces: {a: {monitor: ['ht tp:/']}}": "namespace a: --monitor, item 1",
 		"gateway: nowhere":                        "gateway",
+		"namespaces:\n\ta: {}":                    "not tabs",
 		"image: a b":                              "must name kegress's image",
 	} {
 		if _, errs, code := run(t, "", settings); code != 1 || !strings.Contains(errs, want) {

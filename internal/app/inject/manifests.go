@@ -15,6 +15,8 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
+
+	"github.com/kegress/kegress/internal/app/config"
 )
 
 const maxManifests = 256 << 20
@@ -88,7 +90,7 @@ func (r rewriter) document(document []byte) (result []byte, err error) {
 	object, isJSON := document, json.Valid(document)
 	if !isJSON {
 		if object, err = yaml.YAMLToJSONStrict(document); err != nil {
-			return nil, err
+			return nil, config.SyntaxError(err, document)
 		}
 	}
 	patch := r.patch(object, header{})

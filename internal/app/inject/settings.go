@@ -96,7 +96,7 @@ func (s *settings) decode(data []byte) error {
 		if err := decoder.Decode(s); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return errors.New(inPlainWords.Replace(err.Error()))
+			return config.SyntaxError(errors.New(inPlainWords.Replace(err.Error())), data)
 		}
 	}
 }

@@ -21,7 +21,7 @@ const (
 	// bulk is as much as the buffers of an idle stream take. A stream has stopped moving it after quiet.
 	bulk     = 2 << 10
 	quiet    = time.Second
-	maxLarge = 32
+	maxLarge = 16
 	// So many always fit. Some are inside a write only for a moment.
 	minStuck, minMoving = 16, 64
 	// bufferCost is that of a read, and smallQueue that of a small receive buffer that is full.
