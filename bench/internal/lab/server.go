@@ -26,6 +26,7 @@ type Server struct {
 	mu       sync.Mutex
 	listener *net.TCPListener // nil while stopped
 	conns    map[*net.TCPConn]struct{}
+	dropping bool
 	accepted int
 }
 
@@ -84,6 +85,7 @@ func (s *Server) Count() (open, total int) {
 func (s *Server) DropPackets(drop bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.dropping = drop
 	for conn := range s.conns {
 		_ = process.DropPackets(conn, drop) // it may have just closed
 	}
@@ -103,6 +105,9 @@ func (l trackingListener) Accept() (net.Conn, error) {
 	s := l.server
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.dropping {
+		_ = process.DropPackets(conn, true) // it was waiting to be accepted when that began
+	}
 	if s.listener != l.TCPListener {
 		_ = conn.Close()
 		return nil, net.ErrClosed

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"net"
+	"os"
 	"strconv"
 	"sync"
 	"syscall"
@@ -65,6 +66,10 @@ func (p *ports) claimBlock() bool {
 
 // canBind holds off every fork, since a child would keep the trial's socket until its exec.
 func canBind(port int) bool {
+	// Package os forks once without the lock, to learn whether it has pidfds. This has it do so now.
+	if self, err := os.FindProcess(os.Getpid()); err == nil {
+		_ = self.Release()
+	}
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
