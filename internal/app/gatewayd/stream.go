@@ -36,7 +36,7 @@ func (s *Server) accept(stream *mux.Stream, address string) {
 }
 
 func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string) {
-	far, refusal := s.dial(client, address)
+	far, refusal := s.dial(client.Context(), address)
 	if s.Metrics.dialled(refusal); refusal != nil {
 		stream.Refuse(*refusal)
 		s.remove(client)
@@ -47,12 +47,12 @@ func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string)
 	relay.Start(client, far, observer{s.Metrics, func() { s.remove(client) }})
 }
 
-func (s *Server) dial(client *relay.Client, address string) (path.Conn, *mux.Refusal) {
+func (s *Server) dial(ctx context.Context, address string) (path.Conn, *mux.Refusal) {
 	to, err := target.Parse(address)
 	if err != nil {
 		return path.Conn{}, &mux.Refusal{Text: err.Error()}
 	}
-	ctx, cancel := context.WithTimeout(client.Context(), dialTimeout)
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	if err = s.Memory.Admit(); err == nil {
 		err = s.Memory.Reserve(ctx)

@@ -45,7 +45,7 @@ func listen(address string, shortQueue bool) (net.Listener, error) {
 	}
 	config.Control = func(_, _ string, raw syscall.RawConn) error {
 		return raw.Control(func(fd uintptr) {
-			if sock.PrepareListener(fd); shortQueue {
+			if sock.StartSmall(int(fd)); shortQueue {
 				sock.ShortenQueue(fd)
 			}
 		})

@@ -32,18 +32,13 @@ const SmallBuffer = 16 << 10
 // since a peer can fill one before anything is read.
 var Frugal atomic.Bool
 
-// PrepareListener prepares the sockets that a listener will accept.
-func PrepareListener(fd uintptr) {
-	startSmall(int(fd))
-}
-
 // PrepareDial is a net.Dialer's Control. It fails a dial rather than take a descriptor ForRefusals.
 func PrepareDial(_, _ string, raw syscall.RawConn) (err error) {
 	_ = raw.Control(func(fd uintptr) {
 		if amongLast(int(fd), ForRefusals) {
 			err = syscall.EMFILE
 		} else {
-			startSmall(int(fd))
+			StartSmall(int(fd))
 		}
 	})
 	return err

@@ -34,8 +34,8 @@ var canStartSmall = sync.OnceValue(func() bool {
 	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) == nil
 })
 
-// startSmall leaves the kernel free to grow the buffer, until Bound is called.
-func startSmall(fd int) {
+// StartSmall is for a new socket or a listener, in a [Frugal] program. The kernel may grow the buffer until Bound is called.
+func StartSmall(fd int) {
 	if Frugal.Load() && canStartSmall() {
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, SmallBuffer/2)
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0)

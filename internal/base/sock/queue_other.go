@@ -10,4 +10,5 @@ func ShortenQueue(uintptr) {}
 // Bound works on Linux only.
 func Bound(net.Conn, int) {}
 
-func startSmall(int) {}
+// StartSmall works on Linux only.
+func StartSmall(int) {}
