@@ -61,7 +61,7 @@ func Parse(list string) (*List, []Warning) {
 }
 
 // placeholder is a valid name that is meant as a network, such as 192.168.x.x.
-var placeholder = regexp.MustCompile(`(?i)^(\d+(?:\.\d+){0,2})(?:\.[xyz]+){1,3}$`)
+var placeholder = regexp.MustCompile(`(?i)^(\d+(?:\.\d+){0,2})(?:\.[xyz]+){1,3}(?::\d+)?$`)
 
 // ParsePatterns is Parse for lists that only borrow the syntax: loopback
 // matches only if it is listed.

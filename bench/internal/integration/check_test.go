@@ -72,6 +72,7 @@ func TestCheckNamesWhatWouldNotWork(t *testing.T) {
 		"--config=allow.yaml":                                                   {want: "all targets are allowed"},
 		"--allow=https://login.example.com/x":                                   {want: "all subdomains, with any path, on all ports"},
 		"--rule=10.1.2.3/8=direct":                                              {want: "stands for all of 10.0.0.0/8"},
+		"--no-proxy=172.16.XX.XX:443":                                           {want: `write "172.16.0.0/16"`},
 		"--no-proxy=192.168.x.x":                                                {want: `write "192.168.0.0/16"`},
 		"--allow=a.test --monitor=https://b.test":                               {want: "--monitor: b.test:443 is denied by --allow"},
 		"--cloud-api-hosts=.cloud.test":                                         {want: "has no effect"},

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -16,9 +17,11 @@ import (
 
 // open starts one of the proxy's listeners.
 func (s *sidecar) open(at config.Listener) (l net.Listener, err error) {
-	if at.Probed {
-		_, port, _ := net.SplitHostPort(at.Address)
-		if l, err = listen(":"+port, s.options.Gateway != ""); err == nil {
+	_, port, _ := net.SplitHostPort(at.Address)
+	everywhere := config.Listener{Network: "tcp", Address: ":" + port}
+	// Another of its own listeners may have that port at another address.
+	if at.Probed && !slices.ContainsFunc(s.addresses(), func(other config.Listener) bool { return other != at && collide(other, everywhere) }) {
+		if l, err = listen(everywhere.Address, s.options.Gateway != ""); err == nil {
 			return podOnly{l}, nil
 		}
 		s.log.Warn("a TCP probe at the pod's address will fail", "error", err)
