@@ -38,11 +38,12 @@ func loadCommand() *cobra.Command {
 	f.IntVar(&o.Clients, "clients", 16, "concurrent clients (at most 1000)")
 	f.IntVar(&o.Idle, "idle", 500, "connections held in the idle scenario (at most 16000)")
 	f.IntVar(&o.NoProxyEntries, "no-proxy-entries", 0, "entries to add to NO_PROXY (at most 12000)")
+	f.IntVar(&o.MemoryLimit, "memory-limit", 0, "run each kegress in a cgroup of so many `MiB`, and its gateways in deploy/'s 256; it takes root")
 	out.addFlags(f)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		within := func(n, least, most int) bool { return least <= n && n <= most }
 		if !within(o.Rounds, 1, 100) || !within(o.Rate, 1, 10000) || !within(o.Clients, 1, 1000) || !within(o.Idle, 1, 16000) ||
-			!within(o.NoProxyEntries, 0, 12000) || o.Duration <= 0 || o.Duration > time.Minute || o.RTT < 0 || o.RTT > time.Second {
+			!within(o.NoProxyEntries, 0, 12000) || o.Duration <= 0 || o.Duration > time.Minute || o.MemoryLimit < 0 || o.RTT < 0 || o.RTT > time.Second {
 			return errors.New("a count or time is out of its range; --help gives the limits")
 		}
 		if o.Routes, err = oneOf("--route", routes, load.Routes); err != nil {

@@ -6,78 +6,78 @@ import (
 )
 
 // Route is the way a stream takes.
-type Route string
+type Route = route.Route
 
 // The routes.
 const (
 	// Tunnel goes through Konnectivity to the target.
-	Tunnel Route = "tunnel"
+	Tunnel = route.Tunnel
 	// TunnelProxy goes through Konnectivity to the customer's proxy.
-	TunnelProxy Route = "tunnel-proxy"
+	TunnelProxy = route.TunnelProxy
 	// ManagementProxy goes through the management cluster's proxy.
-	ManagementProxy Route = "mgmt-proxy"
+	ManagementProxy = route.ManagementProxy
 	// Direct goes from this network to the target.
-	Direct Route = "direct"
+	Direct = route.Direct
 	// DirectProxy goes from this network to the customer's proxy. It is what
 	// TunnelProxy becomes without a tunnel, and a Rule cannot name it.
-	DirectProxy Route = "direct-proxy"
+	DirectProxy = route.DirectProxy
 	// Deny goes nowhere.
-	Deny Route = "deny"
+	Deny = route.Deny
 )
 
 // Class is the kind of protocol that a stream carries.
-type Class string
+type Class = route.Class
 
 // The classes. LDAP includes LDAPS and StartTLS.
 const (
-	HTTP  Class = "http"
-	HTTPS Class = "https"
-	LDAP  Class = "ldap"
-	Other Class = "other"
+	HTTP  = route.HTTP
+	HTTPS = route.HTTPS
+	LDAP  = route.LDAP
+	Other = route.Other
 )
 
 // Reason names the rule that chose a route.
-type Reason string
+type Reason = route.Reason
 
 // The reasons, in the order they are tried.
 const (
-	// ReasonNotAllowed is the lack of a match in [Routing.Allow].
-	ReasonNotAllowed Reason = "allow"
-	// ReasonDeniedNetwork is an address in [Routing.DenyNetworks].
-	ReasonDeniedNetwork Reason = "deny-networks"
-	// ReasonRule is a match in [Routing.Rules].
-	ReasonRule Reason = "rule"
+	// ReasonNotAllowed is the lack of a match in Routing.Allow.
+	ReasonNotAllowed = route.ReasonNotAllowed
+	// ReasonDeniedNetwork is an address in Routing.DenyNetworks.
+	ReasonDeniedNetwork = route.ReasonDeniedNetwork
+	// ReasonRule is a match in Routing.Rules.
+	ReasonRule = route.ReasonRule
 	// ReasonCloudAPI is a cloud API's name.
-	ReasonCloudAPI Reason = "cloud-api"
+	ReasonCloudAPI = route.ReasonCloudAPI
 	// ReasonManagementNoProxy is a cloud API's name that the management NO_PROXY lists.
-	ReasonManagementNoProxy Reason = "mgmt-no-proxy"
+	ReasonManagementNoProxy = route.ReasonManagementNoProxy
 	// ReasonClass is a class that never uses the customer's proxy.
-	ReasonClass Reason = "class"
+	ReasonClass = route.ReasonClass
 	// ReasonProxyUnset is the lack of a customer's proxy for the class.
-	ReasonProxyUnset Reason = "proxy-unset"
+	ReasonProxyUnset = route.ReasonProxyUnset
 	// ReasonNoProxy is a match in the customer's NO_PROXY.
-	ReasonNoProxy Reason = "no-proxy"
+	ReasonNoProxy = route.ReasonNoProxy
 	// ReasonDefault is none of the above.
-	ReasonDefault Reason = "default"
-	// ReasonDirectDeny is an address in [Routing.DirectDeny], where one of those gave the route [Direct].
-	ReasonDirectDeny Reason = "direct-deny"
+	ReasonDefault = route.ReasonDefault
+	// ReasonDirectDeny is an address in Routing.DirectDeny, where one of those gave the route [Direct].
+	ReasonDirectDeny = route.ReasonDirectDeny
 )
 
 // Resolver is who turns a target's name into an address.
-type Resolver string
+type Resolver = route.Resolver
 
 // The resolvers.
 const (
 	// ByNobody is for an address, or a denied target.
-	ByNobody Resolver = "nobody"
+	ByNobody = route.ByNobody
 	// ByDataPlane is the data plane's DNS, asked through the tunnel.
-	ByDataPlane Resolver = "data-plane-dns"
+	ByDataPlane = route.ByDataPlane
 	// ByAgent is the DNS of the Konnectivity agent's node.
-	ByAgent Resolver = "agent"
+	ByAgent = route.ByAgent
 	// ByLocalDNS is this process's own DNS.
-	ByLocalDNS Resolver = "local-dns"
+	ByLocalDNS = route.ByLocalDNS
 	// ByProxy is the upstream proxy, which gets the name.
-	ByProxy Resolver = "proxy"
+	ByProxy = route.ByProxy
 )
 
 // Decision is where a target's streams go, and why.
@@ -95,7 +95,8 @@ type Decision struct {
 	Resolver Resolver
 	// Service is set if the data plane's Services are asked before Resolver.
 	Service bool
-	// Provisional is set if NO_PROXY may yet match the name's addresses.
+	// Provisional is set if the name's addresses may yet change the route: NO_PROXY may
+	// match them, or a cloud's name may be a customer's with a private address.
 	Provisional bool
 	// Gateway is set if the gateway carries it, while that works and unless an address is excluded.
 	Gateway bool
@@ -110,7 +111,7 @@ func (d *Dialer) Decide(rawURL string) (Decision, error) {
 	if err != nil {
 		return Decision{}, &Error{HopClient, BadRequest, err}
 	}
-	return d.export(d.policy.Load().Decide(to, class)), nil
+	return d.export(d.core().Policy().Decide(to, class)), nil
 }
 
 // DecideConnect is Decide for the "host:port" of a CONNECT to a [Server].
@@ -119,16 +120,16 @@ func (d *Dialer) DecideConnect(address string) (Decision, error) {
 	if err != nil {
 		return Decision{}, &Error{HopClient, BadRequest, err}
 	}
-	p := d.policy.Load()
+	p := d.core().Policy()
 	return d.export(p.Decide(to, p.Classify(to.Port, true))), nil
 }
 
 func (d *Dialer) export(from route.Decision) Decision {
-	by, service := d.names.Plan(from.Target.Host)
+	by, service := d.core().Names().Plan(from.Target.Host)
 	by = from.Resolver(by)
 	decision := Decision{
-		Host: from.Target.Host, Port: from.Target.Port, Class: Class(from.Class), Route: Route(from.Route), Reason: Reason(from.Reason),
-		Match: from.Match, Resolver: Resolver(by), Service: service && from.Route == route.Tunnel && by != route.ByNobody, Provisional: from.Provisional,
+		Host: from.Target.Host, Port: from.Target.Port, Class: from.Class, Route: from.Route, Reason: from.Reason,
+		Match: from.Match, Resolver: by, Service: service && from.Route == route.Tunnel && by != route.ByNobody, Provisional: from.Provisional || from.Ownable,
 		Gateway: from.Gateway,
 	}
 	if from.Proxy != nil {

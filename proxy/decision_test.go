@@ -21,7 +21,7 @@ func everything() Config {
 		Konnectivity:    Konnectivity{UDS: "/nonexistent"},
 		CustomerProxy:   Upstream{HTTP: "plain.test", HTTPS: "bob:secret@px.amazonaws.com:3128", NoProxy: ".corp.test,10.0.0.0/8,.svc"},
 		ManagementProxy: Upstream{HTTPS: "mgmt.test:1", NoProxy: "private.azure.com"},
-		Routing:         Routing{CloudAPIsDirect: true, Rules: []Rule{{"bad.corp.test,192.0.2.0/24", Deny}, {"s3.amazonaws.com:443", TunnelProxy}}},
+		Routing:         Routing{CloudAPIsDirect: true, Rules: []Rule{{Pattern: "bad.corp.test,192.0.2.0/24", Route: Deny}, {Pattern: "s3.amazonaws.com:443", Route: TunnelProxy}}},
 		DNS:             DNS{Services: func(context.Context, string, string) (resolver.Service, error) { panic("a decision does no I/O") }},
 	}
 }
@@ -65,7 +65,7 @@ func TestDecide(t *testing.T) {
 
 func TestDecisionAllocatesNothing(t *testing.T) {
 	d, _ := New(everything())
-	p := d.policy.Load()
+	p := d.core().Policy()
 	for _, address := range []string{"a.b.other.test:443", "api.ns.svc:443", "a.elb.x.amazonaws.com:443", "10.1.2.3:443", "[fd00::1]:80"} {
 		parsed, _ := target.Parse(address)
 		if n := testing.AllocsPerRun(100, func() { p.Decide(parsed, "") }); n != 0 {
@@ -86,7 +86,7 @@ func TestDefaultDirectDeny(t *testing.T) {
 }
 
 func TestDirectDenyReadsAMappedNetworkAsIPv4(t *testing.T) {
-	deny := []netip.Prefix{{}, netip.MustParsePrefix("::ffff:127.0.0.0/104")}
+	deny := []netip.Prefix{netip.MustParsePrefix("::ffff:127.0.0.0/104")}
 	d, err := New(Config{Konnectivity: Konnectivity{Disabled: true}, Routing: Routing{DirectDeny: deny}})
 	if err != nil {
 		t.Fatal(err)
@@ -104,16 +104,21 @@ func TestDirectDenyReadsAMappedNetworkAsIPv4(t *testing.T) {
 
 func TestNewNamesWhatIsWrong(t *testing.T) {
 	for want, spoil := range map[string]func(*Config){
-		"host:port or a Unix socket":        func(c *Config) { c.Konnectivity.UDS = "" },
-		"a CA, a certificate and a key":     func(c *Config) { c.Konnectivity = Konnectivity{Address: "k:1"} },
-		"neither http-connect nor grpc":     func(c *Config) { c.Konnectivity.Mode = "GRPC" },
-		"customer-proxy URL for https":      func(c *Config) { c.CustomerProxy.HTTPS = "ftp://bob:secret@p" },
-		`rule 2: entry "10.*" never`:        func(c *Config) { c.Routing.Rules[1].Pattern = "10.*" },
-		`the route "direct-proxy" is not`:   func(c *Config) { c.Routing.Rules[0].Route = DirectProxy },
-		"no customer proxy is set":          func(c *Config) { c.CustomerProxy = Upstream{} },
-		"cloud API hosts":                   func(c *Config) { c.Routing.CloudAPIHosts = []string{"*aws"} },
-		"DNS server 1":                      func(c *Config) { c.DNS.Servers = []string{"10.0.0.1:dns"} },
-		`"kube-dns" must be namespace/name`: func(c *Config) { c.DNS.DNSServices = []string{"kube-dns"} },
+		"host:port or a Unix socket":         func(c *Config) { c.Konnectivity.UDS = "" },
+		"a CA, a certificate and a key":      func(c *Config) { c.Konnectivity = Konnectivity{Address: "k:1"} },
+		"neither http-connect nor grpc":      func(c *Config) { c.Konnectivity.Mode = "GRPC" },
+		"customer-proxy URL for https":       func(c *Config) { c.CustomerProxy.HTTPS = "ftp://bob:secret@p" },
+		`rule 2: entry "10.*" never`:         func(c *Config) { c.Routing.Rules[1].Pattern = "10.*" },
+		`the route "direct-proxy" is not`:    func(c *Config) { c.Routing.Rules[0].Route = DirectProxy },
+		"no customer proxy is set":           func(c *Config) { c.CustomerProxy = Upstream{} },
+		"neither HTTPS_PROXY nor HTTP_PROXY": func(c *Config) { c.ManagementProxy, c.Routing.Rules[0].Route = Upstream{}, ManagementProxy },
+		"(--allow) are given, but empty":     func(c *Config) { c.Routing.Allow = []string{} },
+		"are given, but empty":               func(c *Config) { c.Routing.Allow = []string{"", " ,"} },
+		"--direct-deny: network 1":           func(c *Config) { c.Routing.DirectDeny = []netip.Prefix{{}} },
+		"--direct-allow: network 1":          func(c *Config) { c.Routing.DirectAllow = []netip.Prefix{{}} },
+		"cloud API hosts":                    func(c *Config) { c.Routing.CloudAPIHosts = []string{"*aws"} },
+		"DNS server 1":                       func(c *Config) { c.DNS.Servers = []string{"10.0.0.1:dns"} },
+		`"kube-dns" must be namespace/name`:  func(c *Config) { c.DNS.DNSServices = []string{"kube-dns"} },
 	} {
 		config := everything()
 		spoil(&config)

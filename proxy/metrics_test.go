@@ -10,7 +10,7 @@ func TestDialersShareARegistry(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	for range 2 {
 		d, err := New(Config{
-			Konnectivity: Konnectivity{Disabled: true}, Routing: Routing{Rules: []Rule{{"a.test", Deny}}},
+			Konnectivity: Konnectivity{Disabled: true}, Routing: Routing{Rules: []Rule{{Pattern: "a.test", Route: Deny}}},
 			Registerer: prometheus.WrapRegistererWith(prometheus.Labels{"cluster": "a"}, registry), // a new value each time
 		})
 		if err != nil {

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/core/front/server"
-	"github.com/kegress/kegress/internal/core/front/session"
+	"github.com/kegress/kegress/internal/core/record"
 	"github.com/kegress/kegress/internal/core/route"
 )
 
@@ -43,10 +43,10 @@ type Server struct {
 
 func (s *Server) running() *server.Server {
 	s.setup.Do(func() {
-		s.server = server.New(session.Config{
-			Memory: s.Dialer.network.Limits.Memory, Policy: s.Dialer.current, Recorder: s.Dialer.recorder, MaxHeaderBytes: cmp.Or(s.MaxHeaderBytes, defaultMaxHeaderBytes),
-			HandshakeTimeout: cmp.Or(s.HandshakeTimeout, defaultTimeout), StallTimeout: cmp.Or(s.StallTimeout, defaultTimeout),
-		}, cmp.Or(s.MaxConnections, 16384))
+		c := s.Dialer.sessions()
+		c.MaxHeaderBytes, c.HandshakeTimeout = cmp.Or(s.MaxHeaderBytes, c.MaxHeaderBytes), cmp.Or(s.HandshakeTimeout, c.HandshakeTimeout)
+		c.StallTimeout = cmp.Or(s.StallTimeout, defaultTimeout)
+		s.server = server.New(c, cmp.Or(s.MaxConnections, 16384))
 	})
 	return s.server
 }
@@ -72,29 +72,8 @@ func (s *Server) Shutdown(ctx context.Context) error { return s.running().Shutdo
 // Len returns the number of client connections.
 func (s *Server) Len() int { return s.running().Len() }
 
-// Connection describes a stream or request in progress.
-type Connection struct {
-	// Front is "socks5", "connect", "http" or "forward".
-	Front  string `json:"front"`
-	Client string `json:"client"`
-	Target string `json:"target"`
-	Class  Class  `json:"class"`
-	Route  Route  `json:"route"`
-	// Address is what was dialled: the target's or its proxy's. It is empty during the dial.
-	Address  string    `json:"address"`
-	Started  time.Time `json:"started"`
-	Sent     int64     `json:"sent"`
-	Received int64     `json:"received"`
-}
+// Connection describes a stream or request in progress, as /connections shows it.
+type Connection = record.Snapshot
 
 // Connections lists the streams and requests in progress, oldest first.
-func (s *Server) Connections() []Connection {
-	list := []Connection{}
-	for _, r := range s.running().Records() {
-		list = append(list, Connection{
-			Front: string(r.Front), Client: r.Client, Target: r.Target, Class: Class(r.Class), Route: Route(r.Route),
-			Address: r.Address, Started: r.Started, Sent: r.Sent, Received: r.Received,
-		})
-	}
-	return list
-}
+func (s *Server) Connections() []Connection { return s.running().Records() }

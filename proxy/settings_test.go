@@ -25,7 +25,7 @@ func TestReloadWarnsOfWhatItCannotApply(t *testing.T) {
 			t.Fatal(err)
 		}
 		change(&config)
-		config.Routing.Rules = []Rule{{"a.test", Deny}}
+		config.Routing.Rules = []Rule{{Pattern: "a.test", Route: Deny}}
 		if err := d.Reload(config); err != nil || (log.Len() == 0) != (want == "") || !strings.Contains(log.String(), want) {
 			t.Errorf("%s: got %v, and the log is %s", want, err, &log)
 		}
@@ -37,7 +37,7 @@ func TestReloadWarnsOfWhatItCannotApply(t *testing.T) {
 
 func TestARuleKeepsANetworkBehindAScheme(t *testing.T) {
 	config := everything()
-	config.Routing.Rules = []Rule{{"http://198.51.100.0/24", Deny}}
+	config.Routing.Rules = []Rule{{Pattern: "http://198.51.100.0/24", Route: Deny}}
 	d, err := New(config)
 	if err != nil {
 		t.Fatal(err)
@@ -49,17 +49,20 @@ func TestARuleKeepsANetworkBehindAScheme(t *testing.T) {
 	}
 }
 
-func TestARuleWithoutItsManagementProxyIsAWarning(t *testing.T) {
-	for url, want := range map[string]Route{"": Direct, "mgmt.test:1": ManagementProxy} {
-		config := everything()
-		config.ManagementProxy, config.Routing.Rules = Upstream{HTTP: url}, []Rule{{".a.test", ManagementProxy}}
-		d, err := New(config)
-		if err != nil {
-			t.Fatal(err)
-		}
-		got, _ := d.Decide("https://x.a.test")
-		if warned := strings.Contains(strings.Join(d.Warnings(), "\n"), "rule 1"); got.Route != want || warned != (want == Direct) {
-			t.Errorf("with the proxy %q: %s, and %q", url, got.Route, d.Warnings())
+func TestAReloadKeepsAPolicyThatTheNextWouldOpen(t *testing.T) {
+	config := everything()
+	config.Routing.Allow, config.Routing.Rules = []string{".a.test"}, []Rule{{Pattern: ".a.test", Route: ManagementProxy}}
+	d, err := New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	empty, noProxy := config, config
+	empty.Routing.Allow, noProxy.ManagementProxy = []string{}, Upstream{}
+	for _, next := range []Config{empty, noProxy} {
+		err := d.Reload(next)
+		listed, _ := d.Decide("https://x.a.test")
+		if other, _ := d.Decide("https://b.test"); err == nil || listed.Route != ManagementProxy || other.Route != Deny {
+			t.Errorf("%v, and then %s and %s", err, listed.Route, other.Route)
 		}
 	}
 }

@@ -57,9 +57,8 @@ func TestTimeoutsAreInOrder(t *testing.T) {
 		{"tunnel/internal/fleet.minPatience", "resolver.hedgeAfter", "a frozen agent makes a lookup leave a sound DNS server"},
 		{"resolver.keptPatience", "resolver.hedgeAfter", "so does a kept connection through one"},
 		{"resolver.idleTimeout", "8s", "CoreDNS closes a kept connection first"},
-		{byDefault, "tunnel/internal/linger.holdLimit", "uploads go on while a stalled client still delays a close"},
 		{byDefault, "tunnel/internal/grpcmode.closeTimeout", "the server forgets a stream that its agent still speaks of"},
-		{byDefault, "tunnel/internal/server.linkTimeout", "one stalled client ends the other streams' connections"},
+		{byDefault, "tunnel/internal/server.LinkTimeout", "one stalled client ends the other streams' connections"},
 	} {
 		if shorter, longer := timeout(t, c.shorter), timeout(t, c.longer); shorter >= longer {
 			t.Errorf("%s (%s) must be shorter than %s (%s), or %s", c.shorter, shorter, c.longer, longer, c.orElse)

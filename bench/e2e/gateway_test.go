@@ -22,7 +22,7 @@ type gatewayKind struct {
 	name string
 	// flags are the sidecar's.
 	flags     string
-	container func(*world, *testing.T) container
+	container func(*world, *testing.T) podContainer
 }
 
 const gatewayName = "kegress-gateway.kube-system.svc.cluster.local"
@@ -63,7 +63,7 @@ func (p probe) command(w *world) []string {
 	return []string{"curl", "-fsS", "--max-time", "5", "--noproxy", "*", fmt.Sprint(podIP, ":", p.HTTPGet.Port, p.HTTPGet.Path)}
 }
 
-type container struct {
+type podContainer struct {
 	Image                         string
 	Args                          []string
 	ReadinessProbe, LivenessProbe probe
@@ -71,7 +71,7 @@ type container struct {
 }
 
 type podSpec struct {
-	Containers []container
+	Containers []podContainer
 	Volumes    []struct {
 		Name      string
 		Secret    struct{ SecretName string }
@@ -80,7 +80,7 @@ type podSpec struct {
 }
 
 // storedPod returns what the API server makes of the one pod in a kustomization. Its last container is the gateway.
-func (w *world) storedPod(t *testing.T, dir string) (pod podSpec, gateway container) {
+func (w *world) storedPod(t *testing.T, dir string) (pod podSpec, gateway podContainer) {
 	stored := w.kubectl("create", "--dry-run=server", "--validate=strict", "--kustomize", dir, "--output", "jsonpath={.spec.template.spec}")
 	labtest.Check(t, json.Unmarshal([]byte(stored), &pod))
 	if gateway = pod.Containers[len(pod.Containers)-1]; gateway.Image != "registry.example/kegress:v0.1.0" {
@@ -89,7 +89,7 @@ func (w *world) storedPod(t *testing.T, dir string) (pod podSpec, gateway contai
 	return pod, gateway
 }
 
-func (w *world) patchedContainer(t *testing.T) container {
+func (w *world) patchedContainer(t *testing.T) podContainer {
 	w.write("agent/daemonset.yaml", agentDaemonSet)
 	w.write("agent/kustomization.yaml", "resources: [daemonset.yaml]\ncomponents: [agent-pod]\n")
 	sh(t, "cp", "-r", "../../deploy/gateway/agent-pod", w.path("agent"))
@@ -101,7 +101,7 @@ func (w *world) patchedContainer(t *testing.T) container {
 }
 
 // deployedContainer mounts what HyperShift keeps in kube-system.
-func (w *world) deployedContainer(t *testing.T) container {
+func (w *world) deployedContainer(t *testing.T) podContainer {
 	w.write("konnectivity-ca-bundle/ca.crt", string(w.ca.PEM))
 	w.write("konnectivity-agent/.keep", "")
 	labtest.Check(t, errors.Join(w.ca.IssueToClient("konnectivity-agent").Write(w.path("konnectivity-agent/tls")), w.ca.IssueToClient("konnectivity-client").Write(w.path("sidecar"))))

@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/kegress/kegress/bench/internal/lab"
@@ -20,19 +21,30 @@ func answersProbes(t *testing.T, admin string) {
 	}
 }
 
+// onEachKernel runs test on this machine's, and on one like OpenShift's.
+func onEachKernel(t *testing.T, test func(t *testing.T, rhel9 bool)) {
+	sh(t, "ip", "link", "set", "lo", "up")
+	useCUBIC(t)
+	t.Run("here", func(t *testing.T) { test(t, false) })
+	t.Run("RHEL 9", func(t *testing.T) { test(t, true) })
+}
+
+func useCUBIC(t *testing.T) {
+	sh(t, strings.Fields("ip route replace local 127.0.0.1 dev lo table local congctl cubic")...)
+}
+
 // The soak has these at ten times their size.
 func TestPressureKillsNoSidecar(t *testing.T) {
-	sh(t, "ip", "link", "set", "lo", "up")
-	for _, mode := range lab.Modes {
-		t.Run(mode, func(t *testing.T) {
-			s := pressure.Start(t, shipped, mode, "")
+	onEachKernel(t, func(t *testing.T, rhel9 bool) {
+		labtest.EachMode(t, func(t *testing.T, mode string) {
+			s := pressure.Start(t, shipped, mode, "", rhel9)
 			for _, pattern := range pressure.Patterns {
-				if mode == lab.HTTPConnect || pattern.Name == pressure.PausedInTunnel {
+				if mode == lab.HTTPConnect && (!rhel9 || strings.HasPrefix(pattern.Name, "paused")) || pattern.Name == pressure.PausedInTunnel {
 					s.Withstand(t, pattern, 1)
 				}
 			}
 		})
-	}
+	})
 }
 
 func TestProbesAnswerWithoutDescriptors(t *testing.T) {

@@ -3,9 +3,11 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -18,7 +20,8 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-const shipped = "../../bin/kegress"
+// shipped is the binary without the race detector. E2E_KEGRESS names another, such as a release's.
+var shipped = cmp.Or(os.Getenv("E2E_KEGRESS"), "../../bin/kegress")
 
 func startSidecar(t *testing.T, program string, place subject.Place, flags string) subject.Endpoint {
 	running := labtest.Must(labtest.Must(subject.Kegress(program))(t).Start(place, subject.Settings{Flags: flags}))(t)
@@ -65,7 +68,7 @@ func vanish(t *testing.T, sidecar subject.Endpoint) {
 func TestALostSidecarFreezesNoAgent(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up", "mtu", "1400")
 	defer sh(t, "ip", "link", "set", "lo", "mtu", "65536")
-	sh(t, strings.Fields("ip route replace local 127.0.0.1 dev lo table local congctl cubic")...)
+	useCUBIC(t)
 	loginsGoOn := func(t *testing.T, options lab.TunnelOptions, gateway string, lose func(*testing.T, subject.Endpoint)) error {
 		l, tunnel := labtest.Start(t, options)
 		labtest.Must(l.StartGateways(lab.TLSGatewayURL))(t)

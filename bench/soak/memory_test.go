@@ -15,11 +15,11 @@ func TestSoakInASmallContainer(t *testing.T) {
 	labtest.EachMode(t, func(t *testing.T, mode string) {
 		for name, gateway := range map[string]string{"plain": "", "gateway": lab.TLSGatewayURL} {
 			t.Run(name, func(t *testing.T) {
-				s := pressure.Start(t, "../../bin/kegress", mode, gateway)
+				s := pressure.Start(t, "../../bin/kegress", mode, gateway, false)
 				for start := time.Now(); time.Since(start) < *duration/4 && !t.Failed(); {
 					for _, pattern := range pressure.Patterns {
-						// Near the limit, the collector may take as much CPU again.
-						if once, tenfold := s.Withstand(t, pattern, 1), s.Withstand(t, pattern, 10); tenfold > 25*once {
+
+						if once, tenfold := s.Withstand(t, pattern, 1), s.Withstand(t, pattern, 10); tenfold > 15*once {
 							t.Errorf("%s: ten times the work took %.0f times the CPU", pattern.Name, tenfold.Seconds()/once.Seconds())
 						}
 					}

@@ -121,7 +121,7 @@ func (l *Lab) startDNS() (err error) {
 	if err != nil {
 		return err
 	}
-	l.onClose(func() { _ = udp.Close() })
+	l.OnClose(func() { _ = udp.Close() })
 	go l.LocalDNS.serveUDP(udp)
 	return nil
 }

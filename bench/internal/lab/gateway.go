@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,8 +12,6 @@ import (
 
 	"github.com/kegress/kegress/bench/internal/process"
 	"github.com/kegress/kegress/internal/app/cli"
-	"github.com/kegress/kegress/internal/core/fault"
-	"github.com/kegress/kegress/internal/core/path"
 )
 
 const (
@@ -92,7 +89,7 @@ func (l *Lab) startGateway(program, listen, name string, flags []string) (_ *pro
 	if err != nil {
 		return nil, err
 	}
-	l.onClose(p.Kill)
+	l.OnClose(p.Kill)
 	return p, p.Await(process.Listening("tcp", strings.TrimPrefix(listen, "tls://")))
 }
 
@@ -124,23 +121,19 @@ func (l *Lab) placeGateways() error {
 
 // GatewayCommand is what GatewayRole runs.
 func GatewayCommand() *cobra.Command {
-	carrier := new(translatingCarrier)
-	cmd := cli.GatewayCommand(carrier)
+	var nat translation
+	cmd := cli.GatewayCommand(func(address string) string {
+		if nat.Report {
+			fmt.Printf("%q\n", address)
+		}
+		return nat.translate(address)
+	})
 	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if err := json.Unmarshal([]byte(os.Getenv(natVariable)), &carrier.nat); err != nil {
+		if err := json.Unmarshal([]byte(os.Getenv(natVariable)), &nat); err != nil {
 			return fmt.Errorf("only the lab starts this gateway; use \"kegress gateway\": %w", err)
 		}
-		carrier.nat.useNodeDNS()
+		nat.useNodeDNS()
 		return nil
 	}
 	return cmd
-}
-
-type translatingCarrier struct{ nat translation }
-
-func (c *translatingCarrier) Connect(ctx context.Context, address string, hop fault.Hop) (path.Conn, error) {
-	if c.nat.Report {
-		fmt.Printf("%q\n", address)
-	}
-	return path.TCP{}.Connect(ctx, c.nat.translate(address), hop)
 }

@@ -98,7 +98,7 @@ func Start(o Options) (l *Lab, err error) {
 	if l.Dir, err = os.MkdirTemp("", "lab"); err != nil {
 		return nil, err
 	}
-	l.onClose(func() { _ = os.RemoveAll(l.Dir) })
+	l.OnClose(func() { _ = os.RemoveAll(l.Dir) })
 	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startOrigins, l.startDNS, l.placeGateways, l.startProxies, l.startAPI} {
 		if err := step(); err != nil {
 			l.Close()
@@ -112,7 +112,8 @@ func Start(o Options) (l *Lab, err error) {
 // client.key, origin-ca.crt or kubeconfig.
 func (l *Lab) Path(name string) string { return filepath.Join(l.Dir, name) }
 
-func (l *Lab) onClose(f func()) {
+// OnClose has Close call f, ahead of those that were given before.
+func (l *Lab) OnClose(f func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closers = append(l.closers, f)

@@ -78,7 +78,7 @@ func (l *Lab) proxyHandler(way Way, password *atomic.Pointer[string]) http.Handl
 		return new(net.Dialer).DialContext(ctx, "tcp", origin)
 	}
 	transport := &http.Transport{DialContext: dial, DisableCompression: true, MaxIdleConnsPerHost: 64}
-	l.onClose(transport.CloseIdleConnections)
+	l.OnClose(transport.CloseIdleConnections)
 	forward := &httputil.ReverseProxy{Rewrite: func(*httputil.ProxyRequest) {}, Transport: transport, ErrorLog: log.New(io.Discard, "", 0)}
 	return func(w http.ResponseWriter, r *http.Request) {
 		l.Journal.add(Event{Kind: Proxied, Subject: r.RequestURI, Way: way, Detail: r.Method, Header: r.Header.Clone()})

@@ -43,7 +43,7 @@ func (l *Lab) startRelay(name, server string, nat translation) (string, error) {
 		Certificates: []tls.Certificate{cert}, ClientCAs: l.TunnelCA.Pool, ClientAuth: tls.RequireAndVerifyClientCert,
 	})))
 	agent.RegisterAgentServiceServer(s, &relay{lab: l, name: name, server: server, nat: nat})
-	l.onClose(s.Stop)
+	l.OnClose(s.Stop)
 	listener, err := l.listen("", func(listener net.Listener) { _ = s.Serve(listener) })
 	if err != nil {
 		return "", err

@@ -40,7 +40,7 @@ func (l *Lab) listen(address string, serve func(net.Listener)) (*Server, error) 
 		address = "127.0.0.1:" + port
 	}
 	s := &Server{Address: address, serve: serve, conns: map[*net.TCPConn]struct{}{}}
-	l.onClose(s.Stop)
+	l.OnClose(s.Stop)
 	return s, s.Start()
 }
 
@@ -191,7 +191,7 @@ func (l *Lab) reserveRefusingPort() error {
 	if err != nil {
 		return err
 	}
-	l.onClose(func() { _ = syscall.Close(fd) })
+	l.OnClose(func() { _ = syscall.Close(fd) })
 	if err := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
 		return err
 	}

@@ -90,7 +90,7 @@ func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
 	if err := t.configure(); err != nil {
 		return nil, err
 	}
-	l.onClose(t.Stop)
+	l.OnClose(t.Stop)
 	if err = t.StartServer(); err == nil && o.Mode == HTTPConnect {
 		t.EarlyOK, err = t.answersEarly()
 	}

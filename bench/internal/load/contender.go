@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/container"
 	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/plain"
 	"github.com/kegress/kegress/bench/internal/process"
@@ -24,6 +26,22 @@ type contender struct {
 	name    string
 	subject *subject.Subject // nil for Bare
 	place   subject.Place
+	gateway string // the program of its gateways
+}
+
+// confine puts a kegress and its gateways under their limits, until the lab is closed.
+func (c *contender) confine(l *lab.Lab, limit int64) error {
+	sidecar, err := container.New(l.Dir, c.gateway, limit)
+	if err != nil {
+		return err
+	}
+	gateway, err := container.New(l.Dir, c.gateway, container.GatewayLimit)
+	if err != nil {
+		return errors.Join(err, sidecar.Remove())
+	}
+	l.OnClose(func() { _, _ = sidecar.Remove(), gateway.Remove() })
+	c.subject, c.gateway = new(c.subject.WithProgram(sidecar.Program)), gateway.Program
+	return nil
 }
 
 func startContenders(l *lab.Lab, o Options) (contenders []contender, err error) {
@@ -45,7 +63,13 @@ func startContenders(l *lab.Lab, o Options) (contenders []contender, err error) 
 			return nil, err
 		}
 		for _, c := range inMode {
-			c.place = subject.At(l, tunnel)
+			if c.place = subject.At(l, tunnel); c.subject != nil && c.subject.Kegress {
+				if c.gateway = c.subject.Program(); o.MemoryLimit > 0 {
+					if err := c.confine(l, int64(o.MemoryLimit)<<20); err != nil {
+						return nil, err
+					}
+				}
+			}
 			contenders = append(contenders, c)
 		}
 	}
@@ -123,7 +147,7 @@ func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, erro
 	if l := c.place.Lab; c.subject.Gateway != "" {
 		// The real gateway needs true addresses. An agent refuses them, so no figure is of plain Konnectivity.
 		var err error
-		if t.gateways, err = l.StartRealGateways(c.subject.Program(), c.subject.Gateway); err != nil {
+		if t.gateways, err = l.StartRealGateways(c.gateway, c.subject.Gateway); err != nil {
 			return nil, err
 		}
 		defer t.gateways.Kill()

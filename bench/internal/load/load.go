@@ -39,6 +39,8 @@ type Options struct {
 	Idle int
 	// NoProxyEntries pads the NO_PROXY list.
 	NoProxyEntries int
+	// MemoryLimit, if set, is each kegress's in MiB. Its gateways then have deploy/'s.
+	MemoryLimit int
 	// Port53 is as in lab.Options.
 	Port53 bool
 	// Progress, if set, is told what is about to be measured.
@@ -75,6 +77,7 @@ type Result struct {
 	Clients        int          `json:"clients"`
 	Idle           int          `json:"idle"`
 	NoProxyEntries int          `json:"no_proxy_entries"`
+	MemoryLimit    int          `json:"memory_limit_mib,omitempty"`
 	Konnectivity   lab.Versions `json:"konnectivity,omitzero"`
 	Series         []Series     `json:"series"`
 	// Failures lists the measurements that were dropped because an operation failed.
@@ -103,7 +106,7 @@ func Run(ctx context.Context, o Options) (*Result, error) {
 	}
 	result := &Result{
 		Rounds: o.Rounds, Seconds: o.Duration.Seconds(), RTTMillis: o.RTT.Seconds() * 1000,
-		Rate: o.Rate, Clients: o.Clients, Idle: o.Idle, NoProxyEntries: o.NoProxyEntries, Konnectivity: versions,
+		Rate: o.Rate, Clients: o.Clients, Idle: o.Idle, NoProxyEntries: o.NoProxyEntries, MemoryLimit: o.MemoryLimit, Konnectivity: versions,
 	}
 	for _, s := range scenarios {
 		for _, route := range o.Routes {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/client"
@@ -71,4 +73,29 @@ func (t trial) roundTrips(conn net.Conn) (millis []float64, err error) {
 		millis = append(millis, time.Since(sent).Seconds()*1000)
 	}
 	return millis, err
+}
+
+// chatty times a download beside 20 streams that have moved a request's worth, and send a few bytes twice a second.
+func (t trial) chatty() ([]figure, error) {
+	ctx, stop := context.WithCancel(context.Background())
+	var failed firstError
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	for range 20 {
+		conn, _, err := t.echo()
+		if err != nil {
+			return nil, err
+		}
+		wg.Go(func() {
+			defer conn.Close()
+			for text := strings.Repeat("x", 4000); ctx.Err() == nil; text = "ping" {
+				_ = conn.SetDeadline(time.Now().Add(client.Timeout))
+				failed.note(client.Exchange(conn, text, text))
+				time.Sleep(time.Second / 2)
+			}
+		})
+	}
+	figures, err := t.bulk(download)
+	return figures, cmp.Or(err, failed.get())
 }

@@ -59,6 +59,7 @@ var scenarios = []scenario{
 	}},
 	{name: "download", service: lab.Raw, port: "6443", front: client.Connect, run: func(t trial) ([]figure, error) { return t.bulk(download) }},
 	{name: "upload", service: lab.Raw, port: "6443", front: client.Connect, run: func(t trial) ([]figure, error) { return t.bulk(upload) }},
+	{name: "chatty", service: lab.Raw, port: "6443", front: client.Connect, run: trial.chatty},
 	{name: "neighbour", service: lab.Raw, port: "6443", front: client.Connect, tunnelOnly: true, run: trial.neighbour},
 	{name: "idle", service: lab.Raw, port: "6443", front: client.Connect, needsProcess: true, run: trial.idle},
 	{name: "footprint", service: lab.Raw, port: "6443", front: client.Connect, needsProcess: true, run: trial.footprint},

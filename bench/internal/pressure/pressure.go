@@ -14,24 +14,26 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/container"
 	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/labtest"
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
 // Limit is the container's.
-const Limit = 64 << 20
+const Limit = container.SidecarLimit
 
 // Sidecar runs in a container of Limit bytes.
 type Sidecar struct {
 	subject.Endpoint
-	lab       *lab.Lab
+	Lab       *lab.Lab
+	Place     subject.Place
 	container labtest.Container
 }
 
 // Start skips the test where the machine allows no memory limit. gateway may be empty.
-func Start(t *testing.T, program, mode, gateway string) Sidecar {
-	container := labtest.Confine(t, program, Limit)
+func Start(t *testing.T, program, mode, gateway string, rhel9 bool) Sidecar {
+	confined := labtest.Confine(t, program, Limit)
 	l := labtest.Must(lab.Start(lab.Options{Quiet: true}))(t)
 	t.Cleanup(l.Close)
 	// Streams cost most with the server that OpenShift ships.
@@ -40,10 +42,19 @@ func Start(t *testing.T, program, mode, gateway string) Sidecar {
 	if gateway != "" {
 		labtest.Must(l.StartGateways(gateway))(t)
 	}
-	settings := subject.Settings{CloudDirect: true, Flags: "--log-level=error --metrics-address={admin} --gateway=" + gateway}
-	running := labtest.Must(labtest.Must(subject.Kegress(container.Program))(t).Start(subject.At(l, tunnel), settings))(t)
-	t.Cleanup(running.Stop)
-	return Sidecar{running.Endpoints[client.Connect], l, container}
+	settings := subject.Settings{CloudDirect: true, Flags: "--log-level=warn --metrics-address={admin} --gateway=" + gateway}
+	s := Sidecar{Lab: l, Place: subject.At(l, tunnel), container: confined}
+	start := func() {
+		running := labtest.Must(labtest.Must(subject.Kegress(confined.Program))(t).Start(s.Place, settings))(t)
+		t.Cleanup(running.Stop)
+		s.Endpoint = running.Endpoints[client.Connect]
+	}
+	if rhel9 {
+		labtest.AsOnRHEL9(t, start)
+	} else {
+		start()
+	}
+	return s
 }
 
 // Withstand applies a pattern at so many times its size. A quiet stream must live through it, probes
@@ -75,7 +86,7 @@ func (s Sidecar) Withstand(t *testing.T, p Pattern, times int) time.Duration {
 		if s.Process.Exited(0) {
 			t.Fatalf("%s, %d times: the sidecar was killed", p.Name, times)
 		}
-		return client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: s.lab.OriginCA.Pool}.Through(client.SOCKS5, s.Address)
+		return client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: s.Lab.OriginCA.Pool}.Through(client.SOCKS5, s.Address)
 	})
 	if EchoAndClose(t, quiet); len(quiet) == 0 {
 		t.Errorf("%s: there was no room before it", p.Name)
@@ -88,6 +99,9 @@ func (s Sidecar) Withstand(t *testing.T, p Pattern, times int) time.Duration {
 	}
 	return cpu
 }
+
+// Message is as long as a request with a token.
+var Message = strings.Repeat("x", 2000)
 
 // Echo is a target that the tunnel reaches without a lookup.
 const Echo = "127.77.1.1:7"
@@ -153,14 +167,14 @@ var Patterns = []Pattern{
 	{PausedInTunnel, 300, paused(func(Sidecar) string { return Echo }, "source - 400000", 0)},
 }
 
-func (s Sidecar) direct() string { return "lab.private.amazonaws.com:" + s.lab.DirectPort(lab.Raw) }
+func (s Sidecar) direct() string { return "lab.private.amazonaws.com:" + s.Lab.DirectPort(lab.Raw) }
 
 func idle(t *testing.T, s Sidecar, n int) []*net.TCPConn {
 	var conns []*net.TCPConn
 	for range n / 100 {
 		more := Open(t, s.Endpoint, Echo, 100, 100)
 		for _, conn := range more {
-			labtest.Check(t, client.Exchange(conn, "echo -\n", "echo -\n"))
+			labtest.Check(t, client.Exchange(conn, "echo -\n"+Message, "echo -\n"+Message))
 		}
 		conns = append(conns, more...)
 	}
@@ -179,7 +193,7 @@ func replies(script string) func(*testing.T, Sidecar, int) []*net.TCPConn {
 			t.Cleanup(func() { _ = conn.Close() })
 			_ = conn.SetDeadline(time.Now().Add(5 * time.Minute))
 			// It may be refused at any point.
-			_, _ = fmt.Fprintf(conn, "GET http://lab.private.amazonaws.com:%s/ HTTP/1.1\r\nHost: lab\r\n%s: %s\r\n\r\n", s.lab.DirectPort(lab.HTTP), lab.DoField, script)
+			_, _ = fmt.Fprintf(conn, "GET http://lab.private.amazonaws.com:%s/ HTTP/1.1\r\nHost: lab\r\n%s: %s\r\n\r\n", s.Lab.DirectPort(lab.HTTP), lab.DoField, script)
 			readers.Go(func() { _, _ = io.Copy(io.Discard, conn) })
 			conns = append(conns, conn)
 		}

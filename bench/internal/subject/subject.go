@@ -81,6 +81,15 @@ func (s Subject) Program() string {
 	return words[slices.IndexFunc(words, func(w string) bool { return !assignment.MatchString(w) })]
 }
 
+// WithProgram returns a kegress that is run by another path.
+func (s Subject) WithProgram(path string) Subject {
+	c := s.Commands[0]
+	c.Words = slices.Clone(c.Words)
+	c.Words[slices.Index(c.Words, s.Program())] = path
+	s.Commands = []Command{c}
+	return s
+}
+
 // HyperShift is any binary that takes HyperShift's flags, as the OAuth pod's two sidecars.
 func HyperShift(path string) Subject {
 	return Subject{Name: "hypershift", Commands: []Command{

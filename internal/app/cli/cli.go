@@ -19,7 +19,7 @@ import (
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/app/sidecar"
 	"github.com/kegress/kegress/internal/base/version"
-	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/gateway/server"
 )
 
 // errReported is a failure that the command's output has described already.
@@ -76,7 +76,7 @@ func newRoot(args, environ []string) *cobra.Command {
 		root.AddCommand(serveCommand(config.Preset(args[0]), environ))
 		return root
 	}
-	if root.AddCommand(GatewayCommand(path.TCP{})); len(args) > 0 && args[0] == "gateway" {
+	if root.AddCommand(GatewayCommand(nil)); len(args) > 0 && args[0] == "gateway" {
 		return root
 	}
 	for preset := range serving {
@@ -129,15 +129,15 @@ func serveCommand(preset config.Preset, environ []string) *cobra.Command {
 	return cmd
 }
 
-// GatewayCommand is "kegress gateway". The lab gives it a carrier into its own data plane.
-func GatewayCommand(carrier path.Carrier) *cobra.Command {
+// GatewayCommand is "kegress gateway". The lab has translate lead its dials into its own data plane; nil changes none.
+func GatewayCommand(translate func(address string) string) *cobra.Command {
 	var options config.Gateway
 	cmd := &cobra.Command{
 		Use: "gateway", Short: "Serve sidecars' sessions, in the data plane", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			signals, stop := notify()
 			defer stop()
-			return sidecar.RunGateway(&options, carrier, cmd.ErrOrStderr(), signals)
+			return server.Run(&options, translate, cmd.ErrOrStderr(), signals)
 		},
 	}
 	options.AddFlags(cmd.Flags())

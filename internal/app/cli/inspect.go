@@ -105,7 +105,7 @@ func explainCommand(environ []string) *cobra.Command {
 		for _, url := range urls {
 			report := explain.Decide(in.dialer, in.settings, url)
 			if *probe && report.Failure == nil {
-				explain.Probe(cmd.Context(), in.dialer, in.settings, &report, url, secrets.Profile(in.settings.TLS).Apply(&tls.Config{RootCAs: roots}))
+				explain.Probe(cmd.Context(), in.dialer, in.settings, &report, url, in.settings.TLS.Apply(&tls.Config{RootCAs: roots}))
 			}
 			if report.Failure != nil {
 				failed = errReported

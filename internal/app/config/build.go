@@ -18,7 +18,6 @@ import (
 
 	"github.com/kegress/kegress/internal/app/kube"
 	"github.com/kegress/kegress/internal/base/target"
-	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
 )
@@ -68,11 +67,15 @@ func (o *Options) konnectivity() (proxy.Konnectivity, error) {
 
 func (o *Options) routing() (proxy.Routing, error) {
 	r := proxy.Routing{
-		Allow: o.Allow.items, Rules: o.Rules, CloudAPIsDirect: o.CloudDirect, LDAPCloudAPIs: o.dropIn, CloudAPIHosts: o.CloudHosts.values(), CloudAPIExclude: o.CloudExclude.values(),
+		Rules: o.Rules, CloudAPIsDirect: o.CloudDirect, LDAPCloudAPIs: o.dropIn, CloudAPIHosts: o.CloudHosts.values(), CloudAPIExclude: o.CloudExclude.values(),
 		Sniff: o.Sniff, NoProxyMatchResolved: o.MatchResolved,
 		FallbackDirect: o.FallbackDirect || o.ManagementDNS, FallbackLocalNames: o.ManagementDNS,
 	}
-	var errs [6]error
+	if o.Allow.set {
+		r.Allow = o.Allow.values()
+	}
+	var errs [7]error
+	r.DirectAllow, errs[6] = parseEach("--direct-allow", o.DirectAllow, parseNetwork)
 	r.FallbackClasses, errs[5] = parseEach("--fallback-classes", o.FallbackClasses, func(s string) (proxy.Class, error) { return proxy.Class(s), nil })
 	r.DenyNetworks, errs[4] = parseEach("--deny-networks", o.DenyNetworks, parseNetwork)
 	r.LDAPPorts, errs[0] = parseEach("--ldap-ports", o.LDAPPorts, target.ParsePort)
@@ -116,7 +119,7 @@ func (o *Options) dns(profile proxy.TLSProfile) (proxy.DNS, error) {
 		d.Resolver = proxy.ByLocalDNS
 	}
 	if o.Kubeconfig != "" {
-		d.Services = (&kube.Client{Kubeconfig: o.Kubeconfig, Profile: secrets.Profile(profile)}).Service
+		d.Services = (&kube.Client{Kubeconfig: o.Kubeconfig, Profile: profile}).Service
 	}
 	if o.LocalDNS == "" {
 		return d, nil

@@ -131,7 +131,7 @@ func setNode(f *pflag.Flag, node *yaml.Node, origin string) error {
 	isList := f.Value.Type() == "list"
 	switch {
 	case node.Tag == "!!null" && f.Name == "allow":
-		return set(f, "", origin) // for the warning
+		return set(f, "", origin) // which is refused
 	case node.Tag == "!!null":
 		return nil // a key without a value keeps its default
 	case node.Kind == yaml.ScalarNode:

@@ -73,7 +73,7 @@ func (g *Gateway) Files() []string { return g.shared.Files() }
 // TLS reads the files of a tls:// listener.
 func (g *Gateway) TLS() (*tls.Config, error) {
 	profile, _ := g.shared.tlsProfile() // Check has seen it
-	config, err := g.shared.ListenerTLS(secrets.Profile(profile))
+	config, err := g.shared.ListenerTLS(profile)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}

@@ -61,7 +61,23 @@ func (o *Options) Listeners() (all []Listener, err error) {
 	if len(all) == len(o.Forward.items) {
 		return nil, errors.New("--serving-port names no port")
 	}
+	if _, err := o.Clients(); err != nil {
+		return nil, err
+	}
+	for _, l := range all {
+		if at, _ := target.Parse(l.Address); l.Network == "tcp" && !l.TLS && !at.Addr.IsLoopback() && at.Host != "localhost" && !o.AllowClients.set {
+			return nil, fmt.Errorf("%s: %s is beyond loopback, and would serve anyone; list the clients' networks in --allow-clients, or listen at tls://", l.Flag, l.Address)
+		}
+	}
 	return all, o.checkListenerTLS(slices.ContainsFunc(all, func(l Listener) bool { return l.TLS }))
+}
+
+// Clients returns the networks of --allow-clients.
+func (o *Options) Clients() (route.Networks, error) {
+	if o.AllowClients.set && len(o.AllowClients.items) == 0 {
+		return nil, errors.New("--allow-clients is empty; list the clients' networks, or leave it out")
+	}
+	return parseEach("--allow-clients", o.AllowClients, parseNetwork)
 }
 
 func (o *Options) servingPorts() ([]Listener, error) {

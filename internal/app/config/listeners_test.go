@@ -17,7 +17,16 @@ func TestListenerAndTLSFlags(t *testing.T) {
 		"--listen=8090":       "write host:port",
 		"--listen=http://a:1": "write host:port",
 		"--listen=tls://:1 --listen-cert-path=a --listen-key-path=b": "a tls:// listener needs",
-		"--listen=:1" + files: "need a tls:// listener",
+		"--listen=localhost:1" + files:                               "need a tls:// listener",
+
+		"--bind-address=0.0.0.0":                 "list the clients' networks in --allow-clients",
+		"--bind-address=":                        "beyond loopback",
+		"--listen=[::]:1":                        "beyond loopback",
+		"--listen=pod.example:1":                 "beyond loopback",
+		"--forward=10.0.0.1:1=ldap://dc":         "beyond loopback",
+		"--listen=:1 --allow-clients=":           "--allow-clients is empty",
+		"--listen=:1 --allow-clients=10.0.0.*":   "write a CIDR",
+		"--listen=:1 --allow-clients=10.0.0.0/8": "[:1]",
 
 		"--forward=ldap://u:hunter2@dc":          "write ADDRESS=TARGET",
 		"--forward=:1=ssh://git":                 "the port is missing",

@@ -50,7 +50,7 @@ func (s Sources) Load() (*Options, error) {
 	o.flags.VisitAll(func(f *pflag.Flag) {
 		if given := s.Parsed.Lookup(f.Name); given != nil && given.Changed {
 			err = cmp.Or(err, set(f, given.Value.String(), "--"+f.Name))
-		} else if value := env[EnvName(f.Name)]; value != "" {
+		} else if value, given := env[EnvName(f.Name)]; value != "" || given && f.Name == "allow" { // an empty one is refused
 			err = cmp.Or(err, set(f, value, EnvName(f.Name)))
 		}
 	})
@@ -71,7 +71,7 @@ func (s Sources) Load() (*Options, error) {
 	}
 	o.warnOfStrays(s.Environ)
 	o.warnOfHastyProbes()
-	o.warnOfIdleSettings(env)
+	o.warnOfIdleSettings()
 	return o, nil
 }
 
@@ -99,19 +99,16 @@ func set(f *pflag.Flag, value, origin string) error {
 }
 
 // warnOfIdleSettings names those that restrict or divert nothing, although they seem to.
-func (o *Options) warnOfIdleSettings(env map[string]string) {
-	if _, inEnv := env[EnvName("allow")]; len(o.Allow.items) == 0 && (o.Allow.set || inEnv) {
-		o.Warnings = append(o.Warnings, `--allow is empty, so all targets are allowed; to deny all, write --rule "*=deny"`)
-	}
+func (o *Options) warnOfIdleSettings() {
 	if len(o.CloudHosts.items) > 0 && o.CloudHosts.set && !o.CloudDirect {
 		o.Warnings = append(o.Warnings, "--cloud-api-hosts has no effect without --connect-directly-to-cloud-apis")
 	}
 	if o.FallbackClasses.set && !o.FallbackDirect && !o.ManagementDNS {
 		o.Warnings = append(o.Warnings, "--fallback-classes has no effect without --fallback-direct")
 	}
-	for _, item := range slices.Concat(o.DenyNetworks.items, o.DirectDeny.items) {
+	for _, item := range slices.Concat(o.DenyNetworks.items, o.DirectDeny.items, o.DirectAllow.items, o.AllowClients.items) {
 		if network, err := parseNetwork(item); err == nil && network != network.Masked() {
-			o.Warnings = append(o.Warnings, fmt.Sprintf("the denied network %s stands for all of %s", network, network.Masked()))
+			o.Warnings = append(o.Warnings, fmt.Sprintf("the network %s stands for all of %s", network, network.Masked()))
 		}
 	}
 }

@@ -30,6 +30,7 @@ type Options struct {
 
 	BindAddress                           string
 	ServingPorts, Listen, Forward         list
+	AllowClients                          list
 	ListenCert, ListenKey, ListenClientCA string
 
 	TLSMinVersion   string
@@ -53,7 +54,8 @@ type Options struct {
 	LDAPPorts, HTTPPorts, HTTPSPorts list
 	Sniff, MatchResolved             bool
 	FallbackDirect, ManagementDNS    bool
-	FallbackClasses, DirectDeny      list
+	FallbackClasses                  list
+	DirectDeny, DirectAllow          list
 
 	DNSServers, DNSSearch, DNSServices    list
 	ClusterDomain, Kubeconfig, LocalDNS   string
@@ -149,9 +151,10 @@ func (o *Options) group(title string, define func(*pflag.FlagSet)) {
 }
 
 func (o *Options) listeningFlags(f *pflag.FlagSet) {
-	f.StringVar(&o.BindAddress, "bind-address", "127.0.0.1", "`address` to listen on; the proxy asks for no credentials")
+	f.StringVar(&o.BindAddress, "bind-address", "127.0.0.1", "`address` to listen on; beyond loopback it needs --allow-clients")
 	f.Var(o.ServingPorts.with("8090"), "serving-port", "`port` for SOCKS5, CONNECT and plain HTTP; repeat it to serve on several")
 	f.Var(&o.Listen, "listen", "`address` to serve on in place of the default port: host:port, unix:///path or tls://host:port; repeatable")
+	f.Var(&o.AllowClients, "allow-clients", "`networks` of the clients that are served, besides loopback; others can only connect, as a TCP probe does")
 	o.listenerTLSFlags(f)
 	f.Var(&o.Forward, "forward", "`ADDRESS=TARGET`: also serve one fixed URL or host:port, for clients that know no proxy; repeatable")
 	reloads(f, "listen-cert-path", "listen-key-path", "listen-client-ca-path")
@@ -198,8 +201,8 @@ func (o *Options) customerFlags(f *pflag.FlagSet) {
 }
 
 func (o *Options) routingFlags(f *pflag.FlagSet, defaults proxy.Routing) {
-	f.Var(&o.Allow, "allow", "`patterns` of the only targets that are not denied; all are allowed if empty")
-	f.Var(&o.DenyNetworks, "deny-networks", "`networks` that no target may be in, by its own address or by the one that kegress resolves")
+	f.Var(&o.Allow, "allow", "`patterns` of the only targets that are not denied; all are allowed unless it is given")
+	f.Var(&o.DenyNetworks, "deny-networks", "`networks` that no target may be in, by its own address or by its name's")
 	f.Var(&o.Rules, "rule", "`PATTERN=ROUTE`, tried in order, before the routing table; ROUTE is tunnel, tunnel-proxy, mgmt-proxy, direct or deny")
 	f.BoolVar(&o.CloudDirect, "connect-directly-to-cloud-apis", false, "reach cloud APIs from this network, by its HTTP_PROXY, HTTPS_PROXY and NO_PROXY")
 	f.Var(o.CloudHosts.with(defaults.CloudAPIHosts...), "cloud-api-hosts", "`patterns` of cloud APIs")
@@ -212,6 +215,7 @@ func (o *Options) routingFlags(f *pflag.FlagSet, defaults proxy.Routing) {
 	f.BoolVar(&o.ManagementDNS, "resolve-from-management-cluster-dns", false, "--fallback-direct, and also dial directly a name that only local DNS resolves")
 	f.Var(o.FallbackClasses.with(texts(defaults.FallbackClasses)...), "fallback-classes", "`classes` of stream that those two flags apply to")
 	f.Var(o.DirectDeny.with(texts(defaults.DirectDeny)...), "direct-deny", "`networks` that a target dialled from this network must not be in")
+	f.Var(&o.DirectAllow, "direct-allow", "private `networks` that a fallback, or a name that a cloud's customer can own, may reach from this network")
 	reloads(f)
 }
 

@@ -15,7 +15,7 @@ func failureOf(e *fault.Error, check string) *Failure {
 	if check == "" {
 		check = whatToCheck(e)
 	}
-	return &Failure{Hop: proxy.Hop(e.Hop), Cause: proxy.Cause(e.Cause), Error: printable(e.Error()), Check: printable(check)}
+	return &Failure{Hop: e.Hop, Cause: e.Cause, Error: printable(e.Error()), Check: printable(check)}
 }
 
 // checks is tried in order. An empty hop or cause matches any.
@@ -27,7 +27,7 @@ var checks = []struct {
 	{"", proxy.BadRequest, "write a URL such as https://idp.example, or host:port"},
 	{proxy.HopCustomerProxy, proxy.BadConfig, "the URL in --http-proxy or --https-proxy"},
 	{"", proxy.BadConfig, `run "kegress check" with the same flags`},
-	{"", proxy.Denied, "--allow, --deny-networks, --rule and --direct-deny"},
+	{"", proxy.Denied, "--allow, --deny-networks, --rule, --direct-deny and --direct-allow"},
 	{"", proxy.Loop, "HTTP_PROXY and HTTPS_PROXY in the sidecar's own environment: they must not point at the sidecar"},
 	{"", proxy.Overloaded, "the memory and descriptor limits, and the number of open connections at that hop"},
 	{"", proxy.NoAgent, "that the cluster has a ready worker, and that its konnectivity-agent pods can reach the server"},
@@ -56,7 +56,7 @@ func whatToCheck(e *fault.Error) (text string) {
 		return "kegress speaks only Basic, so no password will do: have the proxy offer Basic or admit the nodes without a login; or list the host in NO_PROXY"
 	}
 	for _, c := range checks {
-		if text = c.text; (c.hop == "" || c.hop == proxy.Hop(e.Hop)) && (c.cause == "" || c.cause == proxy.Cause(e.Cause)) {
+		if text = c.text; (c.hop == "" || c.hop == e.Hop) && (c.cause == "" || c.cause == e.Cause) {
 			break
 		}
 	}

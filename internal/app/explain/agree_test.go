@@ -101,7 +101,7 @@ func TestExplainAndDialAgree(t *testing.T) {
 		if random.IntN(4) == 0 {
 			r.Allow, r.DenyNetworks = []string{pattern()}, networks()
 		}
-		if route := pick("", "tunnel", "tunnel-proxy", "mgmt-proxy", "direct", "deny"); route != "" && (route != "tunnel-proxy" || c.CustomerProxy.HTTPS != "") {
+		if route := pick("", "tunnel", "tunnel-proxy", "mgmt-proxy", "direct", "deny"); route != "" && (route != "tunnel-proxy" || c.CustomerProxy.HTTPS != "") && (route != "mgmt-proxy" || c.ManagementProxy.HTTPS != "") {
 			r.Rules = []proxy.Rule{{Pattern: pattern(), Route: proxy.Route(route)}}
 		}
 		d, err := proxy.New(c)

@@ -2,9 +2,11 @@
 package explain
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/dialer"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/proxy"
@@ -104,12 +107,14 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 	}
 	if len(routing.DenyNetworks) > 0 && decision.Resolver != proxy.ByNobody {
 		note := "its addresses are checked against --deny-networks"
-		if decision.Resolver == proxy.ByProxy || decision.Resolver == proxy.ByAgent {
-			note = "--deny-networks cannot apply, since " + resolvers[decision.Resolver] + " resolves it"
+		if decision.Resolver == proxy.ByAgent {
+			note = "it is refused, since --deny-networks needs its addresses and only the agent resolves names"
 		}
 		r.Notes = append(r.Notes, note)
 	}
-	if decision.Provisional {
+	if decision.Provisional && decision.Reason != proxy.ReasonDefault {
+		r.Notes = append(r.Notes, "a cloud's customer can own the name, so it takes the tunnel unless its addresses here are public or in --direct-allow")
+	} else if decision.Provisional {
 		r.Notes = append(r.Notes, "it bypasses the proxy if --no-proxy matches one of the name's addresses")
 	}
 	if decision.Proxy == route.Unusable {
@@ -119,22 +124,27 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 		r.Notes = append(r.Notes, "its addresses are checked against --direct-deny")
 	}
 	if tunnelled && slices.Contains(routing.FallbackClasses, decision.Class) {
-		r.Notes = append(r.Notes, fallbackNotes(routing, decision)...)
+		r.Notes = append(r.Notes, fallbackNotes((*dialer.Dialer)(d).Policy().Table, routing, decision)...)
 	}
 	return r
 }
 
-func fallbackNotes(routing proxy.Routing, decision proxy.Decision) (notes []string) {
+func fallbackNotes(table *route.Table, routing proxy.Routing, decision proxy.Decision) (notes []string) {
 	dialled, _ := target.New(decision.Host, decision.Port)
 	if decision.Proxy != "" {
 		dialled, _ = target.Parse(decision.Proxy[strings.LastIndexAny(decision.Proxy, "@/")+1:])
 	}
-	denied, _ := route.NewNetworks(routing.DirectDeny)
-	switch network, isDenied := denied.MatchTarget(dialled); {
-	case routing.FallbackDirect && isDenied:
-		return []string{"it has no fallback, since --direct-deny has " + network.String()}
-	case routing.FallbackDirect:
+	if dialled.Host == "localhost" {
+		dialled.Addr = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	switch refusal := table.CheckForTenant(dialled.Addr); {
+	case !routing.FallbackDirect:
+	case refusal != nil:
+		return []string{"it has no fallback: " + errors.Unwrap(refusal).Error()}
+	case dialled.Addr.IsValid():
 		notes = append(notes, "while the tunnel is down it leaves from this network")
+	default:
+		notes = append(notes, "while the tunnel is down it leaves from this network, if the address is public or in --direct-allow")
 	}
 	if routing.FallbackLocalNames && decision.Resolver == proxy.ByDataPlane {
 		notes = append(notes, "if only this network's DNS knows the name, it leaves from this network")

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/internal/core/dialer"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
-	"github.com/kegress/kegress/internal/core/owned"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
@@ -46,12 +44,6 @@ func (p *probe) secondOpinion(ctx context.Context, found *finding) *finding {
 	}
 	evidence := fmt.Sprintf("%s resolves %s to %s", by, p.host, resolved.Addrs[0])
 	mend := p.bypass()
-	if denied, _ := route.NewNetworks(p.settings.Routing.DenyNetworks); !slices.ContainsFunc(resolved.Addrs, func(addr netip.Addr) bool {
-		_, isDenied := denied.Match(addr)
-		return !isDenied
-	}) {
-		mend = "mend the proxy's DNS, since --deny-networks has that address"
-	}
 	if unexplained {
 		return &finding{found.err, "the proxy's own log, since it does not say why. But " + evidence + ": if the proxy cannot, " + mend}
 	}
@@ -78,7 +70,7 @@ func (p *probe) bypass() string {
 func (p *probe) lookup(ctx context.Context) (_ names.Resolved, by string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, p.patience)
 	defer cancel()
-	n := owned.By(p.dialer).Names
+	n := (*dialer.Dialer)(p.dialer).Names()
 	resolve, by := n.Remote, "the data plane"
 	if resolver, service := n.Plan(p.host); !p.report.tunnelled() || resolver == route.ByLocalDNS && !service {
 		resolve, by = n.Local, resolvers[proxy.ByLocalDNS]

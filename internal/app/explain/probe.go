@@ -216,7 +216,7 @@ func step(ctx context.Context, stage trace.Stage, subject string, start time.Tim
 // blame is [fault.BlameTunnel] for the errors that the library exports too.
 func blame(err error, hop fault.Hop, otherwise fault.Cause) *fault.Error {
 	if e, ok := errors.AsType[*proxy.Error](err); ok {
-		return fault.New(fault.Hop(e.Hop), fault.Cause(e.Cause), e.Err)
+		return fault.New(e.Hop, e.Cause, e.Err)
 	}
 	// In TLS 1.3, a server refuses a client only after the handshake.
 	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "remote error" || op.Op == "local error") {

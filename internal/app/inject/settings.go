@@ -30,13 +30,14 @@ type features struct {
 	Monitor     *[]string `yaml:"monitor"`
 	Gateway     *string   `yaml:"gateway"`
 	GatewayName *string   `yaml:"gateway-name"`
+	DirectAllow *[]string `yaml:"direct-allow"`
 }
 
 func (s *settings) of(namespace string) features {
 	own, all := s.Namespaces[namespace], s.All
 	return features{
 		cmp.Or(own.Image, all.Image), cmp.Or(own.Metrics, all.Metrics), cmp.Or(own.Monitor, all.Monitor),
-		cmp.Or(own.Gateway, all.Gateway), cmp.Or(own.GatewayName, all.GatewayName),
+		cmp.Or(own.Gateway, all.Gateway), cmp.Or(own.GatewayName, all.GatewayName), cmp.Or(own.DirectAllow, all.DirectAllow),
 	}
 }
 
@@ -47,10 +48,13 @@ func valueOf[T any](p *T) (value T) {
 	return value
 }
 
-// environment returns the sidecar's variables for the gateway, and for these monitors.
+// environment returns the sidecar's variables, with these monitors.
 func (f features) environment(monitors []string) (env []variable) {
 	if len(monitors) > 0 {
 		env = append(env, variable{config.EnvName("monitor"), strings.Join(monitors, " ")})
+	}
+	if networks := valueOf(f.DirectAllow); len(networks) > 0 {
+		env = append(env, variable{config.EnvName("direct-allow"), strings.Join(networks, ",")})
 	}
 	if gateway := valueOf(f.Gateway); gateway != "" {
 		env = append(env, variable{config.EnvName("gateway"), gateway})
@@ -103,6 +107,6 @@ func (s *settings) decode(data []byte) error {
 
 var inPlainWords = strings.NewReplacer(
 	"yaml: unmarshal errors:\n  ", "", "yaml: ", "", "into []string", "into a list",
-	"not found in type inject.settings", "is not one of image, metrics, monitor, gateway, gateway-name and namespaces",
-	"not found in type inject.features", "is not one of image, metrics, monitor, gateway and gateway-name",
+	"not found in type inject.settings", "is not one of image, metrics, monitor, gateway, gateway-name, direct-allow and namespaces",
+	"not found in type inject.features", "is not one of image, metrics, monitor, gateway, gateway-name and direct-allow",
 )

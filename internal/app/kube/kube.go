@@ -44,8 +44,7 @@ type Client struct {
 	Profile    secrets.Profile
 
 	mu    sync.Mutex
-	files watch.Files
-	api   *api
+	api   watch.Value[api]
 	large sync.Mutex
 }
 
@@ -74,20 +73,16 @@ func (c *Client) Warnings(now time.Time) []string {
 func (c *Client) current() (*api, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.api != nil && !c.files.Due() {
-		return c.api, nil
+	if c.api.Load() == nil || c.api.Due() {
+		if c.api.Read = c.load; c.api.Reload() != nil && c.api.Load() == nil {
+			return nil, fmt.Errorf("kubeconfig %s: %w", c.Kubeconfig, c.api.Err)
+		}
 	}
-	loaded, files, err := load(filepath.SplitList(c.Kubeconfig), c.Profile)
-	if err == nil {
-		c.api, c.files = loaded, files
-	} else if c.api == nil {
-		return nil, fmt.Errorf("kubeconfig %s: %w", c.Kubeconfig, err)
-	}
-	return c.api, nil
+	return c.api.Load(), nil
 }
 
-func load(paths []string, profile secrets.Profile) (*api, watch.Files, error) {
-	var files watch.Files
+func (c *Client) load(files *watch.Files) (*api, error) {
+	paths := filepath.SplitList(c.Kubeconfig)
 	files.Add(paths...)
 	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
 	if len(paths) == 1 {
@@ -95,18 +90,18 @@ func load(paths []string, profile secrets.Profile) (*api, watch.Files, error) {
 	}
 	raw, err := rules.Load()
 	if err != nil {
-		return nil, files, withoutContents(err, paths)
+		return nil, withoutContents(err, paths)
 	}
 	// Not the deferred loader: that would fall back to the management cluster's API.
 	config, err := clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
 	if err != nil {
-		return nil, files, err
+		return nil, err
 	}
 	files.Add(config.CAFile, config.CertFile, config.KeyFile, config.BearerTokenFile)
 	config.UserAgent = "kegress"
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
-		return nil, files, err
+		return nil, err
 	}
 	// client-go's own transport would keep a connection open and ping it for ever.
 	transport := &http.Transport{Proxy: config.Proxy, IdleConnTimeout: 5 * time.Second, MaxConnsPerHost: 16, TLSHandshakeTimeout: 5 * time.Second, MaxResponseHeaderBytes: maxHead}
@@ -115,16 +110,16 @@ func load(paths []string, profile secrets.Profile) (*api, watch.Files, error) {
 	}
 	cert, ca := secrets.PEM{File: config.CertFile, Bytes: config.CertData}, secrets.PEM{File: config.CAFile, Bytes: config.CAData}
 	if transport.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {
-		return nil, files, err
+		return nil, err
 	}
-	transport.TLSClientConfig = profile.Apply(transport.TLSClientConfig)
+	transport.TLSClientConfig = c.Profile.Apply(transport.TLSClientConfig)
 	// client-go passes over some entries of a joined bundle in silence.
 	if roots, err := secrets.LoadPool(ca, "its CA"); err == nil {
 		transport.TLSClientConfig.RootCAs = roots
 	}
 	transport.TLSClientConfig.ClientSessionCache = tls.NewLRUClientSessionCache(1)
 	wrapped, err := rest.HTTPWrappersForConfig(config, transport)
-	return &api{cert, ca, base, wrapped}, files, err
+	return &api{cert, ca, base, wrapped}, err
 }
 
 var lineNumber = regexp.MustCompile(`yaml: (line \d+):`)

@@ -109,19 +109,3 @@ func isUnspecified(host string) bool {
 	addr, err := netip.ParseAddr(host)
 	return err == nil && addr.IsUnspecified()
 }
-
-// explainListen says what the system's refusal means for an address.
-func explainListen(err error) error {
-	for errno, advice := range map[syscall.Errno]string{
-		syscall.EADDRINUSE:    "another program listens there",
-		syscall.EADDRNOTAVAIL: "that is no address of this machine or pod",
-		syscall.EACCES:        "this user may not listen there",
-		syscall.ENOENT:        "its directory does not exist",
-		syscall.EINVAL:        "a socket's path may have about 100 bytes",
-	} {
-		if errors.Is(err, errno) {
-			return fmt.Errorf("%s: %w", advice, err)
-		}
-	}
-	return err
-}

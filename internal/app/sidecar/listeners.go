@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/app/process"
+	"github.com/kegress/kegress/internal/core/route"
 )
 
 // open starts one of the proxy's listeners.
@@ -21,36 +23,41 @@ func (s *sidecar) open(at config.Listener) (l net.Listener, err error) {
 	everywhere := config.Listener{Network: "tcp", Address: ":" + port}
 	// Another of its own listeners may have that port at another address.
 	if at.Probed && !slices.ContainsFunc(s.addresses(), func(other config.Listener) bool { return other != at && collide(other, everywhere) }) {
-		if l, err = listen(everywhere.Address, s.options.Gateway != ""); err == nil {
-			return podOnly{l}, nil
+		if l, err = process.Listen(everywhere.Address); err == nil {
+			return onlyFrom{l, s.clients, true}, nil
 		}
 		s.log.Warn("a TCP probe at the pod's address will fail", "error", err)
 	}
 	if at.Network == "unix" {
 		l, err = listenUnix(at.Address)
-	} else {
-		l, err = listen(at.Address, s.options.Gateway != "")
+	} else if l, err = process.Listen(at.Address); !at.TLS || len(s.clients) > 0 {
+		l = onlyFrom{l, s.clients, false}
 	}
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("%s: %w", at.Flag, explainListen(err))
+		return nil, fmt.Errorf("%s: %w", at.Flag, process.ExplainListen(err))
 	case at.TLS:
 		return tls.NewListener(l, &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.listenerTLS.Load(), nil }}), nil
 	}
 	return l, nil
 }
 
-// podOnly closes each connection that was not made to localhost. The kubelet's probe asks no more.
-type podOnly struct{ net.Listener }
+// onlyFrom closes each connection from a stranger. The kubelet's probe asks no more.
+type onlyFrom struct {
+	net.Listener
+	clients route.Networks
+	// probed is set if it was asked to serve only at localhost.
+	probed bool
+}
 
-func (l podOnly) Accept() (net.Conn, error) {
+func (l onlyFrom) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}
-		local, remote := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).IP
-		if remote.IsLoopback() && (local.Equal(net.IPv4(127, 0, 0, 1)) || local.Equal(net.IPv6loopback)) {
+		local, remote := conn.LocalAddr().(*net.TCPAddr).IP, conn.RemoteAddr().(*net.TCPAddr).AddrPort().Addr()
+		if process.Admits(l.clients, remote) && (!l.probed || local.Equal(net.IPv4(127, 0, 0, 1)) || local.Equal(net.IPv6loopback)) {
 			return conn, nil
 		}
 		_ = conn.Close()

@@ -7,30 +7,31 @@ import (
 
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/base/reload"
-	"github.com/kegress/kegress/internal/core/secrets"
+	"github.com/kegress/kegress/internal/base/watch"
 	"github.com/kegress/kegress/proxy"
 )
 
 // reload parses everything before it changes anything. The sidecar is the one
 // owner of its files: its Dialer reads them only when told to.
 func (s *sidecar) reload() {
-	s.files.Begin(s.options.ConfigFile)
-	s.files.Add(s.applied.Files()...)
-	o, settings, err := s.load()
-	if err == nil {
-		err = s.apply(o, settings)
-	} else {
+	var o *config.Options
+	var settings proxy.Config
+	if err := s.files.Load(func() (err error) {
+		s.files.Add(append(s.applied.Files(), s.options.ConfigFile)...)
+		if o, settings, err = s.load(); err == nil {
+			return s.apply(o, settings)
+		}
 		s.metrics.Reloaded(err)
-	}
-	if err != nil {
-		s.files.Failed(err)
+		return err
+	}); err != nil {
 		s.reloadOK.Set(0)
 		s.log.Error("reload failed; keeping the last good configuration", "error", err)
 		s.rotate(o)
 		return
 	}
 	s.applied, s.settings = o, settings
-	s.secrets.Begin(o.Files()...)
+	s.secrets = watch.Files{}
+	s.secrets.Add(o.Files()...)
 	inForce, waiting := o.Adopt(*s.inForce.Load())
 	s.inForce.Store(&inForce)
 	s.published.Publish(o.Given(s.options))
@@ -45,7 +46,7 @@ func (s *sidecar) reload() {
 
 // apply reads the files and puts them in force, all or none. It counts the reload.
 func (s *sidecar) apply(o *config.Options, settings proxy.Config) error {
-	profile := secrets.Profile(settings.TLS)
+	profile := settings.TLS
 	listener, listenerErr := o.ListenerTLS(profile)
 	roots, rootsErr := o.MonitorRoots()
 	if err := errors.Join(listenerErr, rootsErr); err != nil {
@@ -94,9 +95,10 @@ func (s *sidecar) rotate(tried *config.Options) {
 	if tried != nil && slices.Equal(tried.Files(), files) || !s.secrets.Due() {
 		return
 	}
-	s.secrets.Begin(files...)
-	if err := s.apply(s.applied, s.settings); err != nil {
-		s.secrets.Failed(err)
+	if err := s.secrets.Load(func() error {
+		s.secrets.Add(files...)
+		return s.apply(s.applied, s.settings)
+	}); err != nil {
 		s.log.Error("reload failed; keeping the last good certificates and credentials", "error", err)
 	}
 }

@@ -1,4 +1,4 @@
-// Package sidecar runs the proxy, or the gateway, as a process: it listens, reloads and shuts down.
+// Package sidecar runs the proxy as a process: it listens, reloads and shuts down.
 package sidecar
 
 import (
@@ -13,19 +13,22 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/kegress/kegress/internal/app/admin"
 	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/app/process"
 	"github.com/kegress/kegress/internal/app/running"
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/version"
 	"github.com/kegress/kegress/internal/base/watch"
-	"github.com/kegress/kegress/internal/core/owned"
+	"github.com/kegress/kegress/internal/core/dialer"
 	"github.com/kegress/kegress/internal/core/record"
+	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/proxy"
 )
 
 type sidecar struct {
 	sources  config.Sources
 	options  *config.Options // as at the start
+	clients  route.Networks
 	log      *slog.Logger
 	flushLog func()
 	registry *prometheus.Registry
@@ -58,7 +61,11 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 		return err
 	}
 	s.published.Publish(s.options.Given(s.options))
-	owned.By(s.dialer).Limits.Memory = tuneRuntime()
+	core := (*dialer.Dialer)(s.dialer)
+	tend := process.Tune(core.Memory(), core.FitTo, s.log)
+	if err := sock.DiagRefused(); err != nil {
+		s.log.Info("sock_diag is refused, so clients are looked up in /proc/net/tcp", "error", err)
+	}
 	listeners, _ := s.options.Listeners()
 	failed := make(chan error, len(listeners))
 	var addresses []string
@@ -75,17 +82,15 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 		}
 	}
 	ready := func() bool { return !s.stopping.Load() }
-	stopMetrics, err := serveAdmin("--metrics-address", s.options.MetricsAddress, admin.State{Ready: ready}, s.registry, s.log)
+	stopMetrics, err := process.Admin{Ready: ready, Metrics: s.registry}.Serve("--metrics-address", s.options.MetricsAddress, s.log)
 	if err != nil {
 		return err
 	}
 	defer stopMetrics()
-	stopAdmin, err := serveAdmin("--admin-address", s.options.AdminAddress, admin.State{
-		Ready:       ready,
-		Config:      func() map[string]string { return *s.inForce.Load() },
-		Connections: s.server.Connections,
-		Pprof:       s.options.Pprof,
-	}, s.registry, s.log)
+	stopAdmin, err := process.Admin{
+		Ready: ready, Metrics: s.registry, Pprof: s.options.Pprof, Clients: s.clients,
+		Config: func() map[string]string { return *s.inForce.Load() }, Connections: s.server.Connections,
+	}.Serve("--admin-address", s.options.AdminAddress, s.log)
 	if err != nil {
 		return err
 	}
@@ -95,14 +100,13 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 
 	ticker := time.NewTicker(watch.Interval)
 	defer ticker.Stop()
-	var memory memoryTrimmer
 	for {
 		select {
 		case <-ticker.C:
 			if s.files.Due() {
 				s.reload()
 			}
-			memory.observe(s.server.Len())
+			tend(s.server.Len())
 		case sig := <-signals:
 			if sig != syscall.SIGHUP {
 				s.shutDown(sig, signals)
@@ -136,12 +140,13 @@ func (s *sidecar) start(logs io.Writer) error {
 		return err
 	}
 	s.options, s.applied = o, o
+	s.clients, _ = o.Clients() // Proxy has checked them
 	if err := s.checkAddresses(); err != nil {
 		return err
 	}
 	s.secrets.Add(o.Files()...)
 	s.files.Add(o.Files()...)
-	if s.log, s.flushLog, err = queuedLogger(o.Logging, logs, s.registry); err != nil {
+	if s.log, s.flushLog, err = process.Logger(o.Logging, logs, s.registry); err != nil {
 		return err
 	}
 	settings.Logger, settings.Registerer, settings.ManualReload = s.log, s.registry, true
@@ -149,7 +154,7 @@ func (s *sidecar) start(logs io.Writer) error {
 	if s.dialer, err = proxy.New(settings); err != nil {
 		return err
 	}
-	s.metrics = owned.By(s.dialer).Metrics
+	s.metrics = (*dialer.Dialer)(s.dialer).Recorder().Metrics
 	s.metrics.StartAtZero()
 	if targets, _ := o.MonitorTargets(); len(targets) > 0 {
 		if s.prober, err = proxy.New(forProbes(settings)); err != nil {
@@ -190,4 +195,23 @@ func (s *sidecar) shutDown(first os.Signal, signals <-chan os.Signal) {
 	defer cancel()
 	err := s.server.Shutdown(drain)
 	s.log.Info("stopped", "drained", err == nil)
+}
+
+// untilSignal returns a context that a further signal ends, other than SIGHUP.
+func untilSignal(signals <-chan os.Signal) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		for {
+			select {
+			case sig := <-signals:
+				if sig == syscall.SIGHUP {
+					continue
+				}
+			case <-ctx.Done():
+			}
+			return
+		}
+	}()
+	return ctx, cancel
 }

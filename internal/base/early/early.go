@@ -192,3 +192,14 @@ func (c *Conn) nextStep(err error) (step, bool) {
 	close(c.done)
 	return step{}, false
 }
+
+type repeatable struct{}
+
+// Repeatable marks a dial whose caller writes, before the first answer, only what
+// changes nothing at the target. Those bytes may go on several streams, and arrive late.
+func Repeatable(ctx context.Context) context.Context {
+	return context.WithValue(ctx, repeatable{}, true)
+}
+
+// IsRepeatable reports whether ctx has that mark.
+func IsRepeatable(ctx context.Context) bool { return ctx.Value(repeatable{}) != nil }

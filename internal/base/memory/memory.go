@@ -1,10 +1,16 @@
-// Package memory keeps a process within its memory limit. Near that it refuses new work.
+// Package memory keeps a process within its container's limit, by what its cgroup
+// says is in use. It does nothing below three quarters of the limit. Then:
+//
+//	13/16   Go's collector works to stay below this
+//	7/8     memory is full: new streams are refused, and bulk is slowed
+//	then    streams whose reader has stopped are cut (stopped.go)
 package memory
 
 import (
 	"context"
 	"errors"
-	"runtime"
+	"log/slog"
+	"math"
 	"runtime/debug"
 	"runtime/metrics"
 	"sync"
@@ -16,127 +22,154 @@ import (
 var ErrShort = errors.New("memory is near its limit")
 
 const (
-	// dialCost is what a dial may yet allocate, with its handshake.
-	dialCost = 64 << 10
-	// idleSockets is the kernel's cost for a stream's two.
-	idleSockets = 6 << 10
-	// streamShare is of the limit, for each stream. An idle one takes half, but a peer may send on all of them at once.
-	streamShare = 60 << 10
-	// A refusal stands for minPause, and for so long that collecting takes a tenth of the time at most.
-	minPause = 100 * time.Millisecond
+	// measureEvery is while work arrives. An idle process is measured only by Refresh.
+	measureEvery = 2 * time.Millisecond
+	// dialCost is what a dial may yet allocate. It makes a burst wait, and refuses nothing.
+	dialCost = 32 << 10
+	// bulk is more than a login sends at once.
+	bulk = 16 << 10
 )
 
-// Guard admits work, and keeps what it has admitted within a limit. A nil Guard admits all.
+// Guard admits work, and keeps what it has admitted within the limit. One that is nil or not started does nothing.
 type Guard struct {
-	accounts
-	limit    int64
-	inUse    func() int64 // by the runtime
-	collect  func()
-	makeRoom func(sockets int64) // runs with listsMu held
-	gate     chan struct{}       // dials wait here in turn
-	reserved atomic.Int64
+	// Set by Start.
+	group        *cgroup
+	start        time.Time
+	tunesRuntime bool
+	fit          func(limit int64)
+	log          *slog.Logger
 
-	mu         sync.Mutex
-	shortUntil time.Time
+	limit, used atomic.Int64 // as last measured; a limit of 0 is none
+	due         atomic.Int64 // of the next measurement, since start
+
+	measuring    sync.Mutex
+	mayCollect   time.Time
+	runtimeLimit int64
+
+	dialGate, bulkGate sync.Mutex // each lets one pass at a time
+	dials              atomic.Int64
+	streams
 }
 
-// NewGuard is for a process that has limit for itself and its sockets. It collects garbage before
-// it refuses anything, and lowers the runtime's memory limit while sockets take much.
-func NewGuard(limit int64) *Guard {
-	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}, {Name: "/memory/classes/heap/free:bytes"}}
-	g := &Guard{limit: limit, collect: runtime.GC, gate: make(chan struct{}, 1), inUse: func() int64 {
-		metrics.Read(samples)
-		return int64(samples[0].Value.Uint64() - samples[1].Value.Uint64() - samples[2].Value.Uint64())
-	}}
-	runtimeLimit, step, allowed := debug.SetMemoryLimit(-1), limit/32, int64(0)
-	g.makeRoom = func(sockets int64) {
-		if sockets > allowed+step || sockets < allowed-step { // in steps, since each stops the world
-			allowed = sockets / step * step
-			debug.SetMemoryLimit(min(runtimeLimit, max(limit/8*7-allowed, limit/2)))
+// Start finds the cgroup in the file system at root. With tuneRuntime it also sets
+// Go's soft limit. fit is told of the limit whenever that has changed; 0 is none.
+func (g *Guard) Start(root string, tuneRuntime bool, fit func(limit int64), log *slog.Logger) {
+	g.group, g.start, g.tunesRuntime, g.fit, g.log = findCgroup(root), time.Now(), tuneRuntime, fit, log
+	g.accounts, g.runtimeLimit = map[*Account]struct{}{}, math.MaxInt64
+	g.Refresh()
+}
+
+func (g *Guard) started() bool { return g != nil && g.group != nil }
+
+// Refresh reads the limit again. It is due every few seconds.
+func (g *Guard) Refresh() {
+	g.measuring.Lock()
+	defer g.measuring.Unlock()
+	if limit := g.group.limit(); g.limit.Swap(limit) != limit {
+		g.fit(limit)
+	}
+	g.measure()
+}
+
+// room returns what is left until memory is full.
+func (g *Guard) room() int64 {
+	if !g.started() || g.limit.Load() == 0 {
+		return math.MaxInt64
+	}
+	if due := func() bool { return int64(time.Since(g.start)) >= g.due.Load() }; due() {
+		g.measuring.Lock()
+		if due() {
+			g.measure()
 		}
+		g.measuring.Unlock()
 	}
-	return g
+	return g.limit.Load()/8*7 - g.used.Load()
 }
 
-// full leaves room for garbage, the program's code and the large socket buffers.
-func (g *Guard) full() int64 { return g.limit / 16 * 13 }
-
-// left is what new work may take. It runs with mu held.
-func (g *Guard) left() int64 {
-	used, open := g.inUse(), g.open.Load()
-	g.listsMu.Lock()
-	defer g.listsMu.Unlock()
-	g.expire(time.Now())
-	g.makeRoom(g.sockets())
-	g.idle = max(used-g.stuck.Process, g.limit/8)
-	return g.full() - used - open*idleSockets - g.stuck.Kernel
+// measure runs with measuring held.
+func (g *Guard) measure() {
+	limit, used, runtimeLimit := g.limit.Load(), int64(0), int64(math.MaxInt64)
+	if limit > 0 {
+		used, runtimeLimit = g.group.used(g.group.dirs[0], limit/4*3), limit/16*13
+	}
+	// Garbage is no reason to refuse. Collecting it takes a tenth of the time at most.
+	if now := time.Now(); limit > 0 && used >= limit/8*7 && now.After(g.mayCollect) {
+		debug.FreeOSMemory()
+		used, g.mayCollect = g.group.used(g.group.dirs[0], 0), now.Add(10*time.Since(now))
+	}
+	if limit > 0 && used >= limit/4*3 {
+		g.watch()
+		// Sockets take from the runtime's share, but not so much that it would only collect.
+		total, needed := runtimeUse()
+		runtimeLimit = max(runtimeLimit-max(0, used-total), needed+limit/16)
+	}
+	if step := limit / 64; g.tunesRuntime && max(runtimeLimit-g.runtimeLimit, g.runtimeLimit-runtimeLimit) > step { // each stops the world
+		g.runtimeLimit = runtimeLimit
+		debug.SetMemoryLimit(runtimeLimit)
+	}
+	g.used.Store(used)
+	g.due.Store(int64(time.Since(g.start) + measureEvery))
 }
 
-// Admit is Check for a new stream.
+// runtimeUse returns all that Go holds, and what it would hold without garbage and free pages.
+func runtimeUse() (total, needed int64) {
+	s := []metrics.Sample{
+		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+		{Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/objects:bytes"}, {Name: "/gc/heap/live:bytes"},
+	}
+	metrics.Read(s)
+	of := func(i int) int64 { return int64(s[i].Value.Uint64()) }
+	return of(0) - of(1), of(0) - of(1) - of(2) - of(3) + of(4)
+}
+
+// Admit returns ErrShort while memory is full.
 func (g *Guard) Admit() error {
-	if g != nil && g.open.Load() >= g.limit/streamShare {
-		return ErrShort
-	}
-	return g.Check()
-}
-
-// Check returns ErrShort if there is no room.
-func (g *Guard) Check() error {
-	if g != nil && g.room() <= 0 {
+	if g.room() <= 0 {
 		return ErrShort
 	}
 	return nil
 }
 
-func (g *Guard) room() int64 {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	start := time.Now()
-	if start.Before(g.shortUntil) {
-		return 0
-	}
-	if room := g.left(); room > 0 && g.shortUntil.IsZero() {
-		return room
-	}
-	// Without the margin, each dial's garbage would cause another collection.
-	g.collect()
-	if room := g.left(); room > g.limit/32 {
-		g.shortUntil = time.Time{}
-		return room
-	}
-	g.shortUntil = time.Now().Add(max(minPause, 10*time.Since(start)))
-	return 0
-}
-
 // Reserve admits a dial, whose caller calls Release when it has ended. A burst has
 // allocated nothing yet, so it waits here until the dials before it show what is left.
 func (g *Guard) Reserve(ctx context.Context) error {
-	if g == nil {
-		return nil
-	}
-	select {
-	case g.gate <- struct{}{}:
-		defer func() { <-g.gate }()
-	case <-ctx.Done():
-	}
-	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
-		switch room := g.room(); {
-		case room <= 0:
+	g.dialGate.Lock()
+	defer g.dialGate.Unlock()
+	for room := g.room(); room <= g.dials.Load()*dialCost; room = g.room() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			return ctx.Err()
+		} else if room <= 0 || ctx.Err() != nil {
 			return ErrShort
-		case room > g.reserved.Load():
-			g.reserved.Add(dialCost)
-			return nil
 		}
+		time.Sleep(measureEvery)
 	}
-	if errors.Is(ctx.Err(), context.Canceled) {
-		return ctx.Err()
-	}
-	return ErrShort
+	g.dials.Add(1)
+	return nil
 }
 
 // Release ends a reservation.
-func (g *Guard) Release() {
-	if g != nil {
-		g.reserved.Add(-dialCost)
+func (g *Guard) Release() { g.dials.Add(-1) }
+
+// Pace is called after n bytes of bulk, before more is read. While memory is
+// full it waits, so that what is left lasts until the stopped readers are known.
+func (g *Guard) Pace(n int64) {
+	if g.room() > 0 {
+		return
 	}
+	g.bulkGate.Lock()
+	defer g.bulkGate.Unlock()
+	if room, limit := g.room(), g.limit.Load(); room <= 0 {
+		time.Sleep(stoppedAfter * time.Duration(n) / time.Duration(max(limit/16+room, limit/64, bulk)))
+	}
+}
+
+type key struct{}
+
+// With gives g to a connection that reads ahead for many streams, and must Pace itself.
+func With(ctx context.Context, g *Guard) context.Context { return context.WithValue(ctx, key{}, g) }
+
+// From returns that guard, or nil.
+func From(ctx context.Context) *Guard {
+	g, _ := ctx.Value(key{}).(*Guard)
+	return g
 }

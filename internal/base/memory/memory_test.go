@@ -3,94 +3,159 @@ package memory
 import (
 	"context"
 	"errors"
-	"runtime"
-	"sync"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 )
 
-// limit is where the guard of these tests begins to refuse.
-const limit = 26 << 20
+const mib = 1 << 20
 
-type heap struct{ live, garbage, collections atomic.Int64 }
-
-func (h *heap) guard() *Guard {
-	g := NewGuard(limit / 13 * 16)
-	g.makeRoom = func(int64) {}
-	g.inUse = func() int64 { return h.live.Load() + h.garbage.Load() }
-	g.collect = func() {
-		h.garbage.Store(0)
-		h.collections.Add(1)
-	}
-	return g
+// machine is a root with /proc and cgroups.
+type machine struct {
+	*testing.T
+	root string
 }
 
-func TestOnlyLiveMemoryRefuses(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		h := new(heap)
-		g := h.guard()
-		if h.garbage.Store(2 * limit); g.Check() != nil {
-			t.Error("it refused for garbage")
-		}
-		h.live.Store(limit)
-		for range 1000 {
-			if time.Sleep(time.Millisecond); !errors.Is(g.Check(), ErrShort) {
-				t.Fatal("it admitted work at its limit")
-			}
-		}
-		h.garbage.Store(h.live.Swap(0))
-		if time.Sleep(minPause); g.Check() != nil || h.collections.Load() > 13 {
-			t.Errorf("with room again: %v, after %d collections", g.Check(), h.collections.Load())
-		}
-	})
-}
+const (
+	mount2 = "30 25 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n"
+	mount1 = "31 25 0:27 /pod/c /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n"
+)
 
-func TestABurstGetsAllThatFitsAndNoMore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const streamCost = 24 << 10
-		h := new(heap)
-		g := h.guard()
-		var wg sync.WaitGroup
-		for range 4000 {
-			wg.Go(func() {
-				if g.Reserve(t.Context()) == nil {
-					time.Sleep(20 * time.Millisecond)
-					h.live.Add(streamCost)
-					g.Release()
-				}
+// write takes "PATH=TEXT", with paths under /sys/fs/cgroup and numbers in MiB.
+func (m machine) write(files ...string) {
+	for _, file := range files {
+		path, text, _ := strings.Cut(file, "=")
+		if !strings.HasPrefix(path, "proc/") {
+			path = "sys/fs/cgroup/" + path
+			text = regexp.MustCompile(`\d+`).ReplaceAllStringFunc(text, func(n string) string {
+				number, _ := strconv.Atoi(n)
+				return strconv.Itoa(number * mib)
 			})
 		}
-		if wg.Wait(); h.live.Load() < limit*15/16 || h.live.Load() > limit+dialCost || g.reserved.Load() != 0 {
-			t.Errorf("%d bytes are live, and %d reserved", h.live.Load(), g.reserved.Load())
+		path = filepath.Join(m.root, path)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text+"\n"), 0o600)); err != nil {
+			m.Fatal(err)
 		}
-	})
+	}
 }
 
-func TestTheWaitForOtherDialsEnds(t *testing.T) {
+func newMachine(t *testing.T, own, mounts string, files ...string) machine {
+	m := machine{t, t.TempDir()}
+	m.write(append(files, "proc/self/cgroup="+own, "proc/self/mountinfo="+mounts)...)
+	return m
+}
+
+func TestTheLimitIsFoundWhereverItIsSet(t *testing.T) {
+	for name, c := range map[string]struct {
+		own, mounts, files string
+		limit, used        int64
+	}{
+		"a container":  {"0::/", mount2, "memory.max=64,memory.current=30,memory.stat=anon 9\nactive_file 4\ninactive_file 6", 64, 20},
+		"none":         {"0::/", mount2, "memory.max=max,memory.current=30", 0, 30},
+		"memory.high":  {"0::/", mount2, "memory.max=64,memory.high=48,memory.current=30", 48, 30},
+		"not the root": {"0::/pod/c", mount2, "pod/c/memory.max=64,pod/c/memory.current=30,pod/memory.max=max,pod/memory.current=90", 64, 30},
+		"the pod's":    {"0::/pod/c", mount2, "pod/c/memory.max=max,pod/c/memory.current=30,pod/memory.max=256,pod/memory.current=130", 156, 30},
+		"a leaf":       {"0::/pod/c/leaf", mount2, "pod/c/memory.max=64,pod/c/memory.current=30", 64, 30},
+		"version 1": {
+			"4:memory:/pod/c\n0::/", mount2 + mount1,
+			"memory/memory.limit_in_bytes=64,memory/memory.usage_in_bytes=30,memory/memory.kmem.tcp.usage_in_bytes=5,memory/memory.stat=total_inactive_file 10", 64, 25,
+		},
+		"version 1, the pod's": {
+			"4:cpu,memory:/pod/c", mount1, "memory/memory.limit_in_bytes=8796093022207,memory/memory.usage_in_bytes=30,memory/memory.stat=hierarchical_memory_limit 96", 96, 30,
+		},
+	} {
+		group := findCgroup(newMachine(t, c.own, c.mounts, strings.Split(c.files, ",")...).root)
+		if limit, used := group.limit(), group.used(group.dirs[0], 0); limit != c.limit*mib || used != c.used*mib {
+			t.Errorf("%s: %d of %d MiB", name, used/mib, limit/mib)
+		}
+	}
+	if limit := findCgroup(t.TempDir()).limit(); limit != 0 {
+		t.Errorf("without cgroups: %d", limit)
+	}
+}
+
+// inContainer starts a guard at 20 of 64 MiB.
+func inContainer(t *testing.T, test func(m machine, g *Guard, fitted *int64)) {
 	synctest.Test(t, func(t *testing.T) {
-		g := new(heap).guard()
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		dials := 0
-		for g.Reserve(ctx) == nil {
-			dials++
-		}
-		if dials != limit/dialCost {
-			t.Errorf("%d dials were admitted", dials)
+		m, g, fitted := newMachine(t, "0::/", mount2, "memory.max=64", "memory.current=20"), new(Guard), new(int64)
+		g.Start(m.root, false, func(limit int64) { *fitted = limit }, slog.New(slog.DiscardHandler))
+		test(m, g, fitted)
+		m.write("memory.max=64", "memory.current=20")
+		g.Refresh()
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestTheLimitIsReadAgain(t *testing.T) {
+	inContainer(t, func(m machine, g *Guard, fitted *int64) {
+		for _, limit := range []int64{32, 256, 32} {
+			m.write("memory.current=30", fmt.Sprint("memory.max=", limit))
+			if g.Refresh(); errors.Is(g.Admit(), ErrShort) != (limit == 32) || *fitted != limit*mib {
+				t.Errorf("at %d MiB: %v, and others were told %d", limit, g.Admit(), *fitted)
+			}
 		}
 	})
 }
 
-func TestItSeesTheRuntimesMemory(t *testing.T) {
-	g := NewGuard(64 << 20)
-	held := make([]byte, 64<<20)
-	if g.Check() == nil {
-		t.Error("it admitted work at its limit")
-	}
-	runtime.KeepAlive(held)
-	if g.shortUntil = time.Now(); g.Check() != nil {
-		t.Error("it refused with room again")
-	}
+// reader is a stream whose reader takes so much at each look.
+type reader struct {
+	held, takes, mark int64
+	cut               atomic.Bool
+}
+
+func (r *reader) Cut() { r.cut.Store(true) }
+
+func (r *reader) Waiting() (held, mark int64) {
+	r.mark += r.takes
+	return r.held, r.mark
+}
+
+func TestItRefusesFirstAndCutsOnlyTheStopped(t *testing.T) {
+	inContainer(t, func(m machine, g *Guard, _ *int64) {
+		idle, slow, stopped := &reader{}, &reader{held: 20 * mib, takes: 1}, &reader{held: mib}
+		for _, r := range []*reader{idle, slow, stopped} {
+			g.Account(r)
+		}
+		for _, step := range []struct {
+			used         int
+			wait         time.Duration
+			refuses, cut bool
+		}{{47, time.Hour, false, false}, {55, time.Minute, false, false}, {57, 0, true, false}, {57, time.Second, true, true}, {63, time.Minute, true, true}} {
+			m.write(fmt.Sprint("memory.current=", step.used))
+			g.Refresh()
+			start := time.Now()
+			g.Pace(bulk)
+			paced := time.Since(start) > 0
+			time.Sleep(step.wait)
+			if refuses := g.Admit() != nil; refuses != step.refuses || paced != step.refuses || stopped.cut.Load() != step.cut || idle.cut.Load() || slow.cut.Load() {
+				t.Errorf("%+v: refuses %t, paced %t, cut %t, %t and %t", step, refuses, paced, idle.cut.Load(), slow.cut.Load(), stopped.cut.Load())
+			}
+			if step.used < 48 && g.watching.Load() {
+				t.Error("it watches below three quarters")
+			}
+		}
+	})
+}
+
+func TestABurstOfDialsWaitsAndIsNotRefused(t *testing.T) {
+	inContainer(t, func(_ machine, g *Guard, _ *int64) {
+		for range 36 * mib / dialCost {
+			if err := g.Reserve(t.Context()); err != nil {
+				t.Fatal(err)
+			}
+		}
+		start := time.Now()
+		time.AfterFunc(time.Second, g.Release)
+		if err := g.Reserve(context.Background()); err != nil || time.Since(start) < time.Second {
+			t.Errorf("%v after %s", err, time.Since(start))
+		}
+	})
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -55,17 +54,23 @@ func Copy(dst io.Writer, src io.Reader) (int64, error) {
 	return copyReader(dst, src)
 }
 
-// Roomy is a writer for which [Copy] reads only what it takes at once, and so holds no buffer while it is full.
+// Roomy is a writer that [Copy] asks before each read, so that no buffer is held while it is full.
 type Roomy interface {
-	// Room waits until a write would not, and returns its size. 0 is not known.
+	// Room waits until more should be read, and returns how much a write takes at once. 0 is not known.
 	Room() int
 }
 
+// Room asks w, if it is [Roomy].
+func Room(w io.Writer) int {
+	if roomy, ok := w.(Roomy); ok {
+		return roomy.Room()
+	}
+	return 0
+}
+
 func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
-	for roomy, _ := dst.(Roomy); ; {
-		if roomy != nil {
-			s.limit = roomy.Room()
-		}
+	for {
+		s.limit = Room(dst)
 		buf, n, err := s.Next()
 		if err != nil {
 			return total, IgnoreEOF(err)
@@ -82,6 +87,7 @@ func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
 func copyReader(dst io.Writer, src io.Reader) (total int64, err error) {
 	small := make([]byte, 2<<10)
 	for full := false; err == nil; {
+		Room(dst)
 		p := small
 		var buf *Buffer
 		if full {
@@ -174,13 +180,11 @@ func CloseWrite(c io.Closer) bool {
 	return ok && half.CloseWrite() == nil
 }
 
-// Drain discards what c sends until it ends, or has been quiet for so long. It
-// reports how many bytes that was, and whether the stream came to its end.
-func Drain(c net.Conn, quiet time.Duration) (n int64, ended bool) {
+// Drain discards what c sends until it ends, or has been quiet for so long.
+func Drain(c net.Conn, quiet time.Duration) {
 	extend := extender{c, quiet}
 	_, _ = extend.Write(nil)
-	n, err := Copy(extend, c)
-	return n, !errors.Is(err, os.ErrDeadlineExceeded)
+	_, _ = Copy(extend, c)
 }
 
 // extender discards what it is given, and moves a read deadline on.

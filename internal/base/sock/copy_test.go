@@ -108,12 +108,11 @@ func TestPrefixedLetsGoOfItsBuffer(t *testing.T) {
 
 func TestDrain(t *testing.T) {
 	near, far := pair(t, "tcp")
-	if _, ended := Drain(near, time.Millisecond); ended {
-		t.Error("silence passed for the end")
-	}
+	Drain(near, time.Millisecond)
 	_, _ = io.WriteString(far, "rest")
 	CloseWrite(far)
-	if n, ended := Drain(near, 30*time.Second); !ended || n != 4 {
-		t.Errorf("the end passed for silence, or %d bytes for 4", n)
+	Drain(near, 30*time.Second)
+	if rest, err := io.ReadAll(near); len(rest) > 0 || err != nil {
+		t.Errorf("it left %q, %v", rest, err)
 	}
 }

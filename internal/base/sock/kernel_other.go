@@ -7,15 +7,14 @@ import (
 	"time"
 )
 
-// Retransmitting is known on Linux only.
-func Retransmitting(net.Conn) bool { return false }
+// Only Linux tells or does these.
 
-// Undelivered is known on Linux only.
-func Undelivered(net.Conn) int { return 0 }
-
-// SetUserTimeout works on Linux only.
+func Retransmitting(net.Conn) bool           { return false }
+func WindowClosed(net.Conn) bool             { return false }
+func Undelivered(net.Conn) int               { return 0 }
+func Held(net.Conn) int                      { return 0 }
 func SetUserTimeout(net.Conn, time.Duration) {}
-
-func socketWasReset(net.Conn) bool { return false }
-
-func socketPeer(net.Conn) Peer { return Peer{} }
+func Prepare(int, bool)                      {}
+func DiagRefused() error                     { return nil }
+func socketWasReset(net.Conn) bool           { return false }
+func socketPeer(net.Conn) Peer               { return Peer{} }

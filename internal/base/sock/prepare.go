@@ -2,7 +2,6 @@ package sock
 
 import (
 	"net"
-	"sync/atomic"
 	"syscall"
 )
 
@@ -25,21 +24,14 @@ func AmongLast(c net.Conn, n uint64) (last bool) {
 	return last
 }
 
-// SmallBuffer is a receive buffer that takes the first flight of a TLS handshake.
-const SmallBuffer = 16 << 10
-
-// Frugal is set by a program whose memory is limited. Its sockets start with a SmallBuffer,
-// since a peer can fill one before anything is read.
-var Frugal atomic.Bool
-
-// PrepareDial is a net.Dialer's Control. It fails a dial rather than take a descriptor ForRefusals.
-func PrepareDial(_, _ string, raw syscall.RawConn) (err error) {
-	_ = raw.Control(func(fd uintptr) {
-		if amongLast(int(fd), ForRefusals) {
-			err = syscall.EMFILE
-		} else {
-			StartSmall(int(fd))
-		}
-	})
-	return err
+// PrepareDial returns a net.Dialer's Control, which calls [Prepare]. It fails a dial rather than take a descriptor ForRefusals.
+func PrepareDial(small bool) func(_, _ string, raw syscall.RawConn) error {
+	return func(_, _ string, raw syscall.RawConn) (err error) {
+		_ = raw.Control(func(fd uintptr) {
+			if Prepare(int(fd), small); amongLast(int(fd), ForRefusals) {
+				err = syscall.EMFILE
+			}
+		})
+		return err
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -20,10 +21,14 @@ type Files struct {
 	retry bool
 }
 
-// Begin forgets all files and adds paths.
-func (f *Files) Begin(paths ...string) {
+// Load forgets all files and runs load, which Adds those that it reads. Bad content is
+// reported once, but what the system refused, as for want of descriptors, is tried again.
+func (f *Files) Load(load func() error) error {
 	*f = Files{}
-	f.Add(paths...)
+	err := load()
+	_, system := errors.AsType[syscall.Errno](err)
+	f.retry = system && !errors.Is(err, fs.ErrNotExist)
+	return err
 }
 
 // Add notes the state of the files that are new to f, and skips empty paths.
@@ -39,13 +44,6 @@ func (f *Files) Add(paths ...string) {
 	}
 }
 
-// Failed notes an error from reading the files. Bad content is reported once,
-// but what the system refused, as for want of descriptors, is tried again.
-func (f *Files) Failed(err error) {
-	_, system := errors.AsType[syscall.Errno](err)
-	f.retry = f.retry || system && !errors.Is(err, fs.ErrNotExist)
-}
-
 // Due reports whether a file has been written, replaced, added or removed, or could not be read.
 func (f *Files) Due() bool {
 	for path, then := range f.seen {
@@ -56,4 +54,29 @@ func (f *Files) Due() bool {
 		}
 	}
 	return f.retry
+}
+
+// Value follows its files, and keeps its last good state. Any goroutine may call Load, and one at a time the rest.
+type Value[T any] struct {
+	atomic.Pointer[T]
+	// Read adds the files that it reads.
+	Read func(*Files) (*T, error)
+	// Err is that of the last reading.
+	Err   error
+	files Files
+}
+
+// Due reports whether it needs a Reload.
+func (v *Value[T]) Due() bool { return v.files.Due() }
+
+// Reload reads the files now.
+func (v *Value[T]) Reload() error {
+	v.Err = v.files.Load(func() error {
+		value, err := v.Read(&v.files)
+		if err == nil {
+			v.Store(value)
+		}
+		return err
+	})
+	return v.Err
 }

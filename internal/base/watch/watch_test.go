@@ -41,7 +41,11 @@ func TestChangesAreNoticed(t *testing.T) {
 			if f.Add("link", "missing"); !f.Due() {
 				t.Error("not due after it")
 			}
-			if f.Begin("link", "missing"); f.Due() {
+			_ = f.Load(func() error {
+				f.Add("link", "missing")
+				return nil
+			})
+			if f.Due() {
 				t.Error("due twice")
 			}
 		})
@@ -51,11 +55,10 @@ func TestChangesAreNoticed(t *testing.T) {
 func TestOnlyWhatTheSystemRefusedIsTriedAgain(t *testing.T) {
 	for cause, want := range map[error]bool{syscall.EMFILE: true, syscall.EIO: true, syscall.ENOENT: false, errors.New("bad content"): false} {
 		var f Files
-		f.Failed(fmt.Errorf("the key: %w", &fs.PathError{Err: cause}))
-		if f.Failed(errors.New("a later one")); f.Due() != want {
+		if _ = f.Load(func() error { return fmt.Errorf("the key: %w", &fs.PathError{Err: cause}) }); f.Due() != want {
 			t.Errorf("%v: due is %t", cause, !want)
 		}
-		if f.Begin(); f.Due() {
+		if _ = f.Load(func() error { return nil }); f.Due() {
 			t.Errorf("%v: still due", cause)
 		}
 	}

@@ -72,9 +72,11 @@ func inWorld(t *testing.T, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, registry: prometheus.NewRegistry(), dials: make(chan *end, 1000), failures: map[string]error{}, listener: newListener()}
 		w.table = route.Config{
-			Customer:  route.Proxies{HTTP: "bob:secret@proxy:3128", HTTPS: "bob:secret@proxy:3128", NoProxy: "a,b,.corp,10.0.0.0/8"},
-			Rules:     []route.Rule{{Pattern: "direct", Route: route.Direct}, {Pattern: "denied", Route: route.Deny}},
-			HTTPPorts: []uint16{80}, HTTPSPorts: []uint16{443}, LDAPPorts: []uint16{389},
+			Customer: route.Upstream{HTTP: "bob:secret@proxy:3128", HTTPS: "bob:secret@proxy:3128", NoProxy: "a,b,.corp,10.0.0.0/8"},
+			Routing: route.Routing{
+				Rules:     []route.Rule{{Pattern: "direct", Route: route.Direct}, {Pattern: "denied", Route: route.Deny}},
+				HTTPPorts: []uint16{80}, HTTPSPorts: []uint16{443}, LDAPPorts: []uint16{389},
+			},
 		}
 		w.policy = &policy.Policy{Network: &policy.Network{
 			AgentResolves: true, Remote: w.resolveRemote, Local: resolve, Tunnel: carrier{w, "tunnel"}, Direct: carrier{w, "direct"},

@@ -19,15 +19,29 @@ import (
 	"github.com/kegress/kegress/resolver"
 )
 
-// Config has every default filled in. Package proxy describes the fields.
-type Config struct {
-	Resolver                     route.Resolver
-	Servers, DNSServices, Search []string
-	Services                     resolver.ServiceLookup
-	ClusterDomain                string
-	PreferIPv4                   bool
-	Local                        *net.Resolver
+// DNS says how names bound for the tunnel are resolved.
+type DNS struct {
+	// Resolver is [route.ByDataPlane] if empty. It may also be [route.ByLocalDNS], or
+	// [route.ByAgent], which skips Services too.
+	Resolver route.Resolver
+	// Servers lists data-plane DNS servers as "address" or "address:port". With
+	// none, they are found through Services; failing that, the agent resolves.
+	Servers []string
+	// Services reads the data plane's Services. Nil leaves their names to DNS.
+	Services resolver.ServiceLookup
+	// DNSServices lists "namespace/name" of the Services to try for DNS.
+	DNSServices []string
+	// ClusterDomain is "cluster.local" if empty.
+	ClusterDomain string
+	// Search and PreferIPv4 are as in [resolver.DNS].
+	Search     []string
+	PreferIPv4 bool
+	// Local resolves names in this network. Nil is net.DefaultResolver.
+	Local *net.Resolver
 }
+
+// DefaultServices returns the default of [DNS.DNSServices].
+func DefaultServices() []string { return []string{"openshift-dns/dns-default", "kube-system/kube-dns"} }
 
 // Names is safe for concurrent use.
 type Names struct {
@@ -43,7 +57,7 @@ type Names struct {
 }
 
 // New checks config. Data-plane DNS is asked through tunnel.
-func New(config Config, tunnel xproxy.ContextDialer, observe func(resolver.Result)) (*Names, error) {
+func New(config DNS, tunnel xproxy.ContextDialer, observe func(resolver.Result)) (*Names, error) {
 	n := &Names{
 		by:  cmp.Or(config.Resolver, route.ByDataPlane),
 		dns: &resolver.DNS{Dialer: tunnel, PreferIPv4: config.PreferIPv4},
@@ -51,7 +65,7 @@ func New(config Config, tunnel xproxy.ContextDialer, observe func(resolver.Resul
 	if n.by != route.ByDataPlane && n.by != route.ByLocalDNS && n.by != route.ByAgent {
 		return nil, fmt.Errorf("the resolver %q is not one of %s, %s and %s", n.by, route.ByDataPlane, route.ByLocalDNS, route.ByAgent)
 	}
-	domain, err := parseDomain("cluster domain", config.ClusterDomain)
+	domain, err := parseDomain("cluster domain", cmp.Or(config.ClusterDomain, "cluster.local"))
 	if err != nil {
 		return nil, err
 	}
@@ -61,6 +75,9 @@ func New(config Config, tunnel xproxy.ContextDialer, observe func(resolver.Resul
 			return nil, err
 		}
 		n.dns.Search = append(n.dns.Search, domain)
+	}
+	if config.DNSServices == nil {
+		config.DNSServices = DefaultServices()
 	}
 	for _, text := range config.DNSServices {
 		namespace, name, _ := strings.Cut(text, "/")

@@ -107,7 +107,7 @@ func TestRemote(t *testing.T) {
 	} {
 		for host, want := range wants {
 			synctest.Test(t, func(t *testing.T) {
-				n, err := New(Config{
+				n, err := New(DNS{
 					Resolver: by, Services: services, DNSServices: []string{"kube-system/kube-dns"}, Search: []string{"old.test", "corp.test"}, ClusterDomain: "cluster.local",
 				}, dataPlane, nil)
 				if err != nil {
@@ -131,7 +131,7 @@ func TestRemote(t *testing.T) {
 
 // This network may be a cluster too, with pods of the same names.
 func TestPodsAreNeverLeftToLocalDNS(t *testing.T) {
-	n, err := New(Config{Resolver: route.ByLocalDNS, Services: services, ClusterDomain: "cluster.local"}, dataPlane, nil)
+	n, err := New(DNS{Resolver: route.ByLocalDNS, Services: services, ClusterDomain: "cluster.local"}, dataPlane, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

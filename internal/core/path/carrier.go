@@ -8,6 +8,7 @@ import (
 	"golang.org/x/net/proxy"
 
 	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -19,12 +20,12 @@ type Carrier interface {
 }
 
 // TCP connects from this network.
-type TCP struct{}
+type TCP struct{ Memory *memory.Guard }
 
 // Connect implements Carrier.
-func (TCP) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
+func (t TCP) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
 	start := time.Now()
-	dialer := net.Dialer{Control: sock.PrepareDial, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	dialer := net.Dialer{Control: sock.PrepareDial(t.Memory.Crowded()), KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if trace.Note(ctx, trace.Connect, address, start, err); err != nil {
 		return Conn{}, fault.Blame(err, hop, fault.Unreachable)
@@ -37,11 +38,12 @@ type Konnectivity struct {
 	Tunnel proxy.ContextDialer
 	// Reached is told, for each dial that shows it, whether an agent answered.
 	Reached func(bool)
+	Memory  *memory.Guard
 }
 
 // Connect implements Carrier.
 func (k Konnectivity) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
-	conn, err := k.Tunnel.DialContext(ctx, "tcp", address)
+	conn, err := k.Tunnel.DialContext(memory.With(ctx, k.Memory), "tcp", address)
 	gaveUp := err != nil && ctx.Err() != nil
 	conn, err = early.Observe(conn, err, func(err error) error {
 		if err == nil {

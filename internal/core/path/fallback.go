@@ -2,6 +2,7 @@ package path
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/kegress/kegress/internal/core/fault"
@@ -11,7 +12,7 @@ import (
 type Fallback struct {
 	First, Second Path
 	When          func(ctx context.Context, request Request, failure *fault.Error) bool
-	// Taken is told of each fallback.
+	// Taken is told of each fallback that was not refused.
 	Taken func()
 }
 
@@ -23,8 +24,10 @@ func (p Fallback) Dial(ctx context.Context, request Request) (Conn, error) {
 		if ctx.Err() != nil || !p.When(ctx, request, first) {
 			return Conn{}, first
 		}
-		p.Taken()
 		conn, err := p.Second.Dial(ctx, request)
+		if !errors.Is(err, fault.Denied) {
+			p.Taken()
+		}
 		if second := fault.Blame(err, fault.Target, fault.Unreachable); second != nil {
 			// The first failure is what the operator has to mend.
 			return Conn{}, &fault.Error{

@@ -99,8 +99,8 @@ func (p Refusing) Dial(context.Context, Request) (Conn, error) { return Conn{}, 
 type Limits struct {
 	Timeout    time.Duration
 	MaxPending int
-	// Memory is the program's. The library leaves it nil.
-	Memory  *memory.Guard
+	// Memory is started by a program. The library leaves it idle.
+	Memory  memory.Guard
 	pending atomic.Int64
 }
 

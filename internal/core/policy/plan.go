@@ -1,10 +1,12 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"net/http"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -25,16 +27,16 @@ type Plan struct {
 	steps    *trace.Trace
 }
 
-// Plan decides for a target, and notes that in rec. It does I/O only to match
-// a name's addresses against NO_PROXY. An empty class is taken from the port.
+// Plan decides for a target, and notes that in rec. It does I/O only where
+// a name's addresses have a say. An empty class is taken from the port.
 func (p *Policy) Plan(ctx context.Context, to target.Target, class route.Class, rec *record.Record) (Plan, *fault.Error) {
 	plan := Plan{policy: p, decision: p.Decide(to, class), rec: rec, steps: trace.From(ctx)}
 	if plan.steps == nil {
 		plan.steps = new(trace.Trace)
 	}
 	var failure *fault.Error
-	if plan.decision.Provisional {
-		plan.decision, failure = p.matchResolved(trace.With(ctx, plan.steps), plan.decision)
+	if d := plan.decision; !to.Addr.IsValid() && (d.Provisional || d.Ownable || d.Proxy != nil && p.ChecksNames()) {
+		plan.decision, failure = p.byAddresses(trace.With(ctx, plan.steps), plan.decision)
 	}
 	switch rec.Decided(plan.decision); {
 	case failure != nil:
@@ -47,11 +49,21 @@ func (p *Policy) Plan(ctx context.Context, to target.Target, class route.Class, 
 	return plan, nil
 }
 
-// matchResolved leaves a name that does not exist to the proxy. If DNS cannot
-// say, neither way is known to be the right one.
-func (p *Policy) matchResolved(ctx context.Context, d route.Decision) (route.Decision, *fault.Error) {
+// byAddresses finishes a decision for a name. One that does not exist is left
+// to its proxy. If DNS cannot say, no way is known to be the right one.
+func (p *Policy) byAddresses(ctx context.Context, d route.Decision) (route.Decision, *fault.Error) {
 	ctx, cancel := context.WithTimeout(ctx, p.Network.Limits.Timeout)
 	defer cancel()
+	if d.Ownable {
+		// The management proxy stands in this network too, so it gets only a name that is known to be public.
+		found, err := p.Network.Local(ctx, d.Target.Host)
+		if err != nil || slices.ContainsFunc(found.Addrs, func(addr netip.Addr) bool { return p.CheckForTenant(addr) != nil }) {
+			d = p.NoCloudAPI(d)
+		}
+	}
+	if d.Proxy == nil || !p.ChecksNames() && !d.Provisional {
+		return d, nil
+	}
 	resolve := p.Network.Local
 	if d.UsesTunnel() {
 		resolve = p.Network.remoteAddresses
@@ -62,10 +74,18 @@ func (p *Policy) matchResolved(ctx context.Context, d route.Decision) (route.Dec
 		d.Way = d.AsFallback()
 		found, err = p.Network.Local(ctx, d.Target.Host)
 	}
-	if err != nil && !errors.Is(err, fault.NoSuchHost) {
-		return d, fault.Blame(err, fault.DNS, fault.LookupFailed)
+	if errors.Is(err, fault.NoSuchHost) || errors.Is(err, fault.Denied) && !p.ChecksNames() {
+		err = nil
 	}
-	return p.MatchResolved(d, found.Addrs), nil
+	if d.Provisional && err == nil {
+		d = p.MatchResolved(d, found.Addrs)
+	}
+	for _, addr := range found.Addrs {
+		if d.Proxy != nil { // it may take any of them
+			err = cmp.Or(err, p.CheckTarget(addr))
+		}
+	}
+	return d, fault.Blame(err, fault.DNS, fault.LookupFailed)
 }
 
 // CheckLoop fails for a request that this dialer has sent.
@@ -121,17 +141,17 @@ func (pl Plan) Reuse(conn path.Conn) bool {
 
 // Key is equal for plans whose requests may share a connection.
 type Key struct {
-	route       route.Route
-	noProxyOnly bool
-	class       route.Class
-	proxy       string
-	origin      target.Target
+	route                route.Route
+	noProxyOnly, ownable bool
+	class                route.Class
+	proxy                string
+	origin               target.Target
 }
 
 // Key does not change with the policy, so a reload leaves a client its connection.
 func (pl Plan) Key() Key {
 	d := pl.decision
-	key := Key{route: d.Route, noProxyOnly: d.NoProxyOnly, class: d.Class}
+	key := Key{route: d.Route, noProxyOnly: d.NoProxyOnly, ownable: d.Ownable, class: d.Class}
 	if d.Proxy != nil {
 		key.proxy = d.Proxy.Shown
 	}

@@ -36,12 +36,11 @@ type Network struct {
 	failures path.Failures
 }
 
-// Policy decides and dials. Set its fields before the first use. Package proxy describes them.
+// Policy decides and dials. Set its fields before the first use.
 type Policy struct {
 	*route.Table
 	Network                            *Network
 	Secrets                            map[fault.Hop]secrets.Proxy
-	DirectDeny                         route.Networks
 	FallbackDirect, FallbackLocalNames bool
 	OriginTLS                          *tls.Config
 	Profile                            secrets.Profile
@@ -92,10 +91,10 @@ func (p *Policy) build(way route.Way) path.Path {
 	if way.Gateway {
 		below.Carrier = n.Gateway
 	}
-	if way.UsesTunnel() && way.Proxy == nil && len(p.DenyNetworks) > 0 {
+	if way.UsesTunnel() && way.Proxy == nil && p.ChecksNames() {
 		below.Resolve = n.remoteAddresses
 	}
-	below.Check = func(address netip.AddrPort) error { return p.check(way, address) }
+	below.Check = func(address netip.AddrPort) error { return p.Check(way, address) }
 	proxy := way.Proxy
 	switch {
 	case proxy == nil:
@@ -108,38 +107,24 @@ func (p *Policy) build(way route.Way) path.Path {
 	return &path.Proxied{Below: below, Target: proxy.Target, Hop: proxy.Hop, URL: loaded.Apply(proxy.URL), TLS: p.Profile.Apply(loaded.TLS), Via: n.Via}
 }
 
-// check fails for an address that a way must not dial.
-func (p *Policy) check(way route.Way, address netip.AddrPort) error {
-	if network, ok := p.DenyNetworks.Match(address.Addr()); ok && way.Proxy == nil {
-		return fault.Newf(fault.Kegress, fault.Denied, "%s is in the denied network %s", address.Addr(), network)
-	}
-	// The operator chooses the proxies, except that in a fallback a tenant does.
-	if _, ok := p.DirectDeny.Match(address.Addr()); ok && !way.UsesTunnel() && (way.Proxy == nil || way.Fallback) {
-		return fault.Newf(fault.Kegress, fault.Denied, "%s must not be dialled from this network", address)
-	}
-	if way.NoProxyOnly && !p.InNoProxy(address) {
-		return fault.Newf(fault.DNS, fault.LookupFailed, "the name has moved to %s, which NO_PROXY does not list", address.Addr())
-	}
-	return nil
-}
-
-// mayKeep is check for a connection that an earlier policy may have dialled.
+// mayKeep is Check for a connection that an earlier policy may have dialled.
 func (p *Policy) mayKeep(way route.Way, info path.Info) bool {
 	if info.Fallback {
 		way = way.AsFallback()
 	}
 	address, err := netip.ParseAddrPort(info.Address)
 	if err != nil { // the agent was given a name
-		return way.Proxy != nil || len(p.DenyNetworks) == 0 || p.Network.AgentResolves
+		return way.Proxy != nil || !p.ChecksNames()
 	}
-	return p.check(way, address) == nil
+	return p.Check(way, address) == nil
 }
 
-// remoteAddresses is Remote where a name's addresses must be checked. The name
-// does not slip past that check while no DNS server is known.
+// remoteAddresses is Remote where a name's addresses must be checked.
 func (n *Network) remoteAddresses(ctx context.Context, host string) (names.Resolved, error) {
 	found, err := n.Remote(ctx, host)
-	if found.Name != "" && !n.AgentResolves {
+	if found.Name != "" && n.AgentResolves {
+		err = fault.Newf(fault.Kegress, fault.Denied, "--deny-networks needs the name's addresses, but only the agent resolves names")
+	} else if found.Name != "" {
 		err = fault.Newf(fault.DNS, fault.LookupFailed, "no DNS server is known, and the name's addresses must be checked")
 	}
 	return found, err

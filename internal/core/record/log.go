@@ -40,7 +40,7 @@ func (r *Record) appendAttrs(attrs []slog.Attr, c Snapshot, result string, failu
 			attrs = append(attrs, slog.Float64(key, float64(d.Microseconds())/1000))
 		}
 	}
-	text("front", string(c.Front))
+	text("front", c.Front)
 	text("client", c.Client)
 	text("client_name", r.client.Name)
 	text("target", c.Target)

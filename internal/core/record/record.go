@@ -231,14 +231,19 @@ func (r *Record) Drop() {
 	r.to.Metrics.Open.Dec()
 }
 
-// Snapshot is a record's state.
+// Snapshot describes a stream or request in progress.
 type Snapshot struct {
-	Front                   Front
-	Client, Target, Address string
-	Class                   route.Class
-	Route                   route.Route
-	Started                 time.Time
-	Sent, Received          int64
+	// Front is "socks5", "connect", "http" or "forward".
+	Front  string      `json:"front"`
+	Client string      `json:"client"`
+	Target string      `json:"target"`
+	Class  route.Class `json:"class"`
+	Route  route.Route `json:"route"`
+	// Address is what was dialled: the target's or its proxy's. It is empty during the dial.
+	Address  string    `json:"address"`
+	Started  time.Time `json:"started"`
+	Sent     int64     `json:"sent"`
+	Received int64     `json:"received"`
 }
 
 // Snapshot returns r as it stands.
@@ -246,7 +251,7 @@ func (r *Record) Snapshot() Snapshot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := Snapshot{
-		Front: r.front, Client: r.client.Address, Class: r.decision.Class, Route: r.decision.Route,
+		Front: string(r.front), Client: r.client.Address, Class: r.decision.Class, Route: r.decision.Route,
 		Address: r.address, Started: r.start, Sent: r.sent.Load(), Received: r.received.Load(),
 	}
 	if r.decision.Target.Port != 0 {

@@ -22,8 +22,9 @@ var ErrClientGone = fault.Newf(fault.Client, fault.Canceled, "the client reset t
 // in Pending until they are used or relayed.
 type Client struct {
 	sock.Prefixed
-	// Writes to the far end go through Account, as those to the client do.
-	Account *memory.Account
+	account *memory.Account
+	// in is the way to the client, and out the way to the far end.
+	in, out direction
 	ctx     context.Context
 	stall   stallWatch
 
@@ -85,14 +86,14 @@ func (c *Client) Peer() sock.Peer { return sock.PeerOf(c.Conn) }
 // Close ends the connection in good order.
 func (c *Client) Close() error {
 	c.stall.stop()
-	c.Account.Close()
+	c.Discharge()
 	return c.Conn.Close()
 }
 
 // Reset closes the connection so that the client sees an error, not an end.
 func (c *Client) Reset() {
 	c.stall.stop()
-	c.Account.Close()
+	c.Discharge()
 	sock.Reset(c.Conn)
 }
 

@@ -43,8 +43,6 @@ type relay struct {
 	dropped     atomic.Int64 // bytes that the far end no longer took
 	refused     atomic.Int64 // bytes that the client no longer took
 	answered    atomic.Bool  // the far end has spoken
-	delivering  atomic.Bool  // a write to the client is under way
-	sending     atomic.Bool  // a write to the far end is under way
 	watching    atomic.Bool  // resetWatch is due
 	writeClosed atomic.Bool  // the far end takes no more
 	isTLS       atomic.Bool  // the client began with a TLS handshake
@@ -57,8 +55,6 @@ type relay struct {
 	timer, resetWatch     *time.Timer
 	movedAtFIN, seen      int64
 	quiet, ending         time.Duration // since the last byte, and since one side ended
-	movedAtCheck          int64
-	stuck                 time.Duration // of a write whose client has left
 }
 
 // Start relays between client and far, and closes both. It returns at once:
@@ -88,9 +84,8 @@ func (r toFar) Write(p []byte) (int, error) {
 		}
 		r.unanswered.Add(int64(len(p)))
 		var err error
-		r.startSending(len(p))
-		n, err = r.client.Account.Write(r.far.Conn, p)
-		r.sending.Store(false)
+		r.watchForReset(len(p))
+		n, err = r.client.Send(r.far.Conn, p)
 		r.moved.Add(int64(n))
 		r.observer.Sent(p[:n])
 		if err != nil {
@@ -103,15 +98,20 @@ func (r toFar) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+func (r toFar) Room() int {
+	r.watchForReset(0)
+	return r.client.SendRoom(r.far.Conn)
+}
+
 type toClient struct{ *relay }
+
+func (r toClient) Room() int { return r.client.Room() }
 
 func (r toClient) Write(p []byte) (int, error) {
 	r.unanswered.Store(0)
 	r.answered.Store(true)
-	r.delivering.Store(true)
 	n, err := r.client.Write(p)
 	r.moved.Add(int64(n))
-	r.delivering.Store(false)
 	r.observer.Received(n)
 	switch {
 	case err == nil:

@@ -170,7 +170,7 @@ func TestHowAStreamEnds(t *testing.T) {
 		{tunnelled, "far:much 12s", "…<reset>", "<EOF>", "client: stalled"},
 		{tunnelled, "far:b 1h client:fin far:much 12s", "b…<reset>", "<EOF>", "client: stalled"},
 		{tunnelled, "client:much 1h", "", "much", "open"},
-		{tunnelled, "client:much 1h client:close", "-", "…<EOF>", "kegress: timeout"},
+		{tunnelled, "client:much 1h client:close", "-", "…", "open"},
 		{tunnelled, "client:much abort", "<reset>", "…<EOF>", "kegress: canceled"},
 
 		{proxied, "far:much 1h", "much", "", "open"},

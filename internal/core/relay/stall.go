@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 )
@@ -15,46 +14,37 @@ var errStalled = fault.Newf(fault.Client, fault.Stalled, "the client stopped rea
 // stallWatch looks at a client while a write to it is under way. It is a timer
 // and not a write deadline, which a TLS connection would not survive.
 type stallWatch struct {
-	limit  time.Duration
-	writes atomic.Int64 // odd during a write
-	armed  atomic.Bool
+	limit time.Duration
+	armed atomic.Bool
 
 	mu      sync.Mutex
 	far     path.Conn
 	timer   *time.Timer
 	stopped bool
-	seen    progress
+	seen    int64
 	still   time.Duration
-}
-
-// progress changes when a client takes a byte. TCP alone shows a slow reader's
-// progress only in steps of 64 KB or more.
-type progress struct {
-	writes      int64
-	undelivered int
-	unread      uint32
 }
 
 // HoldsUp names the connection that the client's bytes now come from. Only if
 // that has a shared queue can a client that stops reading harm others.
 func (c *Client) HoldsUp(far path.Conn) {
 	c.stall.mu.Lock()
+	defer c.stall.mu.Unlock()
 	c.stall.far = far
-	c.stall.mu.Unlock()
-	c.Account.Bound()
 }
 
 // Write starts the watch if it is not running, so most writes touch no timer.
 func (c *Client) Write(p []byte) (int, error) {
 	w := &c.stall
-	w.writes.Add(1)
-	defer w.writes.Add(1)
+	c.in.moved += int64(len(p))
+	c.in.steps.Add(1)
+	defer c.in.steps.Add(1)
 	if w.limit > 0 && !w.armed.Load() {
 		w.mu.Lock()
 		c.armStall()
 		w.mu.Unlock()
 	}
-	return c.Account.Write(c.Conn, p)
+	return c.Conn.Write(p)
 }
 
 // armStall runs with mu held.
@@ -74,9 +64,9 @@ func (c *Client) checkStall() {
 	w := &c.stall
 	w.mu.Lock()
 	w.armed.Store(false)
-	now := progress{writes: w.writes.Load()}
-	if now.writes%2 == 1 {
-		now.undelivered, now.unread = sock.Undelivered(c.Conn), c.Peer().Unread
+	now := c.in.steps.Load()
+	if c.in.waiting() {
+		now = c.progress()
 		c.armStall()
 	}
 	if w.still += w.limit / 10; now != w.seen {

@@ -47,7 +47,9 @@ func (r *relay) check() {
 	}
 	r.quiet += tick
 	r.ending += tick
-	if moved := r.moved.Load(); moved != r.seen || r.delivering.Load() || r.ending < awaitDial && r.far.Pending() {
+	// A target may pause for any time. What is left in the socket of one that has died, the kernel gives up.
+	queued := r.clientDone && r.dropped.Load() == 0 && sock.Undelivered(r.far.Conn) > 0 && !sock.WasReset(r.far.Conn)
+	if moved := r.moved.Load(); moved != r.seen || queued || r.client.in.waiting() || r.ending < awaitDial && r.far.Pending() {
 		r.seen, r.quiet = moved, 0
 	}
 	if r.clientDone && !r.finPassed && r.dropped.Load() == 0 {
@@ -106,15 +108,14 @@ func (r *relay) replyLimit() time.Duration {
 	return tick
 }
 
-// startSending starts a watch for the client's reset or close, which nobody would read
-// while the far end takes nothing. A write can wait only if it fills the buffers.
-func (r *relay) startSending(size int) {
-	if r.sending.Store(true); r.moved.Load()+int64(size) >= safeTail && !r.watching.Swap(true) {
+// watchForReset looks for the client's reset, which nobody would read while
+// the far end takes nothing. A write can wait only if it fills the buffers.
+func (r *relay) watchForReset(size int) {
+	if r.moved.Load()+int64(size) >= safeTail && !r.watching.Load() && !r.watching.Swap(true) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if !r.closed {
-			every, _ := r.sendingWatch()
-			r.resetWatch = time.AfterFunc(every, r.checkReset)
+			r.resetWatch = time.AfterFunc(tick, r.checkReset)
 		}
 	}
 }
@@ -122,17 +123,11 @@ func (r *relay) startSending(size int) {
 func (r *relay) checkReset() {
 	r.mu.Lock()
 	defer r.unlock()
-	every, limit := r.sendingWatch()
-	if r.stuck += every; r.progressed() || !r.client.Peer().Gone {
-		r.stuck = 0
-	}
 	switch r.watching.Store(false); {
-	case r.closed || !r.sending.Load():
-	case r.stuck >= limit:
-		r.close(fault.Newf(fault.Kegress, fault.Timeout, "the client has left, and the far end took none of its last bytes for %s", limit))
+	case r.closed || !r.client.out.waiting():
 	case !r.farDone && sock.WasReset(r.client.Conn):
 		r.close(ErrClientGone)
 	case !r.watching.Swap(true):
-		r.resetWatch.Reset(every)
+		r.resetWatch.Reset(tick)
 	}
 }

@@ -72,6 +72,8 @@ type Way struct {
 	NoProxyOnly bool
 	// Fallback is set if the route stands in for the tunnel.
 	Fallback bool
+	// Ownable is set for a cloud's name that a customer can own. Like a fallback, it must not lead to a private address here.
+	Ownable bool
 	// Confined is set if its class has no fallback.
 	Confined bool
 	// Gateway is set if a route through the tunnel uses the gateway while that works.

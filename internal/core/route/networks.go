@@ -15,14 +15,24 @@ var (
 	// These carry an IPv4 address in their last four bytes: NAT64 (RFC 6052), and the IPv4-compatible form.
 	nat64      = netip.MustParsePrefix("64:ff9b::/96")
 	compatible = netip.MustParsePrefix("::/96")
+	// private is what no public service has, and so may be in use in this network.
+	private = networks("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4",
+		"fc00::/7", "fe80::/10", "fec0::/10", "64:ff9b:1::/48")
 )
 
+func networks(texts ...string) (all Networks) {
+	for _, text := range texts {
+		all = append(all, netip.MustParsePrefix(text))
+	}
+	return all
+}
+
 // NewNetworks reads an IPv4-mapped network as the IPv4 one.
-func NewNetworks(prefixes []netip.Prefix) (Networks, error) {
+func NewNetworks(what string, prefixes []netip.Prefix) (Networks, error) {
 	networks := slices.Clone(prefixes)
 	for i, network := range networks {
 		if !network.IsValid() {
-			return nil, fmt.Errorf("network %d is not valid", i+1)
+			return nil, fmt.Errorf("%s: network %d is not valid", what, i+1)
 		}
 		if network.Addr().Is4In6() && network.Bits() >= 96 {
 			networks[i] = netip.PrefixFrom(network.Addr().Unmap(), network.Bits()-96)

@@ -17,7 +17,7 @@ func TestNetworksMatchEachSpelling(t *testing.T) {
 		"fe80::/10":            {"fe80::1%eth0", "2001:db8::1"},
 		"::/0":                 {"2001:db8::1", "192.0.2.1"},
 	} {
-		networks, err := NewNetworks([]netip.Prefix{netip.MustParsePrefix(network)})
+		networks, err := NewNetworks("", []netip.Prefix{netip.MustParsePrefix(network)})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -32,7 +32,7 @@ func TestNetworksMatchEachSpelling(t *testing.T) {
 			t.Errorf("%s holds a target that has only a name", network)
 		}
 	}
-	if _, err := NewNetworks(make([]netip.Prefix, 1)); err == nil {
+	if _, err := NewNetworks("", make([]netip.Prefix, 1)); err == nil {
 		t.Error("the zero network was taken")
 	}
 }

@@ -11,13 +11,6 @@ import (
 	"github.com/kegress/kegress/tunnel"
 )
 
-// Proxies is the settings of the customer's or the management cluster's proxy.
-type Proxies struct {
-	HTTP, HTTPS, NoProxy string
-	// Lenient makes a bad URL a warning, and the failure of the streams that need it.
-	Lenient bool
-}
-
 // Unusable is shown in place of a URL that is.
 const Unusable = "(unusable)"
 
@@ -32,14 +25,14 @@ type Proxy struct {
 	Unusable error
 }
 
-// proxyPair is a parsed Proxies. Either proxy may be nil.
+// proxyPair is a parsed Upstream. Either proxy may be nil.
 type proxyPair struct {
 	http, https *Proxy
 	noProxy     *noproxy.List
 	warnings    []string
 }
 
-func parseProxies(config Proxies, hop fault.Hop) (p proxyPair, err error) {
+func parseProxies(config Upstream, hop fault.Hop) (p proxyPair, err error) {
 	if p.http, err = p.parse(config.HTTP, HTTP, hop, config.Lenient); err != nil {
 		return p, err
 	}

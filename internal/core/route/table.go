@@ -12,27 +12,13 @@ import (
 	"github.com/kegress/kegress/noproxy"
 )
 
-// Config is what decisions rest on, with every default filled in. Package proxy describes the fields.
+// Config is what decisions rest on.
 type Config struct {
-	Customer, Management             Proxies
-	Allow                            []string
-	DenyNetworks                     []netip.Prefix
-	DirectDeny                       Networks
-	Rules                            []Rule
-	CloudAPIsDirect, LDAPCloudAPIs   bool
-	CloudAPIHosts, CloudAPIExclude   []string
-	LDAPPorts, HTTPPorts, HTTPSPorts []uint16
-	Sniff, NoProxyMatchResolved      bool
-	NoTunnel                         bool
-	FallbackClasses                  []Class
+	Routing
+	Customer, Management Upstream
+	NoTunnel             bool
 	// GatewayExclude is nil if there is no gateway.
 	GatewayExclude *noproxy.List
-}
-
-// Rule sends the targets that match Pattern by Route.
-type Rule struct {
-	Pattern string
-	Route   Route
 }
 
 // Table makes decisions. It never changes.
@@ -40,15 +26,13 @@ type Table struct {
 	// Warnings lists what is amiss in the Config, but no reason to stop.
 	Warnings []string
 
-	// DenyNetworks is for the paths to check resolved addresses against. Decide checks the others.
-	DenyNetworks Networks
-
-	config               Config
-	allow                *noproxy.List // nil allows all
-	customer, management proxyPair
-	rules                []parsedRule
-	cloud                cloudList
-	classes              map[uint16]Class
+	config                          Config
+	denied, directDeny, directAllow Networks
+	allow                           *noproxy.List // nil allows all
+	customer, management            proxyPair
+	rules                           []parsedRule
+	cloud                           cloudList
+	classes                         map[uint16]Class
 }
 
 type parsedRule struct {
@@ -58,6 +42,7 @@ type parsedRule struct {
 
 // NewTable checks config.
 func NewTable(config Config) (*Table, error) {
+	config.fillDefaults()
 	t := &Table{config: config, classes: classesByPort(config)}
 	var err error
 	if t.customer, err = parseProxies(config.Customer, fault.CustomerProxy); err != nil {
@@ -75,14 +60,21 @@ func NewTable(config Config) (*Table, error) {
 			return nil, fmt.Errorf("the fallback's class %q is not one of http, https, ldap and other", class)
 		}
 	}
-	if len(config.Allow) > 0 {
+	if config.Allow != nil {
+		if strings.Trim(strings.Join(config.Allow, ""), ",;| \t\r\n\"'") == "" {
+			return nil, errors.New(`the allowed targets (--allow) are given, but empty; leave them out or write "*" to allow all, or write the rule "*=deny" to allow none`)
+		}
 		if t.allow, err = ParsePatterns(config.Allow...); err != nil {
 			return nil, fmt.Errorf("the allowed targets: %w", err)
 		}
 		t.Warnings = append(t.Warnings, misleading("the allowed targets", strings.Join(config.Allow, ","))...)
 	}
-	if t.DenyNetworks, err = NewNetworks(config.DenyNetworks); err != nil {
-		return nil, fmt.Errorf("the denied networks: %w", err)
+	var errs [3]error
+	t.denied, errs[0] = NewNetworks("--deny-networks", config.DenyNetworks)
+	t.directDeny, errs[1] = NewNetworks("--direct-deny", config.DirectDeny)
+	t.directAllow, errs[2] = NewNetworks("--direct-allow", config.DirectAllow)
+	if err := errors.Join(errs[:]...); err != nil {
+		return nil, err
 	}
 	for i, rule := range config.Rules {
 		parsed, err := t.parseRule(rule)
@@ -90,9 +82,6 @@ func NewTable(config Config) (*Table, error) {
 			return nil, fmt.Errorf("rule %d: %w", i+1, err)
 		}
 		t.rules, t.Warnings = append(t.rules, parsed), append(t.Warnings, misleading(fmt.Sprint("rule ", i+1), rule.Pattern)...)
-		if rule.Route == ManagementProxy && t.management.either(HTTPS) == nil {
-			t.Warnings = append(t.Warnings, fmt.Sprintf("rule %d: its route is mgmt-proxy, but neither HTTPS_PROXY nor HTTP_PROXY is set, so it goes direct", i+1))
-		}
 	}
 	return t, nil
 }
@@ -118,6 +107,8 @@ func (t *Table) parseRule(rule Rule) (parsedRule, error) {
 		return parsedRule{}, fmt.Errorf("the route %q is not one of tunnel, tunnel-proxy, mgmt-proxy, direct and deny", rule.Route)
 	case rule.Route == TunnelProxy && t.customer.either(HTTPS) == nil:
 		return parsedRule{}, errors.New("its route is tunnel-proxy, but no customer proxy is set")
+	case rule.Route == ManagementProxy && t.management.either(HTTPS) == nil:
+		return parsedRule{}, errors.New("its route is mgmt-proxy, but neither HTTPS_PROXY nor HTTP_PROXY is set; set one, or write the route direct")
 	}
 	return parsedRule{patterns, rule.Route}, nil
 }
@@ -127,15 +118,23 @@ func (t *Table) Decide(to target.Target, class Class) Decision {
 	if class == "" {
 		class = t.Classify(to.Port, false)
 	}
+	return t.decide(to, class, t.config.CloudAPIsDirect)
+}
+
+// NoCloudAPI decides again for an [Way.Ownable] name that has turned out to be private.
+func (t *Table) NoCloudAPI(d Decision) Decision { return t.decide(d.Target, d.Class, false) }
+
+func (t *Table) decide(to target.Target, class Class, cloud bool) Decision {
 	d := Decision{Target: to, Class: class}
-	d.Way, d.Reason, d.Match = t.choose(to, class)
-	d.Confined = t.config.FallbackClasses != nil && !slices.Contains(t.config.FallbackClasses, class)
+	d.Way, d.Reason, d.Match = t.choose(to, class, cloud)
+	d.Confined = !slices.Contains(t.config.FallbackClasses, class)
 	d.Provisional = t.config.NoProxyMatchResolved && d.Reason == ReasonDefault && !to.Addr.IsValid()
 	if t.config.NoTunnel {
 		d.Way = d.WithoutTunnel()
+		d.Ownable = false // the operator has sent every target to this network
 	}
 	if d.Route == Direct {
-		if network, ok := t.config.DirectDeny.MatchTarget(to); ok {
+		if network, ok := t.directDeny.MatchTarget(to); ok {
 			d.Way, d.Reason, d.Match = Way{Route: Deny}, ReasonDirectDeny, network.String()
 		}
 	}
@@ -154,11 +153,11 @@ func (t *Table) usesGateway(d Decision) bool {
 }
 
 // choose is the routing table: the first match wins.
-func (t *Table) choose(to target.Target, class Class) (Way, Reason, string) {
+func (t *Table) choose(to target.Target, class Class, cloud bool) (Way, Reason, string) {
 	if _, ok := t.allow.Match(to.Host, to.Port); t.allow != nil && !ok {
 		return Way{Route: Deny}, ReasonNotAllowed, ""
 	}
-	if network, ok := t.DenyNetworks.Match(to.Addr); ok {
+	if network, ok := t.denied.Match(to.Addr); ok {
 		return Way{Route: Deny}, ReasonDeniedNetwork, network.String()
 	}
 	for _, rule := range t.rules {
@@ -166,16 +165,16 @@ func (t *Table) choose(to target.Target, class Class) (Way, Reason, string) {
 			return t.ruleWay(rule.route, class), ReasonRule, entry
 		}
 	}
-	if t.config.CloudAPIsDirect && (class != LDAP || t.config.LDAPCloudAPIs) && !t.customer.isHost(to.Host) {
+	if cloud && (class != LDAP || t.config.LDAPCloudAPIs) && !t.customer.isHost(to.Host) {
 		if entry, ok := t.cloud.match(to); ok {
-			proxy := t.management.exact(class)
+			proxy, own := t.management.exact(class), ownable(to.Host)
 			if proxy == nil {
-				return Way{Route: Direct}, ReasonCloudAPI, entry
+				return Way{Route: Direct, Ownable: own}, ReasonCloudAPI, entry
 			}
 			if bypass, ok := t.management.noProxy.Match(to.Host, to.Port); ok {
-				return Way{Route: Direct}, ReasonManagementNoProxy, bypass
+				return Way{Route: Direct, Ownable: own}, ReasonManagementNoProxy, bypass
 			}
-			return Way{Route: ManagementProxy, Proxy: proxy}, ReasonCloudAPI, entry
+			return Way{Route: ManagementProxy, Proxy: proxy, Ownable: own}, ReasonCloudAPI, entry
 		}
 	}
 	if class == LDAP || class == Other {
@@ -192,15 +191,13 @@ func (t *Table) choose(to target.Target, class Class) (Way, Reason, string) {
 }
 
 func (t *Table) ruleWay(route Route, class Class) Way {
-	switch proxy := t.management.either(class); {
-	case route == TunnelProxy:
+	switch route {
+	case TunnelProxy:
 		return Way{Route: route, Proxy: t.customer.either(class)}
-	case route != ManagementProxy:
-		return Way{Route: route}
-	case proxy != nil:
-		return Way{Route: route, Proxy: proxy}
+	case ManagementProxy:
+		return Way{Route: route, Proxy: t.management.either(class)}
 	}
-	return Way{Route: Direct}
+	return Way{Route: route}
 }
 
 // MatchResolved finishes a provisional decision with the name's addresses.
@@ -218,10 +215,4 @@ func (t *Table) MatchResolved(d Decision, addrs []netip.Addr) Decision {
 		}
 	}
 	return d
-}
-
-// InNoProxy reports whether the customer's NO_PROXY lists an address.
-func (t *Table) InNoProxy(address netip.AddrPort) bool {
-	_, ok := t.customer.noProxy.MatchAddr(address.Addr(), address.Port())
-	return ok
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/ecdsa"
 	"crypto/fips140"
 	"crypto/rsa"
-	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -12,37 +11,21 @@ import (
 	"slices"
 )
 
-// Gateway is what a sidecar needs for TLS with gateways.
-type Gateway struct {
-	TLS *tls.Config
-	// Digest changes when any of the three parts does.
-	Digest [sha256.Size]byte
-}
-
 // LoadGateway takes any certificate from the CA for a gateway's, or only one for name if that is set.
 // crypto/tls cannot check that itself: HyperShift's agent certificate is for clients, and has no DNS name.
-func LoadGateway(caPEM, certPEM, keyPEM PEM, name string) (*Gateway, error) {
-	roots := x509.NewCertPool()
-	ca, _, err := caPEM.addTo(roots, "the gateway's CA")
+func LoadGateway(files Files, name string) (*Identity, error) {
+	id, err := LoadIdentity(files, "the gateway's CA", "the gateway's client")
 	if err != nil {
 		return nil, err
 	}
-	pair, text, err := loadPair("the gateway's client", certPEM, keyPEM)
-	if err != nil {
-		return nil, err
+	id.TLS.InsecureSkipVerify, id.TLS.DynamicRecordSizingDisabled = true, true
+	id.TLS.VerifyConnection = func(state tls.ConnectionState) error {
+		if err := verifyChain(state.PeerCertificates, id.TLS.RootCAs); err != nil || name == "" {
+			return err
+		}
+		return requireName(state.PeerCertificates[0], []string{name})
 	}
-	config := &tls.Config{
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
-		InsecureSkipVerify:   true, //nolint:gosec // VerifyConnection does it
-		VerifyConnection: func(state tls.ConnectionState) error {
-			if err := verifyChain(state.PeerCertificates, roots); err != nil || name == "" {
-				return err
-			}
-			return requireName(state.PeerCertificates[0], []string{name})
-		},
-		DynamicRecordSizingDisabled: true,
-	}
-	return &Gateway{config, sha256.Sum256(slices.Concat(ca, text))}, nil
+	return id, nil
 }
 
 func verifyChain(sent []*x509.Certificate, roots *x509.CertPool) error {

@@ -13,6 +13,12 @@ import (
 
 const byteOrderMark = "\ufeff"
 
+// Files is one end's part in mutual TLS: the CA of its peers, and its own certificate and key.
+type Files struct{ CA, Cert, Key PEM }
+
+// IsSet reports whether all three are given.
+func (f Files) IsSet() bool { return f.CA.IsSet() && f.Cert.IsSet() && f.Key.IsSet() }
+
 // Identity is what mutual TLS needs.
 type Identity struct {
 	TLS *tls.Config
@@ -21,14 +27,14 @@ type Identity struct {
 	CertExpiry, CAExpiry time.Time
 }
 
-// LoadIdentity reads a client's identity for the Konnectivity server.
-func LoadIdentity(caPEM, certPEM, keyPEM PEM) (*Identity, error) {
+// LoadIdentity reads a client's identity. ca and whose name the parts in errors.
+func LoadIdentity(files Files, ca, whose string) (*Identity, error) {
 	roots := x509.NewCertPool()
-	ca, caExpiry, err := caPEM.addTo(roots, "the Konnectivity CA")
+	bundle, caExpiry, err := files.CA.addTo(roots, ca)
 	if err != nil {
 		return nil, err
 	}
-	pair, text, err := loadPair("the client", certPEM, keyPEM)
+	pair, text, err := loadPair(whose, files.Cert, files.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +44,7 @@ func LoadIdentity(caPEM, certPEM, keyPEM PEM) (*Identity, error) {
 			// Offered even if the server names other CAs, so that it says what is wrong.
 			GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil },
 		},
-		Digest:     sha256.Sum256(slices.Concat(ca, text)),
+		Digest:     sha256.Sum256(slices.Concat(bundle, text)),
 		CertExpiry: chainExpiry(pair), CAExpiry: caExpiry,
 	}, nil
 }

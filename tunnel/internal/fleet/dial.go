@@ -27,6 +27,8 @@ const (
 	// For waryFor after a replica had no agent, a stream waits missingWait for its own EOF before it takes the client's bytes.
 	waryFor     = 30 * time.Second
 	missingWait = 50 * time.Millisecond
+	// earned is what each dial adds to the allowance.
+	earned = 0.25
 	// For doubtFor after one destination had no agent that answered, the others must show that they have.
 	doubtFor = time.Minute
 )
@@ -47,13 +49,16 @@ type dial struct {
 
 // Dial has an agent connect to address. The result may be an [early.Conn].
 func (f *Fleet) Dial(ctx context.Context, address string) (net.Conn, error) {
+	f.mu.Lock()
+	f.allowance = min(f.allowance+earned, maxAttempts)
+	f.mu.Unlock()
 	d := &dial{fleet: f, to: f.destination(address), address: address, began: time.Now(), repeatable: early.IsRepeatable(ctx)}
 	return d.run(ctx)
 }
 
 func (d *dial) run(ctx context.Context) (net.Conn, error) {
-	if !d.admit() {
-		return nil, wire.ErrNoAgent
+	if err := d.admit(ctx); err != nil {
+		return nil, err
 	}
 	conn, err := d.open(ctx)
 	if lead, ok := conn.(Unconfirmed); ok {
@@ -72,11 +77,22 @@ func (d *dial) run(ctx context.Context) (net.Conn, error) {
 }
 
 // admit counts a new lead, unless its destination has had its share of doomed ones.
-func (d *dial) admit() bool {
-	d.fleet.mu.Lock()
-	defer d.fleet.mu.Unlock()
+// While all its agents are frozen, dials share a probe, and leave nothing in the server.
+func (d *dial) admit(ctx context.Context) (err error) {
+	f := d.fleet
+	f.mu.Lock()
 	d.attempts++
-	return !d.to.down() || d.to.doomed.Allow()
+	frozen, doomed := errors.Is(d.to.verdict, wire.ErrAgentSilent), d.to.down() && !d.to.doomed.Allow()
+	f.mu.Unlock()
+	if doomed {
+		return wire.ErrNoAgent
+	} else if frozen {
+		_, err = f.awaitAnswer(ctx, d.to, d.began)
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			trace.Note(ctx, trace.Agent, d.address, d.began, err)
+		}
+	}
+	return err
 }
 
 // down runs with mu held.
@@ -86,19 +102,41 @@ func (to *destination) down() bool {
 
 // open returns the first stream that a server gives. Nothing has been sent, so any dial may be raced.
 func (d *dial) open(ctx context.Context) (net.Conn, error) {
-	lead, overtake := context.WithCancelCause(ctx)
-	defer overtake(nil)
-	r := d.startRace(ctx, false, func(ctx context.Context) (net.Conn, error) { return d.attempt(ctx, true) }, func() { overtake(wire.ErrOvertaken) })
-	conn, err := d.attempt(lead, false)
-	won := r.stop()
-	if won != nil {
-		if err == nil {
-			_ = conn.Close()
+	// A lead that is overtaken goes on to its own end, and leaves no trace.
+	steps, result, overtaken := new(trace.Trace), make(chan outcome, 1), make(chan struct{})
+	leading, cancel := context.WithCancel(trace.With(context.WithoutCancel(ctx), steps))
+	defer context.AfterFunc(ctx, cancel)()
+	go func() {
+		defer cancel()
+		conn, err := d.attempt(leading, false)
+		result <- outcome{conn, err}
+	}()
+	r := d.startRace(ctx, false, func(ctx context.Context) (net.Conn, error) { return d.attempt(ctx, true) }, func() { close(overtaken) })
+	select {
+	case lead := <-result:
+		if won := r.stop(); won != nil && won.err == nil {
+			_ = won.conn.Close()
 		}
-		conn, err = won.conn, won.err
+		if errors.Is(lead.err, context.Canceled) {
+			lead.err = cmp.Or(ctx.Err(), lead.err)
+		}
+		for _, step := range steps.Steps() {
+			trace.Add(ctx, step)
+		}
+		d.report(ctx, r.began, lead.err, nil)
+		return lead.conn, lead.err
+	case <-overtaken:
 	}
-	d.report(ctx, r.began, won != nil, err)
-	return conn, err
+	won := r.stop()
+	d.report(ctx, r.began, won.err, func() error {
+		defer context.AfterFunc(d.fleet.life, cancel)()
+		lead := <-result
+		if lead.err == nil {
+			_ = lead.conn.Close()
+		}
+		return lead.err
+	})
+	return won.conn, won.err
 }
 
 func (d *dial) attempt(ctx context.Context, rival bool) (net.Conn, error) {

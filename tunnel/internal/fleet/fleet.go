@@ -42,7 +42,7 @@ type Unconfirmed interface {
 // Winner says how a race has ended.
 type Winner string
 
-// Which of a race's dials was answered.
+// Which of a race's dials was answered. A first that is only slow counts, even if a rival has taken its place.
 const (
 	First Winner = "first"
 	Other Winner = "other"
@@ -61,12 +61,15 @@ type Fleet struct {
 	mu           sync.Mutex
 	mode         Mode // nil once closed
 	destinations map[string]*destination
-	// These are when an agent last answered; one was silent while others answered; a replica had
+	// These are when an agent last answered; a probe stayed without an answer; a replica had
 	// none while others had; a destination had none that answered; and no server could be reached.
 	answered, lost, mixed, failed, unreachable time.Time
 	roundTrip                                  time.Duration // of the last probe that was answered
-	rivals, probes                             int           // under way
+	rivals, probes, late                       int           // under way; late is of the probes
 	wideSurveys                                *rate.Limiter
+	// allowance is how many more rivals and probes may go unanswered, and renewed when one last was answered.
+	allowance float64
+	renewed   time.Time
 }
 
 // destination is a host. The server may choose its agents by that, so
@@ -78,7 +81,8 @@ type destination struct {
 	// verdict is why the last survey, which ended at judged, had no answer. Any answer clears it.
 	verdict error
 	judged  time.Time
-	doomed  *rate.Limiter // set with the first verdict
+	doomed  *rate.Limiter
+	sought  bool          // the allowance was spent on it since its last answer
 	usual   time.Duration // how long its dials take, with more weight on the slow ones
 	survey  *survey       // the latest
 	changed chan struct{} // closed at the next news; nil if nobody waits
@@ -86,7 +90,7 @@ type destination struct {
 
 // New does no I/O. raced is told the end of each race, and must not block.
 func New(mode Mode, raced func(Winner)) *Fleet {
-	f := &Fleet{mode: mode, raced: raced, destinations: map[string]*destination{}, wideSurveys: rate.NewLimiter(surveyRate, 2*surveyRate)}
+	f := &Fleet{mode: mode, raced: raced, allowance: maxAttempts, destinations: map[string]*destination{}, wideSurveys: rate.NewLimiter(surveyRate, 2*surveyRate)}
 	f.life, f.stop = context.WithCancel(context.Background())
 	return f
 }
@@ -129,7 +133,7 @@ func (f *Fleet) destination(address string) *destination {
 			}
 			delete(f.destinations, random)
 		}
-		to = &destination{host: host}
+		to = &destination{host: host, doomed: rate.NewLimiter(doomedRate, doomedRate)}
 		f.destinations[host] = to
 	}
 	return to
@@ -139,7 +143,24 @@ func (f *Fleet) destination(address string) *destination {
 func (f *Fleet) noteAnswer(to *destination, took time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.noteAnswerLocked(to, took)
+}
+
+// spend reports whether a search that began then may send one more dial after a silent one.
+// That is bounded until one is answered, since all agents may be lost. It runs with mu held.
+func (f *Fleet) spend(to *destination, began time.Time) bool {
+	if to.sought = true; f.allowance >= 1 {
+		f.allowance--
+		return true
+	}
+	return to.verdict == nil && f.renewed.After(began)
+}
+
+func (f *Fleet) noteAnswerLocked(to *destination, took time.Duration) {
 	now := time.Now()
+	if to.sought {
+		to.sought, f.allowance, f.renewed = false, maxAttempts, now
+	}
 	f.answered, f.unreachable, to.answered, to.verdict = now, time.Time{}, now, nil
 	if took > 0 {
 		to.usual = max(took, to.usual*3/4)

@@ -29,6 +29,7 @@ func TestAFrozenAgentCostsLittle(t *testing.T) {
 					time.Sleep(pause)
 				}
 				slices.Sort(times)
+				w.settle()
 				if times[990] > 1300*time.Millisecond || times[999] > 2*time.Second || w.winners[Other] == 0 {
 					t.Errorf("%s apart: the slowest took %s; the winners were %v", pause, times[999], w.winners)
 				}
@@ -137,7 +138,7 @@ func TestHowAStreamOnAFrozenAgentEnds(t *testing.T) {
 		{"f", bind, wire.ErrAgentSilent, 7 * time.Second},
 		{"f", startTLS, wire.ErrAgentSilent, 7 * time.Second},
 		{"af", bind, wire.ErrAgentSilent, requestLimit},
-		{"af", "GET / HTTP/1.1\r\n\r\n", wire.ErrAgentSilent, requestLimit},
+		{"af", "GET / HTTP/1.1\r\n\r\n", os.ErrDeadlineExceeded, time.Hour}, // its reply may take long
 		{"af", "an unknown protocol may owe no answer", os.ErrDeadlineExceeded, time.Hour},
 	} {
 		inOneWorld(t, true, "a", func(t *testing.T, w *world) {
@@ -224,4 +225,56 @@ func TestWhatIsKeptIsBounded(t *testing.T) {
 		}
 		wg.Wait()
 	})
+}
+
+// An old server keeps each dial that it has given to a lost agent.
+func TestLittleIsLeftWithALostAgent(t *testing.T) {
+	const logins = 80
+	for fates, most := range map[string]int64{"aaf": logins, "f": 2 * logins} {
+		for _, hosts := range []int{1, 8} {
+			inOneWorld(t, true, "a", func(t *testing.T, w *world) {
+				_, _ = w.ask("dc0", startTLS, time.Second)
+				w.set("", fates)
+				var wg sync.WaitGroup
+				for i := range logins {
+					wg.Go(func() {
+						if _, err := w.ask(fmt.Sprint("dc", i%hosts), startTLS, 10*time.Second); (err == nil) != (fates == "aaf") {
+							t.Errorf("%s: login %d: %v", fates, i, err)
+						}
+					})
+					time.Sleep(time.Second / 2)
+				}
+				if wg.Wait(); w.frozen.Load() > most {
+					t.Errorf("%s, %d hosts: %d dials were left", fates, hosts, w.frozen.Load())
+				}
+			})
+		}
+	}
+}
+
+func TestALateTargetIsNoLostAgent(t *testing.T) {
+	inOneWorld(t, true, "a", func(t *testing.T, w *world) {
+		w.sometimes = 1500 * time.Millisecond
+		for range 200 {
+			if _, err := w.ask("dc", startTLS, time.Minute); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if w.settle(); w.winners[Other] > 0 || w.winners[First] == 0 {
+			t.Errorf("the winners were %v", w.winners)
+		}
+	})
+}
+
+func TestALateProbeShortensNoTimeout(t *testing.T) {
+	for _, request := range []string{"GET / HTTP/1.1\r\n\r\n", bind} {
+		inOneWorld(t, true, "a", func(t *testing.T, w *world) {
+			_, _ = w.ask("dc", startTLS, time.Second)
+			w.slow.Store(int64(90 * time.Second))
+			time.AfterFunc(time.Second/2, func() { w.set("", "al") })
+			if took, err := w.ask("dc", request, 5*time.Minute); err != nil {
+				t.Errorf("%q: %v after %s", request, err, took)
+			}
+		})
+	}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/kegress/kegress/internal/base/sniff"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
 
@@ -115,25 +116,38 @@ func (p *pending) Await(ctx context.Context) (unread bool, err error) {
 	heard := p.lead.Await(p.waiting)
 	watch.Stop()
 	err = p.conclude(heard)
+	var awaitLead func() error
 	p.mu.Lock()
-	harmless, asked, overtaken := p.harmless(), p.asked, p.conn != p.lead
+	if p.conn != p.lead {
+		awaitLead = p.awaitLead
+	} else if p.byRival {
+		awaitLead = func() error { return wire.ErrAgentSilent } // a refusal is taken only while an agent is lost
+	}
+	harmless, asked := p.harmless(), p.asked
 	p.first = nil
 	p.mu.Unlock()
 	var took time.Duration
 	if harmless && !asked.IsZero() {
 		took = time.Since(asked)
 	}
-	if p.learn(heard, took); overtaken {
-		_ = p.lead.Close()
-	}
+	p.learn(heard, took)
 	_, unread = errors.AsType[wire.Refusal](err)
 	if errors.Is(err, io.EOF) {
 		unread, err = p.explainClose(ctx, harmless)
 	}
-	if p.report(p.waiting, p.began, p.byRival, err); err != nil && !p.byRival && !errors.Is(err, net.ErrClosed) && !errors.Is(err, errUnexplained) {
+	if p.report(p.waiting, p.began, err, awaitLead); err != nil && !p.byRival && !errors.Is(err, net.ErrClosed) && !errors.Is(err, errUnexplained) {
 		trace.Note(p.waiting, trace.Agent, p.address, p.began, err)
 	}
 	return err != nil && (unread || harmless), err
+}
+
+// awaitLead closes a lead that was overtaken, once it has been answered or has had its time.
+func (p *pending) awaitLead() error {
+	defer p.lead.Close()
+	ctx, cancel := context.WithDeadline(p.fleet.life, p.began.Add(server.AgentTimeout))
+	defer cancel()
+	_ = p.lead.SetReadDeadline(time.Time{})
+	return p.lead.Await(ctx)
 }
 
 func (p *pending) Write(b []byte) (int, error) {

@@ -13,8 +13,8 @@ import (
 )
 
 // A dial is overdue after twice the time that is usual for its destination, and at least
-// minPatience. It then gets a rival, and later a second one. Only once probes have shown
-// that an agent is lost does it get more: their number doubles at each step.
+// minPatience. It then gets a rival, and later a second one. Only while a probe is
+// unanswered does it get more: their number doubles at each step.
 const (
 	minPatience = 400 * time.Millisecond
 	step        = 200 * time.Millisecond
@@ -127,37 +127,33 @@ func (r *race) due() (rivals int, lost bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	waited, patience := time.Since(r.began), max(minPatience, 2*r.to.usual)
-	overdue := waited >= min(patience, maxPatience)
-	if !r.silent && waited >= min(patience, maxPatience)+step && !within(f.lost, lostFor/2) {
-		// A second time if it stays overdue: among many agents, the probes may miss the lost one.
-		since := r.began
-		if waited >= 2*time.Second {
-			since = since.Add(3 * time.Second / 2)
-		}
-		f.ask(r.to, since, true)
+	if !r.silent && waited >= min(patience, maxPatience)+step && !f.isLost() {
+		f.ask(r.to, r.began, true)
 	}
-	lost = overdue && within(f.lost, lostFor)
-	want, share := 0, maxRivals
+	lost = waited >= min(patience, maxPatience) && f.isLost()
+	want := 0
 	switch {
 	case r.refusal != nil, r.to.verdict != nil:
 	case lost && r.silent:
-		// Half is left for the bytes that this client or another may yet send.
-		want, share = min(2*r.attempts, maxAttempts/2), maxRivals/2
+		want = min(r.attempts+1, maxAttempts/2) // half is left for the bytes that the client may yet send
 	case lost:
-		want = min(max(2, 2*r.attempts), maxAttempts)
+		want = min(max(r.attempts+1, 2*r.attempts-1), maxAttempts)
 	case r.silent:
-	case waited >= patience*5/2:
+	case waited >= 2*patience:
 		want = blindAttempts
 	case waited >= patience:
 		want = blindAttempts - 1
 	}
-	for ; r.attempts < want && f.rivals < share-rivalShare*r.attempts; rivals++ {
+	for ; r.attempts < want && f.rivals < maxRivals-rivalShare*r.attempts && f.spend(r.to, r.began); rivals++ {
 		r.attempts++
 		f.rivals++
 	}
 	r.raced += rivals
 	return rivals, lost
 }
+
+// isLost runs with mu held.
+func (f *Fleet) isLost() bool { return f.late > 0 || within(f.lost, lostFor) }
 
 func (r *race) rival(ctx context.Context, results chan<- outcome) {
 	conn, err := r.try(ctx)
@@ -180,20 +176,23 @@ func missed(err error) bool {
 	return errors.Is(err, wire.ErrNoAgent) || errors.Is(err, wire.ErrUnreachable)
 }
 
-// report tells the end of a race, if there was one. err is the dial's.
-func (d *dial) report(ctx context.Context, start time.Time, byRival bool, err error) {
+// report tells the end of a race, if there was one. err is the dial's. If a rival has
+// won, lead waits for the first attempt's end: only its silence says that an agent is lost.
+func (d *dial) report(ctx context.Context, start time.Time, err error, lead func() error) {
 	d.fleet.mu.Lock()
 	rivals := d.raced
 	d.raced = 0
 	d.fleet.mu.Unlock()
-	switch {
-	case rivals == 0:
-	case byRival:
+	tell := func(err error, otherwise Winner) {
+		if err == nil || wire.FromAgent(err) {
+			otherwise = First
+		}
+		d.fleet.raced(otherwise)
+	}
+	if lead != nil {
 		trace.Note(ctx, trace.Agent, fmt.Sprintf("%s, by another of %d dials", d.address, rivals+1), start, err)
-		d.fleet.raced(Other)
-	case err == nil || wire.FromAgent(err):
-		d.fleet.raced(First)
-	default:
-		d.fleet.raced(None)
+		go func() { tell(lead(), Other) }()
+	} else if rivals > 0 {
+		tell(err, None)
 	}
 }

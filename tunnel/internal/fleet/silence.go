@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/sniff"
+	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
 
@@ -14,11 +15,9 @@ import (
 const (
 	// After quietAfter an agent is asked for a sign of life, and an EOF is the target's.
 	quietAfter = time.Second
-	// lookAfter that sign, the stream is still silent and many agents are asked.
-	lookAfter = 4 * time.Second
 	// dialLimit is the agent's own, with time for its answer to arrive.
 	dialLimit = 5500 * time.Millisecond
-	// requestLimit ends a request that has had no answer at all while an agent is lost.
+	// requestLimit ends a handshake or a bind that has had no answer at all while an agent is lost.
 	requestLimit = time.Minute
 	// A replica that had no agent explains an EOF for so long.
 	missingFor = 2 * time.Second
@@ -35,21 +34,23 @@ func (p *pending) watch(ctx context.Context) error {
 	if _, verdict := f.awaitAnswer(ctx, p.to, p.began); verdict != nil {
 		return verdict
 	}
-	connected := time.Now().Add(dialLimit)
-	sleepUntil(ctx, time.Now().Add(lookAfter))
-	lost := f.await(ctx, p.to, p.began, true, func() bool { return f.lost.After(p.began) || ctx.Err() != nil })
-	if sleepUntil(ctx, connected); !lost {
-		return nil
-	}
-	// Most such streams are only quiet. But these protocols owe an answer, and may yet be raced.
-	sleepUntil(ctx, p.began.Add(requestLimit))
+	sleepUntil(ctx, time.Now().Add(dialLimit))
+	// Most such streams are only quiet. But some protocols owe an answer at once, and may yet be raced.
 	p.mu.Lock()
-	asked, protocol := p.asked, sniff.Classify(p.first)
+	asked, owes := p.asked, p.written > 0 && (p.harmless() || sniff.Classify(p.first) == sniff.LDAP)
 	p.mu.Unlock()
-	if asked.IsZero() || !p.repeatable && (protocol == sniff.NeedMore || protocol == sniff.Unknown) {
+	if !owes {
 		return nil
 	}
+	start := asked.Add(requestLimit - server.AgentTimeout - quietAfter)
+	sleepUntil(ctx, start)
+	f.await(ctx, p.to, start, true, func() bool { return ctx.Err() != nil || f.lost.After(start) })
 	sleepUntil(ctx, asked.Add(requestLimit))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.lost.After(start) {
+		return nil
+	}
 	return fmt.Errorf("%w: nothing came back in %s, and one of the agents is lost", wire.ErrAgentSilent, requestLimit)
 }
 

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
@@ -15,162 +13,129 @@ import (
 const (
 	// wideProbes miss one replica or agent of three once in 17,000 surveys.
 	wideProbes = 24
-	// surveyRate bounds the wide surveys of a second, for all destinations.
+	// surveyRate bounds the wide surveys of a second, and maxProbes the probes under way, for all destinations.
 	surveyRate = 4
-	// maxProbes bounds those under way. Wide surveys may take a quarter, so that each destination gets one.
-	maxProbes = 512
+	maxProbes  = 512
 	// surveyLimit is how long all agents may be silent before they count as frozen.
 	surveyLimit = server.AgentTimeout - quietAfter
-	// An agent counts as lost if it is silent for twice as long as others took, and lostMargin more.
-	lostMargin = 300 * time.Millisecond
+	// A probe is late after twice as long as the last one took, and lateMargin more.
+	lateMargin = 300 * time.Millisecond
 )
 
-// survey is a batch of probes for one destination, shared by all who need it. It starts with
-// one, unless it is wide, and is widened if that is not answered. Its fields are under the Fleet's mu.
+// survey is a series of probes for one destination, shared by all who need it. An old server keeps
+// each dial that it gave to a lost agent, so a probe is sent only once the last is answered or late.
+// A survey ends with an answer. A wide one goes on until it has met an agent that is silent.
+// Its fields are under the Fleet's mu.
 type survey struct {
-	began   time.Time
-	widened time.Time // zero while it is narrow
-	results chan probeResult
-	ctx     context.Context
-	open    int
-	ended   bool
+	began                         time.Time
+	limit                         *time.Timer
+	sent, open, late              int
+	wide, answered, missing, over bool
 }
 
-type probeResult struct {
-	err  error
-	took time.Duration
-}
-
-// ask returns a survey that is under way or began after since. That is nil, or not as
-// wide as was asked, if too many probes have been sent. It runs with mu held.
+// ask returns a survey that is under way or began after since, or nil if too many probes have been sent. It runs with mu held.
 func (f *Fleet) ask(to *destination, since time.Time, wide bool) *survey {
 	s := to.survey
-	if s == nil || s.ended && (s.began.Before(since) || wide && s.widened.IsZero()) {
-		ctx, cancel := context.WithTimeout(f.life, surveyLimit)
-		s = &survey{began: time.Now(), ctx: ctx, results: make(chan probeResult)}
-		if wide {
-			f.widen(to, s)
-		} else {
-			f.probe(to, s)
-		}
-		if s.open == 0 {
-			cancel()
+	// While no agent answers, a new one may have come.
+	if s == nil || s.began.Before(since) && (s.over || to.verdict != nil && !within(s.began, quietAfter)) || s.over && wide && !s.wide {
+		if f.mode == nil || f.probes >= maxProbes || wide && !f.wideSurveys.Allow() {
 			return nil
 		}
-		to.survey = s
-		go func() {
-			defer cancel()
-			f.conduct(to, s)
-		}()
-	} else if wide && !s.ended {
-		f.widen(to, s)
+		s = &survey{began: time.Now(), wide: wide}
+		s.limit = time.AfterFunc(surveyLimit, func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.conclude(to, s)
+		})
+		to.survey, f.allowance = s, max(f.allowance-1, 0)
+		f.probe(to, s)
 	}
+	s.wide = s.wide || wide && !s.over && f.wideSurveys.Allow()
 	return s
 }
 
-// widen and probe run with mu held.
-func (f *Fleet) widen(to *destination, s *survey) {
-	if s.widened.IsZero() && f.probes < maxProbes/4 && f.wideSurveys.Allow() {
-		s.widened = time.Now()
-		for range wideProbes - s.open {
-			f.probe(to, s)
-		}
-	}
-}
-
+// probe, advance and conclude run with mu held.
 func (f *Fleet) probe(to *destination, s *survey) {
-	mode := f.mode
-	if mode == nil || f.probes >= maxProbes {
-		return
-	}
-	f.probes++
-	s.open++
-	go func() {
-		start := time.Now()
-		err := mode.Probe(s.ctx, to.host)
+	f.probes, s.sent, s.open = f.probes+1, s.sent+1, s.open+1
+	mode, patience, start, late := f.mode, lateMargin+2*f.roundTrip, time.Now(), 0
+	number := s.sent
+	var overdue *time.Timer
+	overdue = time.AfterFunc(patience, func() {
 		f.mu.Lock()
-		f.probes--
-		f.mu.Unlock()
-		if s.ctx.Err() == nil {
-			select {
-			case s.results <- probeResult{err, time.Since(start)}:
-			case <-s.ctx.Done():
-			}
+		defer f.mu.Unlock()
+		if late == 0 {
+			late, f.late, s.late = 1, f.late+1, s.late+1
 		}
+		// Until the allowance has let the next one go.
+		if f.advance(to, s, wire.ErrAgentSilent); late > 0 && number == s.sent && !s.over {
+			overdue.Reset(step)
+		}
+	})
+	go func() {
+		err := mode.Probe(f.life, to.host) // on a full link a late one is answered after all
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		overdue.Stop()
+		late, f.late, s.late = -1, f.late-late, s.late-late
+		switch f.probes, s.open = f.probes-1, s.open-1; {
+		case err == nil:
+			s.answered, f.roundTrip, f.renewed = true, time.Since(start), time.Now()
+			f.noteAnswerLocked(to, 0)
+		case errors.Is(err, wire.ErrNoAgent):
+			s.missing, to.missing = true, time.Now()
+			to.announce()
+		case errors.Is(err, wire.ErrAgentSilent):
+			f.lost = time.Now()
+		}
+		f.advance(to, s, err)
 	}()
 }
 
-// conduct collects a survey's answers until the rest are overdue.
-func (f *Fleet) conduct(to *destination, s *survey) {
-	more := time.NewTimer(minPatience)
-	defer more.Stop()
-	var overdue <-chan time.Time
-	var answered, missing bool
-	var slowest time.Duration
-	for over := false; !over; {
-		select {
-		case r := <-s.results:
-			if r.err == nil {
-				f.noteAnswer(to, 0)
-			}
-			f.mu.Lock()
-			switch s.open--; {
-			case r.err == nil:
-				answered, slowest, f.roundTrip = true, max(slowest, r.took), r.took
-				overdue = time.After(lostMargin + 2*slowest)
-			case errors.Is(r.err, wire.ErrNoAgent):
-				missing, to.missing = true, time.Now()
-				to.announce()
-				f.widen(to, s)
-			}
-			over = s.open == 0
-		case <-more.C:
-			if f.mu.Lock(); !answered {
-				f.widen(to, s)
-				f.probe(to, s) // an agent may have come since
-				more.Reset(time.Second)
-			}
-		case <-overdue:
-			f.mu.Lock()
-			if wait := lostMargin + 2*slowest - time.Since(s.widened); wait > 0 {
-				overdue = time.After(wait)
-			} else {
-				over, f.lost = true, time.Now()
-			}
-		case <-s.ctx.Done():
-			f.mu.Lock()
-			over = true
+// advance sends the probes that one's outcome calls for, or ends the survey.
+func (f *Fleet) advance(to *destination, s *survey, outcome error) {
+	more := 0
+	switch {
+	case s.over || f.mode == nil:
+	case s.answered:
+		if s.wide && s.late == 0 && s.open == 0 {
+			more = 1
 		}
-		if over {
-			f.conclude(to, s, missing)
-		}
-		f.mu.Unlock()
+	case errors.Is(outcome, wire.ErrNoAgent): // that leaves nothing in the server
+		more = 2
+	case errors.Is(outcome, wire.ErrAgentSilent) && f.spend(to, s.began), errors.Is(outcome, wire.ErrUnreachable) && s.sent < staleAttempts:
+		more = 1
+	}
+	for range min(more, wideProbes-s.sent, maxProbes-f.probes) {
+		f.probe(to, s)
+	}
+	if s.open == 0 || s.answered && s.open == s.late {
+		f.conclude(to, s)
 	}
 }
 
-// conclude runs with mu held.
-func (f *Fleet) conclude(to *destination, s *survey, missing bool) {
+func (f *Fleet) conclude(to *destination, s *survey) {
+	if s.over {
+		return
+	}
 	defer to.announce()
-	s.ended = true
-	now := time.Now()
+	s.over = true
+	s.limit.Stop()
 	switch {
 	case !to.answered.Before(s.began):
-		if missing {
-			f.mixed = now
+		if s.missing {
+			f.mixed = time.Now()
 		}
 		return
 	case f.life.Err() != nil:
 		return
 	case s.open > 0:
 		to.verdict = fmt.Errorf("%w after %s", wire.ErrAgentSilent, server.AgentTimeout)
-	case missing:
+	case s.missing:
 		to.verdict = wire.ErrNoAgent
 	default:
 		return // no server was reached
 	}
-	if f.failed, to.judged = now, now; to.doomed == nil {
-		to.doomed = rate.NewLimiter(doomedRate, doomedRate)
-	}
+	f.failed, to.judged = time.Now(), time.Now()
 }
 
 // await surveys a destination until known, which runs with mu held, says so. It reports whether it did.
@@ -180,7 +145,7 @@ func (f *Fleet) await(ctx context.Context, to *destination, since time.Time, wid
 	if known() {
 		return true
 	}
-	for s := f.ask(to, since, wide); s != nil && !s.ended && !known() && ctx.Err() == nil; {
+	for s := f.ask(to, since, wide); s != nil && !s.over && !known() && ctx.Err() == nil; {
 		if to.changed == nil {
 			to.changed = make(chan struct{})
 		}

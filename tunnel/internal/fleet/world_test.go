@@ -29,12 +29,13 @@ const (
 
 // world is a Mode on a fake clock, for the thousands of dials that show a rare failure.
 // Each stream meets one of its host's fates at random: 'a' an agent, 'f' a frozen
-// one, 'n' a replica with none, 'g' a server that is gone. Targets echo.
+// one, 'n' a replica with none, 'g' a server that is gone, 'l' an agent that is late. Targets echo.
 type world struct {
 	*Fleet
 	t         *testing.T
 	earlyOK   bool
 	slow      atomic.Int64  // the time before a target's first byte
+	sometimes time.Duration // added to that for one connection in ten
 	handshake time.Duration // with a server
 
 	mu       sync.Mutex
@@ -43,7 +44,7 @@ type world struct {
 	received []string          // the first bytes of each connection that a target got
 	winners  map[Winner]int
 
-	opens, probes, open atomic.Int64
+	opens, probes, open, frozen atomic.Int64
 }
 
 // inWorld runs test with both kinds of server, and requires that no stream is left open.
@@ -89,7 +90,17 @@ func (w *world) fate(host string) byte {
 	if !ok {
 		fates = w.fates[""]
 	}
-	return fates[w.random.IntN(len(fates))]
+	fate := fates[w.random.IntN(len(fates))]
+	if fate == 'f' {
+		w.frozen.Add(1)
+	}
+	return fate
+}
+
+// settle waits until all races have been reported.
+func (w *world) settle() {
+	time.Sleep(server.AgentTimeout)
+	synctest.Wait()
 }
 
 // take returns what the targets have received since the last call.
@@ -134,6 +145,8 @@ func answer(ctx context.Context, fate byte) error {
 	wait, err := 2*hop, map[byte]error{'n': wire.ErrNoAgent, 'g': wire.ErrUnreachable, 'f': wire.ErrAgentSilent}[fate]
 	if fate == 'f' {
 		wait = server.AgentTimeout
+	} else if fate == 'l' {
+		wait = 2 * time.Second
 	}
 	select {
 	case <-time.After(wait):
@@ -175,8 +188,12 @@ func (w *world) serve(conn net.Conn) {
 	n, _ := conn.Read(first)
 	w.mu.Lock()
 	w.received = append(w.received, string(first[:n]))
+	wait := time.Duration(w.slow.Load()) + hop
+	if w.sometimes > 0 && w.random.IntN(10) == 0 {
+		wait += w.sometimes
+	}
 	w.mu.Unlock()
-	time.Sleep(time.Duration(w.slow.Load()) + hop)
+	time.Sleep(wait)
 	_, _ = conn.Write(first[:n])
 	_, _ = io.Copy(conn, conn)
 }

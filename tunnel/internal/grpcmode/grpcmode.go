@@ -48,7 +48,7 @@ func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn
 	if err != nil {
 		return nil, err
 	}
-	return c.closing.Wrap(ctx, conn, nil), nil
+	return c.closing.Wrap(conn), nil
 }
 
 // Probe returns nil if an agent answers. host lets the server choose the agent that it would for that host.
@@ -78,7 +78,7 @@ func (c *Client) dial(ctx context.Context, address string, scout bool, abandoned
 	}
 	start := time.Now()
 	conn, err := dialStream(ctx, l, address, abandoned, c.share(l))
-	wire.Note(ctx, trace.Agent, address, start, err)
+	trace.Note(ctx, trace.Agent, address, start, err)
 	switch {
 	case errors.Is(err, wire.ErrStale), errors.Is(err, wire.ErrNoAgent), errors.Is(err, wire.ErrAgentSilent):
 		c.retire(l)

@@ -93,6 +93,7 @@ func (s *stream) WriteTo(w io.Writer) (total int64, err error) {
 	s.readMu.Lock()
 	defer s.readMu.Unlock()
 	for {
+		sock.Room(w)
 		if err := s.await(); err != nil {
 			return total, sock.IgnoreEOF(err)
 		}

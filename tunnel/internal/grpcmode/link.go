@@ -12,10 +12,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
+
+// streamWindow is what a stream whose reader has paused takes from the server.
+const streamWindow = 128 << 10
 
 // link is one connection to the server.
 type link struct {
@@ -53,7 +57,7 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 	defer close(l.ready)
 	conn, err := to.Dial(ctx)
 	if err == nil {
-		l.conn = &linkConn{Prefixed: sock.Prefixed{Conn: conn}, link: l, ended: ended}
+		l.conn = &linkConn{Prefixed: sock.Prefixed{Conn: conn}, link: l, memory: memory.From(ctx), ended: ended}
 		err = l.conn.awaitSettings(ctx)
 	}
 	if err == nil {
@@ -65,7 +69,7 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(newPacketCodec())),
 			grpc.WithIdleTimeout(0),
 			// A fixed window bounds each stream's buffer and saves the probing pings.
-			grpc.WithStaticStreamWindowSize(streamWindow()),
+			grpc.WithStaticStreamWindowSize(streamWindow),
 			grpc.WithStaticConnWindowSize(16<<20),
 			grpc.WithWriteBufferSize(64<<10),
 		)
@@ -73,13 +77,6 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 	if l.err = err; err != nil {
 		ended()
 	}
-}
-
-func streamWindow() int32 {
-	if sock.Frugal.Load() {
-		return 64 << 10 // grpc's least
-	}
-	return 512 << 10
 }
 
 func (l *link) close() {
@@ -96,9 +93,10 @@ func (l *link) close() {
 // linkConn lets grpc use one connection once, and tells when it has ended.
 type linkConn struct {
 	sock.Prefixed
-	link  *link
-	ended func()
-	taken atomic.Bool
+	link   *link
+	memory *memory.Guard
+	ended  func()
+	taken  atomic.Bool
 }
 
 // awaitSettings waits for the server's first frame. A rejected certificate
@@ -130,6 +128,7 @@ func (c *linkConn) Read(p []byte) (int, error) {
 	if err != nil {
 		c.ended()
 	} else {
+		c.memory.Pace(int64(n))
 		c.link.heard.Store(max(1, int64(time.Since(c.link.began))))
 	}
 	return n, err

@@ -10,9 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/status"
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 
 	"github.com/kegress/kegress/internal/base/deadline"
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
@@ -184,8 +188,11 @@ func (s *stream) confirmEOF() error {
 	}()
 	for {
 		packet, err := s.rpc.Recv()
-		if err != nil {
+		// A server that is only held up by another stream's upload still acknowledges.
+		if errors.Is(err, io.EOF) || status.Code(err) == codes.Canceled && !sock.Retransmitting(s.link.conn.Conn) && s.link.client.GetState() == connectivity.Ready {
 			return io.EOF
+		} else if err != nil {
+			return brokenStream(err)
 		}
 		if packet.GetCloseResponse().GetError() == "CLOSE_REQ to backend failed" {
 			return brokenBy("the agent went away")

@@ -51,7 +51,7 @@ func answeredEarly(r *wire.Reply) bool {
 
 // earlyStream is a stream that has had such a 200. It is a fleet.Unconfirmed.
 type earlyStream struct {
-	sock.Prefixed
+	stream
 	spares *spares
 	// screened is set once what is pending is known to be the target's.
 	screened atomic.Bool
@@ -151,7 +151,10 @@ func (s *earlyStream) screenLate() error {
 		return nil
 	}
 	if err := s.Fill(); err != nil {
-		s.screened.Store(errors.Is(err, io.EOF))
+		if errors.Is(err, io.EOF) {
+			s.screened.Store(true)
+			return nil // the next read meets it again
+		}
 		return err
 	}
 	err := s.judge()
@@ -173,12 +176,12 @@ func (s *earlyStream) Read(p []byte) (int, error) {
 	if err := s.screenLate(); err != nil {
 		return 0, err
 	}
-	return s.Prefixed.Read(p)
+	return s.stream.Read(p)
 }
 
 func (s *earlyStream) WriteTo(w io.Writer) (int64, error) {
 	if err := s.screenLate(); err != nil {
-		return 0, sock.IgnoreEOF(err)
+		return 0, err
 	}
-	return s.Prefixed.WriteTo(w)
+	return s.stream.WriteTo(w)
 }

@@ -124,7 +124,7 @@ func TestQuietTargetsShareTheirProbes(t *testing.T) {
 				}
 			})
 		}
-		if wg.Wait(); s.probeCount() != probes+1+24 {
+		if wg.Wait(); s.probeCount() != probes+2 { // one as they fall quiet, and one as they all end
 			t.Errorf("%d probes", s.probeCount()-probes)
 		}
 	})
@@ -132,7 +132,7 @@ func TestQuietTargetsShareTheirProbes(t *testing.T) {
 
 func TestFrozenAgentIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newScript(t, agentLives, says(earlyOK, "hello"), agentFrozen, agentFrozen, after(time.Second, "back"))
+		s := newScript(t, agentLives, says(earlyOK, "hello"), agentFrozen, after(time.Second, "back"))
 		_, _ = s.ask("")
 		time.Sleep(time.Second)
 		s.setProbe(agentFrozen)
@@ -146,7 +146,7 @@ func TestFrozenAgentIsNamed(t *testing.T) {
 		if got, err := s.ask("again"); got != "back" || err != nil {
 			t.Errorf("after the thaw: %q, %v", got, err)
 		}
-		s.wantSent("", "pay", "", "again")
+		s.wantSent("", "pay", "again")
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,9 @@ type Client struct {
 	closing *linger.Closing
 	// answersEarly is set once any replica has.
 	answersEarly atomic.Bool
+
+	mu     sync.Mutex
+	search *search // the latest
 }
 
 // New does no I/O.
@@ -63,7 +67,7 @@ func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn
 			err = wire.ErrClosedAtOnce
 		}
 	}
-	if wire.Note(ctx, trace.Agent, address, start, err); err != nil {
+	if trace.Note(ctx, trace.Agent, address, start, err); err != nil {
 		if _ = conn.Close(); errors.Is(err, wire.ErrStale) {
 			c.spares.drop()
 		}
@@ -71,11 +75,10 @@ func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn
 	}
 	if answeredEarly(r) {
 		c.answersEarly.Store(true)
-		return &earlyStream{Prefixed: sock.Prefixed{Conn: c.closing.Wrap(ctx, r.Stream(conn), nil)}, spares: c.spares}, nil
+		return &earlyStream{stream: c.newStream(conn, r, host), spares: c.spares}, nil
 	}
 	c.spares.refillSoon()
-	// Only a server of this age can deadlock.
-	return c.closing.Wrap(ctx, r.Stream(conn), func(ctx context.Context) error { return c.Probe(ctx, host) }), nil
+	return new(c.newStream(conn, r, host)), nil
 }
 
 // Probe returns nil if an agent answers. host lets the server choose the agent that it would for that host.
@@ -85,11 +88,15 @@ func (c *Client) Probe(ctx context.Context, host string) error {
 		return err
 	}
 	defer conn.Close()
+	return probe(ctx, conn, host)
+}
+
+func probe(ctx context.Context, conn net.Conn, host string) error {
 	r, err := request(ctx, conn, wire.ProbeAddress(host), "")
 	if err == nil && answeredEarly(r) {
 		ctx, cancel := context.WithTimeout(ctx, server.AgentTimeout)
 		defer cancel()
-		if err = (&earlyStream{Prefixed: sock.Prefixed{Conn: conn, Pending: r.Rest}}).screen(ctx); errors.Is(err, io.EOF) {
+		if err = (&earlyStream{stream: stream{Prefixed: sock.Prefixed{Conn: conn, Pending: r.Rest}}}).screen(ctx); errors.Is(err, io.EOF) {
 			err = wire.ErrNoAgent
 		} else if errors.Is(err, context.DeadlineExceeded) {
 			err = wire.ErrAgentSilent

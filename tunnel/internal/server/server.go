@@ -29,8 +29,8 @@ const (
 	reconnectTimeout = time.Second
 	// A burst that handshakes all at once would time out all at once.
 	maxHandshakes = 64
-	// A link that acknowledges nothing for this long has failed.
-	linkTimeout = 30 * time.Second
+	// LinkTimeout is how long a link may acknowledge nothing.
+	LinkTimeout = 30 * time.Second
 )
 
 // Server makes connections to the Konnectivity server with one identity.
@@ -40,6 +40,7 @@ type Server struct {
 	tls              *tls.Config
 	handshakes       chan struct{}
 	failing          atomic.Bool
+	latest           atomic.Pointer[Replica]
 }
 
 // Unix returns the server at a socket's path.
@@ -54,7 +55,7 @@ func TCP(address string, forward proxy.ContextDialer, config *tls.Config, protoc
 		host, _, _ := net.SplitHostPort(address)
 		s.tls = config.Clone()
 		s.tls.ServerName = cmp.Or(s.tls.ServerName, host)
-		s.tls.ClientSessionCache = tls.NewLRUClientSessionCache(1)
+
 		// Small first records help on a lossy long path; this one is neither.
 		s.tls.DynamicRecordSizingDisabled = true
 		s.tls.NextProtos = []string{protocol}
@@ -63,8 +64,16 @@ func TCP(address string, forward proxy.ContextDialer, config *tls.Config, protoc
 }
 
 // Dial returns a connection that has finished its handshake.
-func (s *Server) Dial(ctx context.Context) (conn net.Conn, err error) {
-	defer func(start time.Time) { wire.Note(ctx, trace.MTLS, s.address, start, err) }(time.Now())
+func (s *Server) Dial(ctx context.Context) (net.Conn, error) {
+	latest := s.latest.Load()
+	if latest != nil && time.Since(latest.met) > time.Hour {
+		latest = nil // its ticket must outlast the stream
+	}
+	return s.dial(ctx, latest)
+}
+
+func (s *Server) dial(ctx context.Context, offered *Replica) (conn net.Conn, err error) {
+	defer func(start time.Time) { trace.Note(ctx, trace.MTLS, s.address, start, err) }(time.Now())
 	if s.tls == nil && s.network == "tcp" {
 		return nil, fmt.Errorf("%w: no client certificate is set", wire.ErrTLS)
 	}
@@ -80,11 +89,12 @@ func (s *Server) Dial(ctx context.Context) (conn net.Conn, err error) {
 	}
 	bounded, cancel := context.WithTimeout(ctx, HandshakeTimeout)
 	defer cancel()
-	secured, err := wire.Handshake(bounded, conn, s.tls)
+	t := &tickets{server: s, replica: offered}
+	secured, err := wire.Handshake(bounded, conn, t.config())
 	switch {
 	case err == nil:
 		secured.Strict = true
-		return secured, nil
+		return &replicaConn{secured, t.replica}, nil
 	case wire.IsRejection(err):
 		return nil, fmt.Errorf("%w: %w", wire.ErrTLS, err)
 	}
@@ -107,7 +117,7 @@ func (s *Server) connect(ctx context.Context) (net.Conn, error) {
 		return nil, fmt.Errorf("%w: %w", wire.ErrUnreachable, err)
 	}
 	if s.network == "tcp" {
-		sock.SetUserTimeout(conn, linkTimeout)
+		sock.SetUserTimeout(conn, LinkTimeout)
 	}
 	return conn, nil
 }

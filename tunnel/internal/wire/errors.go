@@ -2,13 +2,9 @@
 package wire
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
-	"time"
-
-	"github.com/kegress/kegress/internal/base/trace"
 )
 
 // Package tunnel exports and explains these.
@@ -75,13 +71,3 @@ type Refusal struct{ Err error }
 
 func (r Refusal) Error() string { return r.Err.Error() }
 func (r Refusal) Unwrap() error { return r.Err }
-
-// ErrOvertaken is the cause of a dial's context once another has won its race.
-var ErrOvertaken = errors.New("another dial was answered first")
-
-// Note is [trace.Note], but leaves out a dial that was only overtaken.
-func Note(ctx context.Context, stage trace.Stage, subject string, start time.Time, err error) {
-	if err == nil || !errors.Is(context.Cause(ctx), ErrOvertaken) {
-		trace.Note(ctx, stage, subject, start, err)
-	}
-}

@@ -99,6 +99,7 @@ func (c *TLSConn) Read(p []byte) (int, error) {
 func (c *TLSConn) WriteTo(w io.Writer) (total int64, err error) {
 	for err == nil {
 		var n int
+		sock.Room(w)
 		if n, err = c.Read(c.first[:]); n == 0 {
 			continue
 		}

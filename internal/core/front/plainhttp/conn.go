@@ -57,7 +57,7 @@ type conn struct {
 func Serve(s *session.Session, stream *Stream) (connect bool) {
 	c := &conn{Session: s, stream: stream}
 	if stream != nil && stream.Dialled.Conn != nil {
-		c.keep(newUpstream(stream.Key, stream.Dialled, s.Client.Account))
+		c.keep(newUpstream(stream.Key, stream.Dialled, s.Client))
 	}
 	defer context.AfterFunc(s.Draining, func() { c.interrupt(nil) })()
 	defer c.closeUpstreams()

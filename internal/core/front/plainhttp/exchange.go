@@ -109,7 +109,7 @@ func (x *exchange) connect() (failure *fault.Error) {
 	}
 	conn, failure := x.plan.DialHTTP(x.ctx, path.Request{Via: r.Header["Via"], UserAgent: r.UserAgent()})
 	if failure == nil {
-		x.upstream = newUpstream(x.plan.Key(), conn, c.Client.Account)
+		x.upstream = newUpstream(x.plan.Key(), conn, c.Client)
 	}
 	return failure
 }
@@ -123,7 +123,7 @@ func (x *exchange) send() {
 	if proxy != nil {
 		proxy.Address(r.Header)
 	}
-	x.upload.out.Reset(u)
+	x.upload.writeTo(u)
 	x.upload.writeHead(start, r.Header)
 	if r.Body == http.NoBody {
 		x.whole = x.upload.out.Flush() == nil

@@ -40,6 +40,7 @@ type replyWriter struct {
 }
 
 func (w replyWriter) Header() http.Header { return w.header }
+func (w replyWriter) Room() int           { return sock.Room(w.Writer) }
 func (w replyWriter) WriteHeader(int)     { w.head(w.header) }
 
 type replyBody struct {

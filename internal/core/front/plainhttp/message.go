@@ -16,6 +16,7 @@ import (
 // It has buffers only for that long, so an idle connection holds none.
 type message struct {
 	src *sock.Prefixed
+	dst io.Writer
 	in  *bufio.Reader
 	out *bufio.Writer
 	// chunked frames what Write is given.
@@ -28,13 +29,21 @@ func newMessage(src *sock.Prefixed, dst io.Writer) *message {
 	m, _ := messages.Get().(*message)
 	m.src, m.chunked = src, false
 	m.in.Reset(m)
-	m.out.Reset(dst)
+	m.writeTo(dst)
 	return m
 }
 
+func (m *message) writeTo(dst io.Writer) {
+	m.dst = dst
+	m.out.Reset(dst)
+}
+
+// Room implements [sock.Roomy].
+func (m *message) Room() int { return sock.Room(m.dst) }
+
 func (m *message) release() {
 	m.src = nil
-	m.out.Reset(nil)
+	m.writeTo(nil)
 	messages.Put(m)
 }
 

@@ -12,14 +12,15 @@ import (
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
+	"github.com/kegress/kegress/internal/core/relay"
 )
 
 // upstream is a connection to an origin or a proxy.
 type upstream struct {
 	sock.Prefixed
-	key     policy.Key
-	conn    path.Conn
-	account *memory.Account
+	key    policy.Key
+	conn   path.Conn
+	client *relay.Client
 	// used is set once it has carried a reply.
 	used bool
 
@@ -30,11 +31,12 @@ type upstream struct {
 	err     error
 }
 
-func newUpstream(key policy.Key, conn path.Conn, account *memory.Account) *upstream {
-	return &upstream{Prefixed: sock.Prefixed{Conn: conn.Conn}, key: key, conn: conn, account: account, closed: make(chan struct{})}
+func newUpstream(key policy.Key, conn path.Conn, client *relay.Client) *upstream {
+	return &upstream{Prefixed: sock.Prefixed{Conn: conn.Conn}, key: key, conn: conn, client: client, closed: make(chan struct{})}
 }
 
-func (u *upstream) Write(p []byte) (int, error) { return u.account.Write(u.Conn, p) }
+func (u *upstream) Write(p []byte) (int, error) { return u.client.Send(u.Conn, p) }
+func (u *upstream) Room() int                   { return u.client.SendRoom(u.Conn) }
 
 // rest closes u, and calls closed, if the far end closes or speaks unasked.
 func (u *upstream) rest(closed func()) {
@@ -75,7 +77,7 @@ func (u *upstream) awaitHead(guard *memory.Guard) (httphead.Head, error) {
 		if limit == path.MaxReplyHead || !errors.Is(err, httphead.ErrTooLong) {
 			return head, err
 		}
-		if err := guard.Check(); err != nil {
+		if err := guard.Admit(); err != nil {
 			return "", fault.New(fault.Kegress, fault.Overloaded, err)
 		}
 	}

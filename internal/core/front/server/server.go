@@ -165,7 +165,8 @@ func (s *Server) Len() int {
 }
 
 // Records lists the streams and requests in progress, oldest first.
-func (s *Server) Records() (list []record.Snapshot) {
+func (s *Server) Records() []record.Snapshot {
+	list := []record.Snapshot{}
 	for _, c := range s.snapshot() {
 		if rec := c.Current(); rec != nil {
 			list = append(list, rec.Snapshot())

@@ -1,0 +1,88 @@
+package relay
+
+import (
+	"net"
+	"sync/atomic"
+
+	"github.com/kegress/kegress/internal/base/memory"
+	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/fault"
+)
+
+var errNoMemory = fault.Newf(fault.Kegress, fault.Overloaded, "memory ran short, and this stream's reader had stopped")
+
+// direction follows the writes to one of a stream's two ends.
+type direction struct {
+	steps atomic.Int64 // odd during a write, or the wait for room
+	moved int64        // the writer's own
+}
+
+func (d *direction) waiting() bool { return d.steps.Load()%2 == 1 }
+
+// room is [sock.Roomy]'s. Of all connections, only a stream of the gateway's tells it.
+func (d *direction) room(account *memory.Account, conn net.Conn) int {
+	account.Pace(&d.moved)
+	window, ok := sock.Unwrap(conn).(sock.Roomy)
+	if !ok {
+		return 0
+	}
+	d.steps.Add(1)
+	defer d.steps.Add(1)
+	return window.Room()
+}
+
+// Room implements [sock.Roomy].
+func (c *Client) Room() int { return c.in.room(c.account, c.Conn) }
+
+// Send writes the client's bytes to the far end.
+func (c *Client) Send(far net.Conn, p []byte) (int, error) {
+	c.out.moved += int64(len(p))
+	c.out.steps.Add(1)
+	defer c.out.steps.Add(1)
+	return far.Write(p)
+}
+
+// SendRoom is Room for those.
+func (c *Client) SendRoom(far net.Conn) int { return c.out.room(c.account, far) }
+
+// progress changes when the client takes a byte. TCP alone shows a slow reader's only in steps of 64 KB or more.
+func (c *Client) progress() int64 {
+	return c.in.steps.Load()<<40 + int64(sock.Undelivered(c.Conn))<<20 + int64(c.Peer().Unread)
+}
+
+// ChargeTo has guard follow the client's stream until Discharge, or its end. It is called before any data moves.
+func (c *Client) ChargeTo(guard *memory.Guard) { c.account = guard.Account(buffers{c}) }
+
+// Discharge undoes that.
+func (c *Client) Discharge() { c.account.Close() }
+
+// buffers is a client's [memory.Stream].
+type buffers struct{ *Client }
+
+// far is nil while kegress itself answers.
+func (b buffers) far() net.Conn {
+	b.stall.mu.Lock()
+	defer b.stall.mu.Unlock()
+	return b.stall.far.Conn
+}
+
+func (b buffers) Waiting() (held, mark int64) {
+	if !b.in.waiting() && !b.out.waiting() {
+		return 0, 0
+	}
+	far := b.far()
+	if b.in.waiting() {
+		mark = b.progress()
+	} else {
+		mark = b.out.steps.Load()<<40 + int64(sock.Undelivered(far))
+	}
+	return int64(len(sock.Buffer{}) + sock.Held(b.Conn) + sock.Held(far)), mark
+}
+
+// Cut resets the far end too, or it would go on taking memory while it lingers.
+func (b buffers) Cut() {
+	b.Abort(errNoMemory)
+	if far := b.far(); far != nil {
+		sock.Reset(far)
+	}
+}

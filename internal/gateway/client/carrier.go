@@ -1,0 +1,218 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
+	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/base/trace"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/gateway/wire"
+	"github.com/kegress/kegress/noproxy"
+	"github.com/kegress/kegress/tunnel"
+)
+
+const (
+	// A dial tries so many sessions, since one may have just ended, or begun to drain.
+	tries = 2
+	// maxSound is plenty for a customer's proxies and DNS servers.
+	maxSound = 64
+)
+
+// Carrier connects through a gateway, and by Plain where it cannot.
+type Carrier struct {
+	Pool  *Pool
+	Plain path.Carrier
+	// Exclude lists the addresses that always go by Plain.
+	Exclude *noproxy.List
+	// Reached is told of each answer from the gateway, which shows that an agent lives.
+	Reached func(bool)
+	// Missed is told of each dial that went by Plain for want of a gateway.
+	Missed func()
+
+	mu sync.Mutex
+	// sound holds the addresses whose last repeatable dial succeeded.
+	sound *simplelru.LRU[string, struct{}]
+}
+
+var causes = map[wire.Cause]error{wire.Refused: tunnel.ErrRefused, wire.NoSuchHost: tunnel.ErrNoSuchHost, wire.Timeout: tunnel.ErrTimeout}
+
+// Connect implements path.Carrier. Only repeatable bytes are sent before the
+// gateway has answered, so any way can be tried after it.
+func (c *Carrier) Connect(ctx context.Context, address string, hop fault.Hop) (path.Conn, error) {
+	if to, err := target.Parse(address); err == nil {
+		if _, excluded := c.Exclude.Match(to.Host, to.Port); excluded {
+			return c.Plain.Connect(ctx, address, hop)
+		}
+	}
+	return c.connect(ctx, address, hop, tries)
+}
+
+func (c *Carrier) connect(ctx context.Context, address string, hop fault.Hop, left int) (path.Conn, error) {
+	var s *session
+	if left > 0 {
+		s = c.Pool.acquire(ctx)
+	}
+	if s == nil {
+		if ctx.Err() == nil {
+			c.Missed()
+		}
+		return c.Plain.Connect(ctx, address, hop)
+	}
+	d := &dial{Carrier: c, ctx: ctx, session: s, address: address, hop: hop, start: time.Now()}
+	conn, err := d.open()
+	if err == nil && !conn.Pending() {
+		conn.Conn, err = early.Result(conn.Conn, nil)
+		if err == nil {
+			return conn, nil
+		}
+	}
+	return path.OrElse(ctx, conn, err, func(ctx context.Context, err error) (path.Conn, error) {
+		if failure, final := errors.AsType[*fault.Error](err); final {
+			return path.Conn{}, failure
+		}
+		if !c.avoid(s, err) {
+			left = 0
+		}
+		return c.connect(ctx, address, hop, left-1)
+	})
+}
+
+// avoid deals with a session that did not serve, and reports whether another might.
+// One that is paused needs nothing: it takes streams again when it gets through.
+func (c *Carrier) avoid(s *session, err error) bool {
+	refusal, answered := errors.AsType[*wire.Refusal](err)
+	switch {
+	case errors.Is(err, wire.ErrFull):
+		c.Pool.report("", err)
+		return false
+	case answered && refusal.Cause == wire.Busy:
+		c.Pool.spare(s)
+	case answered:
+		c.Pool.retire(s)
+	}
+	return true
+}
+
+func (c *Carrier) isSound(address string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sound != nil && c.sound.Contains(address)
+}
+
+func (c *Carrier) setSound(address string, sound bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sound == nil {
+		c.sound, _ = simplelru.NewLRU[string, struct{}](maxSound, nil)
+	}
+	if sound {
+		c.sound.Add(address, struct{}{})
+	} else {
+		c.sound.Remove(address)
+	}
+}
+
+// dial is one request to one session. It fails with a *fault.Error, unless another way is worth trying.
+type dial struct {
+	*Carrier
+	ctx     context.Context
+	session *session
+	address string
+	hop     fault.Hop
+	start   time.Time
+}
+
+// open saves repeatable bytes a round trip by not waiting for the answer. That keeps
+// a name's other addresses from racing this one, so the address must have worked before.
+func (d *dial) open() (path.Conn, error) {
+	opened, err := d.session.Open(d.address)
+	if err != nil {
+		return path.Conn{}, err
+	}
+	s := &stream{opened, d.hop}
+	info := path.Info{Address: d.address, Hop: fault.Gateway, HalfClose: true, Gateway: d.session}
+	if early.IsRepeatable(d.ctx) && d.isSound(d.address) {
+		return path.NewConn(early.New(&attempt{s, d}), info), nil
+	}
+	if err := d.await(d.ctx, opened); err != nil {
+		return path.Conn{}, err
+	}
+	return path.NewConn(s, info), nil
+}
+
+func (d *dial) await(ctx context.Context, opened *wire.Stream) error {
+	err := opened.Await(ctx)
+	if err != nil {
+		opened.Reset()
+	}
+	refusal, refused := errors.AsType[*wire.Refusal](err)
+	if refused = refused && refusal.Cause != wire.Busy && refusal.Cause != wire.Draining; refused {
+		err = fmt.Errorf("%w: %w", cmp.Or(causes[refusal.Cause], tunnel.ErrNoRoute), err)
+	}
+	if err == nil || refused {
+		d.Reached(true)
+		d.Pool.report(d.session.name, nil)
+	} else if ctx.Err() == nil {
+		return err
+	}
+	if early.IsRepeatable(d.ctx) {
+		d.setSound(d.address, err == nil)
+	}
+	trace.Add(d.ctx, trace.Step{Stage: trace.Agent, Subject: d.address, Took: time.Since(d.start), Err: err, Gateway: d.session})
+	if err != nil {
+		return fault.Blame(err, d.hop, fault.Unreachable)
+	}
+	return nil
+}
+
+// attempt is a stream that the gateway has yet to answer. It is an [early.Attempt].
+type attempt struct {
+	*stream
+	dial *dial // nil after Await, since an open stream should not hold its context
+}
+
+func (a *attempt) Await(ctx context.Context) (unread bool, err error) {
+	d := a.dial
+	a.dial = nil
+	return true, d.await(ctx, a.Stream)
+}
+
+func (a *attempt) RoundTrip() time.Duration { return a.dial.session.RoundTrip() }
+
+// stream names the hop of a cut.
+type stream struct {
+	*wire.Stream
+	hop fault.Hop
+}
+
+func (s *stream) blame(err error) error {
+	switch {
+	case errors.Is(err, wire.ErrCut):
+		return fault.New(s.hop, fault.Broken, err)
+	case errors.Is(err, wire.ErrSessionLost):
+		return fault.New(fault.Gateway, fault.Broken, err)
+	case errors.Is(err, wire.ErrFull):
+		return fault.New(fault.Kegress, fault.Overloaded, err)
+	}
+	return err
+}
+
+func (s *stream) Read(p []byte) (int, error) {
+	n, err := s.Stream.Read(p)
+	return n, s.blame(err)
+}
+
+func (s *stream) WriteTo(w io.Writer) (int64, error) {
+	n, err := s.Stream.WriteTo(w)
+	return n, s.blame(err)
+}

@@ -1,0 +1,268 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/kegress/kegress/internal/gateway/wire"
+)
+
+const (
+	// One session takes all new streams. The others are those that it stands in for.
+	maxSessions = 4
+	retryEvery  = 2 * time.Second
+	// firstWait is how long a stream waits for a session, unless the last attempts failed.
+	firstWait = time.Second
+	// closeTimeout is how long Close waits for the last bytes of closed streams.
+	closeTimeout = 2 * time.Second
+)
+
+// Observer follows a pool. Its methods must not wait.
+type Observer interface {
+	// Changed is told when new streams begin to use a gateway, and with an error when they cease to.
+	Changed(gateway string, err error)
+	// Recovered is told when a session gets through again, and Lost when one ends and cuts streams.
+	Recovered(gateway string, pause wire.Pause)
+	Lost(gateway string, err error)
+}
+
+// Pool keeps sessions with gateways. It starts nothing until it is used,
+// and holds nothing once it has been idle for IdleTimeout. Set the fields first.
+type Pool struct {
+	Way         *Way
+	IdleTimeout time.Duration
+	Observer    Observer
+
+	mu       sync.Mutex
+	sessions []*session // those that take new streams, oldest first
+	retired  map[*session]struct{}
+	lastUse  time.Time
+	// stop is set while sessions are being tried for.
+	stop context.CancelFunc
+	// changed is closed and dropped when a stream that waits should look again.
+	changed chan struct{}
+	// using is the gateway last reported, and down is set if it was reported that there is none.
+	using        string
+	down, closed bool
+	vague        bool // that report knew only of silence
+}
+
+type session struct {
+	*wire.Session
+	name      string
+	busyUntil time.Time // under the pool's mu
+}
+
+func (s *session) String() string { return s.name }
+
+// acquire returns a session for a new stream, or nil.
+func (p *Pool) acquire(ctx context.Context) *session {
+	s, changed := p.pick()
+	if changed == nil {
+		return s
+	}
+	patience := time.NewTimer(firstWait)
+	defer patience.Stop()
+	for ; changed != nil; s, changed = p.pick() {
+		select {
+		case <-changed:
+		case <-patience.C:
+			p.report("", wire.ErrSilent)
+			return nil
+		case <-ctx.Done():
+			return nil
+		}
+	}
+	return s
+}
+
+// pick returns a session, or else a change that is worth waiting for, if any.
+func (p *Pool) pick() (*session, <-chan struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lastUse = time.Now()
+	if s := p.usable(); s != nil || p.closed {
+		return s, nil
+	}
+	if p.stop == nil {
+		var ctx context.Context
+		ctx, p.stop = context.WithCancel(context.Background())
+		go p.connect(ctx)
+	}
+	if p.down {
+		return nil, nil
+	}
+	if p.changed == nil {
+		p.changed = make(chan struct{})
+	}
+	return nil, p.changed
+}
+
+// usable, notify and stopConnecting run with mu held.
+func (p *Pool) usable() *session {
+	for _, s := range p.sessions {
+		if s.Usable() && !p.lastUse.Before(s.busyUntil) {
+			return s
+		}
+	}
+	return nil
+}
+
+func (p *Pool) notify() {
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
+	}
+}
+
+func (p *Pool) stopConnecting() {
+	if p.stop != nil {
+		p.stop()
+		p.stop = nil
+	}
+	p.notify()
+}
+
+// connect tries for a session until there is one, or the pool has fallen idle.
+func (p *Pool) connect(ctx context.Context) {
+	for ctx.Err() == nil {
+		s, err := p.Way.connect(ctx, p.IdleTimeout, p.recovered)
+		p.connected(ctx, s, err)
+		select {
+		case <-time.After(retryEvery):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// connected takes the outcome of one round of attempts.
+func (p *Pool) connected(ctx context.Context, s *session, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+		if s != nil {
+			s.Close()
+		}
+		return
+	case s != nil:
+		p.reportLocked(p.adopt(s).name, nil)
+	case p.usable() != nil:
+	default:
+		if p.reportLocked("", err); time.Since(p.lastUse) < p.IdleTimeout {
+			return
+		}
+		p.down = false // the next stream may as well wait again
+	}
+	p.stopConnecting()
+}
+
+// adopt keeps s, unless there is a session with the same gateway that works.
+func (p *Pool) adopt(s *session) *session {
+	for _, old := range p.sessions {
+		if old.name == s.name && old.Usable() {
+			s.Close()
+			old.busyUntil = time.Time{} // or it would have taken no session
+			return old
+		}
+	}
+	if p.sessions = append(p.sessions, s); len(p.sessions) > maxSessions {
+		p.retireLocked(p.sessions[0])
+	}
+	go p.await(s)
+	return s
+}
+
+func (p *Pool) await(s *session) {
+	<-s.Done()
+	if err := s.Err(); err != nil {
+		p.Observer.Lost(s.name, err)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retireLocked(s)
+	delete(p.retired, s)
+}
+
+func (p *Pool) recovered(gateway string, pause wire.Pause) {
+	p.Observer.Recovered(gateway, pause)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if s := p.usable(); s != nil {
+		p.reportLocked(s.name, nil)
+		p.stopConnecting()
+	}
+}
+
+func (p *Pool) report(gateway string, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.reportLocked(gateway, err)
+}
+
+func (p *Pool) reportLocked(gateway string, err error) {
+	if vague := errors.Is(err, wire.ErrSilent); p.using != gateway || p.down != (err != nil) || p.vague && !vague {
+		p.using, p.down, p.vague = gateway, err != nil, vague
+		p.Observer.Changed(gateway, err)
+		p.notify()
+	}
+}
+
+// spare gives s no streams for a while.
+func (p *Pool) spare(s *session) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	s.busyUntil = time.Now().Add(retryEvery)
+}
+
+// retire gives s no more streams, and closes it after its last.
+func (p *Pool) retire(s *session) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retireLocked(s)
+}
+
+func (p *Pool) retireLocked(s *session) {
+	if i := slices.Index(p.sessions, s); i >= 0 {
+		if p.sessions = slices.Delete(p.sessions, i, i+1); p.retired == nil {
+			p.retired = map[*session]struct{}{}
+		}
+		p.retired[s] = struct{}{}
+		s.Close()
+	}
+}
+
+// Renew gives the present sessions no more streams, as after a change of identity.
+func (p *Pool) Renew() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.retireAll()
+}
+
+func (p *Pool) retireAll() {
+	p.down = false
+	p.stopConnecting()
+	for len(p.sessions) > 0 {
+		p.retireLocked(p.sessions[0])
+	}
+}
+
+// Close starts no more sessions. Open streams live on; a session without any has ended when it returns.
+func (p *Pool) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.retireAll()
+	for s := range p.retired {
+		if !s.InUse() {
+			wg.Go(func() { s.Shutdown(ctx) })
+		}
+	}
+}

@@ -1,0 +1,121 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/core/relay"
+	"github.com/kegress/kegress/internal/gateway/wire"
+)
+
+// dialTimeout is the agent's own, so that both ways fail alike.
+const dialTimeout = 5 * time.Second
+
+var errStopped = fault.Newf(fault.Gateway, fault.Canceled, "the stream was cut")
+
+// accept runs in a carrier's reader.
+func (s *Server) accept(stream *wire.Stream, address string) {
+	client := relay.NewClient(stream, 0)
+	if refusal := s.add(client); refusal != nil {
+		s.Metrics.dialled(refusal)
+		stream.Refuse(*refusal)
+		return
+	}
+	client.ChargeTo(s.Memory)
+	stream.OnCut(func() { client.Abort(errStopped) })
+	go s.serve(stream, client, address)
+}
+
+func (s *Server) serve(stream *wire.Stream, client *relay.Client, address string) {
+	far, refusal := s.dial(client.Context(), address)
+	if s.Metrics.dialled(refusal); refusal != nil {
+		stream.Refuse(*refusal)
+		s.remove(client)
+		return
+	}
+	stream.Grant()
+	relay.Start(client, far, observer{s.Metrics, func() { s.remove(client) }})
+}
+
+func (s *Server) dial(ctx context.Context, address string) (path.Conn, *wire.Refusal) {
+	to, err := target.Parse(address)
+	if err != nil {
+		return path.Conn{}, &wire.Refusal{Text: err.Error()}
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if err := s.Memory.Reserve(ctx); err != nil {
+		return path.Conn{}, refusalOf(fault.Blame(err, fault.Kegress, fault.Overloaded))
+	}
+	defer s.Memory.Release()
+	if address = to.String(); s.Translate != nil {
+		address = s.Translate(address)
+	}
+	far, err := path.TCP{Memory: s.Memory}.Connect(ctx, address, fault.Target)
+	if err != nil {
+		return far, refusalOf(fault.Blame(err, fault.Target, fault.Unreachable))
+	}
+	return far, nil
+}
+
+func refusalOf(failure *fault.Error) *wire.Refusal {
+	r := &wire.Refusal{Text: failure.Err.Error()}
+	lookup, _ := errors.AsType[*net.DNSError](failure)
+	switch {
+	case lookup != nil && lookup.IsNotFound:
+		r.Cause = wire.NoSuchHost
+	case failure.Cause == fault.Timeout:
+		r.Cause = wire.Timeout
+	case failure.Cause == fault.Overloaded:
+		r.Cause = wire.Busy
+	case lookup == nil && errors.Is(failure, syscall.ECONNREFUSED):
+		r.Cause = wire.Refused
+	}
+	return r
+}
+
+func (s *Server) add(client *relay.Client) *wire.Refusal {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.draining:
+		return &wire.Refusal{Cause: wire.Draining, Text: "it is shutting down"}
+	case len(s.streams) >= s.MaxStreams:
+		return &wire.Refusal{Cause: wire.Busy, Text: "it has as many streams as --max-streams allows"}
+	}
+	s.streams[client] = struct{}{}
+	s.Metrics.streams.Inc()
+	return nil
+}
+
+func (s *Server) remove(client *relay.Client) {
+	client.Discharge()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.streams, client)
+	s.Metrics.streams.Dec()
+}
+
+// Len returns the number of streams.
+func (s *Server) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.streams)
+}
+
+func (s *Server) abortStreams() {
+	s.mu.Lock()
+	clients := slices.Collect(maps.Keys(s.streams))
+	s.mu.Unlock()
+	for _, client := range clients {
+		client.Abort(errStopped)
+	}
+}

@@ -1,0 +1,186 @@
+package wire
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/deadline"
+)
+
+const (
+	// helloTimeout bounds the hellos on a carrier that has been dialled, and attemptTimeout both.
+	helloTimeout   = 3 * time.Second
+	attemptTimeout = 5 * time.Second
+	// An attempt to resume that takes longer than raceAfter is joined by another.
+	raceAfter = 400 * time.Millisecond
+	// goneAfter is how long Dial must say ErrGone and nothing else to be believed.
+	goneAfter = time.Second
+)
+
+// Client is a sidecar's way to one gateway.
+type Client struct {
+	// Dial returns a new carrier. It may reach another gateway each time.
+	Dial   func(ctx context.Context) (net.Conn, error)
+	Budget *Budget
+	// IdleTimeout, if set, closes a session that has had no stream for so long.
+	IdleTimeout time.Duration
+	// Recovered, if set, is told when a session gets through again.
+	Recovered func(*Session, Pause)
+}
+
+// greeting is a carrier whose hellos lack only the claim.
+type greeting struct {
+	conn      net.Conn
+	challenge challenge
+	answer    answer
+	roundTrip time.Duration
+}
+
+// Connect starts a session. A gateway that takes none gives a [*Refusal].
+func (c *Client) Connect(ctx context.Context) (*Session, error) {
+	g, err := c.greet(ctx, sessionID{})
+	if err != nil {
+		return nil, err
+	}
+	if err := refusalOf(g.answer.Status); err != nil {
+		_ = g.conn.Close()
+		return nil, err
+	}
+	s := newSession(g.conn, c.Budget)
+	s.client, s.maxCredit, s.roundTrip = c, maxInbound, g.roundTrip
+	s.id, s.key, s.place, s.name = g.answer.Session, g.answer.Key, g.answer.Place, g.answer.name()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claim(g)
+	return s, nil
+}
+
+func refusalOf(status byte) error {
+	switch status {
+	case statusOK:
+		return nil
+	case statusUnknown:
+		return errUnknown
+	case statusBusy:
+		return &Refusal{Busy, "it has reached --max-sessions or --max-streams, or its memory limit"}
+	case statusDraining:
+		return &Refusal{Draining, "it is shutting down"}
+	}
+	return breach("a hello with status %d", int(status))
+}
+
+// greet dials, and asks for a session. It changes nothing about one that exists.
+func (c *Client) greet(ctx context.Context, id sessionID) (g greeting, err error) {
+	if g.conn, err = c.Dial(ctx); err != nil {
+		return g, err
+	}
+	_ = g.conn.SetDeadline(time.Now().Add(helloTimeout))
+	stop := context.AfterFunc(ctx, func() { _ = g.conn.SetDeadline(deadline.Past) })
+	err = g.exchange(id)
+	if timeout, ok := errors.AsType[net.Error](err); !stop() || ok && timeout.Timeout() {
+		err = ErrSilent
+	}
+	if err != nil {
+		_ = g.conn.Close()
+		return g, err
+	}
+	_ = g.conn.SetDeadline(time.Time{})
+	return g, nil
+}
+
+func (g *greeting) exchange(id sessionID) (err error) {
+	if err = readHello(g.conn); err != nil {
+		return err
+	}
+	_, _ = rand.Read(g.challenge[:])
+	start := time.Now()
+	if _, err = g.conn.Write(encode(encode(nil, ownHello), query{id, g.challenge})); err == nil {
+		g.answer, err = decode[answer](g.conn)
+	}
+	g.roundTrip = time.Since(start)
+	return err
+}
+
+// claim moves the session to g's carrier.
+func (s *Session) claim(g greeting) {
+	s.carriers++
+	s.attach(g.conn, encode(nil, claim{s.carriers, s.key.prove(g.answer.Challenge, s.carriers)}), g.roundTrip)
+}
+
+// resume seeks a new carrier until ctx ends, which it does once any carrier works.
+// Attempts that fail follow each other ever less closely, since each may have
+// reached another node, and one that is slow is not waited for.
+func (s *Session) resume(ctx context.Context, stalled, attached time.Time) {
+	gap := func() time.Duration { return min(max(time.Since(stalled)/16, 10*time.Millisecond), time.Second) }
+	failures := make(chan error)
+	var goneSince time.Time
+	for next := attached.Add(5 * gap()); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(next)):
+			next = time.Now().Add(max(raceAfter, gap()))
+			go func() {
+				if err := s.tryCarrier(ctx); err != nil {
+					select {
+					case failures <- err:
+					case <-ctx.Done():
+					}
+				}
+			}()
+		case err := <-failures:
+			if soon := time.Now().Add(gap()); soon.Before(next) {
+				next = soon
+			}
+			if !errors.Is(err, ErrGone) {
+				goneSince = time.Time{}
+			} else if goneSince.IsZero() {
+				goneSince = time.Now()
+			}
+			s.attemptFailed(ctx, err, !goneSince.IsZero() && time.Since(goneSince) >= goneAfter)
+		}
+	}
+}
+
+func (s *Session) attemptFailed(ctx context.Context, err error, final bool) {
+	s.mu.Lock()
+	defer s.unlock()
+	switch {
+	case ctx.Err() != nil:
+	case final:
+		s.end(ErrGone)
+	case s.idle():
+		s.end(s.cause)
+	default:
+		s.giveUpOnNew(fmt.Errorf("its carrier is lost, and a new one failed: %v", err)) //nolint:errorlint // not the stream's own failure
+	}
+}
+
+// tryCarrier makes one attempt to resume.
+func (s *Session) tryCarrier(ctx context.Context) error {
+	attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	g, err := s.client.greet(attempt, s.id)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.unlock()
+	switch a := g.answer; {
+	case ctx.Err() != nil:
+	case a.Status == statusOK && s.key.verify(g.challenge, 0, a.Key):
+		s.callOffResuming()
+		s.claim(g)
+		return nil
+	case a.Status == statusUnknown && a.Place == s.place:
+		s.end(ErrGone)
+	default:
+		err = errElsewhere
+	}
+	go g.conn.Close()
+	return err
+}
