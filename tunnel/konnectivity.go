@@ -93,7 +93,7 @@ func (k *Konnectivity) newMode(identity *tls.Config) fleet.Mode {
 	}
 	to := server.TCP(c.Address, c.Forward, identity, protocol)
 	if c.UDS != "" {
-		to, c.MaxSpares = server.Unix(c.UDS, &net.Dialer{Control: sock.PrepareDial(false)}), 0 // there is no handshake to save
+		to, c.MaxSpares = server.Unix(c.UDS, &net.Dialer{Control: sock.PrepareDial}), 0 // there is no handshake to save
 	}
 	if c.Mode == GRPC {
 		return grpcmode.New(to, &k.closing, c.IdleTimeout)

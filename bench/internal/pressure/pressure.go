@@ -29,6 +29,7 @@ type Sidecar struct {
 	Lab       *lab.Lab
 	Place     subject.Place
 	container labtest.Container
+	rhel9     bool
 }
 
 // Start skips the test where the machine allows no memory limit. gateway may be empty.
@@ -43,7 +44,7 @@ func Start(t *testing.T, program, mode, gateway string, rhel9 bool) Sidecar {
 		labtest.Must(l.StartGateways(gateway))(t)
 	}
 	settings := subject.Settings{CloudDirect: true, Flags: "--log-level=warn --metrics-address={admin} --gateway=" + gateway}
-	s := Sidecar{Lab: l, Place: subject.At(l, tunnel), container: confined}
+	s := Sidecar{Lab: l, Place: subject.At(l, tunnel), container: confined, rhel9: rhel9}
 	start := func() {
 		running := labtest.Must(labtest.Must(subject.Kegress(confined.Program))(t).Start(s.Place, settings))(t)
 		t.Cleanup(running.Stop)
@@ -94,7 +95,8 @@ func (s Sidecar) Withstand(t *testing.T, p Pattern, times int) time.Duration {
 	cpu, peak := labtest.Must(s.Process.Usage())(t).CPU-before.CPU, s.container.TakePeak()
 	t.Logf("%s, %d times: %d taken, %d MiB, %s of CPU", p.Name, times, len(conns), peak>>20, cpu)
 	// The container itself holds the process to the limit. With bulk on a thousand streams at once, sockets can overshoot for a moment.
-	if peak > Limit && times == 1 || peak > Limit*3/2 {
+	// So they can before Linux 5.15, where each starts at 128 KiB.
+	if peak > Limit && times == 1 && !s.rhel9 || peak > Limit*3/2 {
 		t.Error("that is over the limit")
 	}
 	return cpu

@@ -34,7 +34,7 @@ func Logger(settings config.Logging, out io.Writer, registry *prometheus.Registr
 // Listen listens on TCP. Its clients' sockets hold little while a reader pauses.
 func Listen(address string) (net.Listener, error) {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
-		return raw.Control(func(fd uintptr) { sock.Prepare(int(fd), true) })
+		return raw.Control(func(fd uintptr) { sock.Prepare(int(fd)) })
 	}}
 	config.SetMultipathTCP(false) // on loopback it only adds work to each accept
 	return config.Listen(context.Background(), "tcp", address)

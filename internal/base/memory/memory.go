@@ -40,6 +40,7 @@ type Guard struct {
 	log          *slog.Logger
 
 	limit, used atomic.Int64 // as last measured; a limit of 0 is none
+	short       atomic.Bool  // memory has been full since it was last collected
 	due         atomic.Int64 // of the next measurement, since start
 
 	measuring    sync.Mutex
@@ -96,6 +97,10 @@ func (g *Guard) measure() {
 	if now := time.Now(); limit > 0 && used >= limit/8*7 && now.After(g.mayCollect) {
 		debug.FreeOSMemory()
 		used, g.mayCollect = g.group.used(g.group.dirs[0], 0), now.Add(10*time.Since(now))
+		g.short.Store(true)
+	}
+	if used < limit/8*7 {
+		g.short.Store(false)
 	}
 	if limit > 0 && used >= limit/4*3 {
 		g.watch()
@@ -138,7 +143,7 @@ func (g *Guard) Reserve(ctx context.Context) error {
 	for room := g.room(); room <= g.dials.Load()*dialCost; room = g.room() {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return ctx.Err()
-		} else if room <= 0 || ctx.Err() != nil {
+		} else if room <= 0 && g.short.Load() || ctx.Err() != nil {
 			return ErrShort
 		}
 		time.Sleep(measureEvery)

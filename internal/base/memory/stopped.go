@@ -15,8 +15,6 @@ const (
 	lookEvery    = stoppedAfter / 4
 	// maxStopped is what such streams may hold in all, where memory has no limit.
 	maxStopped = 64 << 20
-	// defaultBuffer is a new socket's, which a peer can fill before anything is read.
-	defaultBuffer = 128 << 10
 )
 
 // Stream is what an [Account] is kept for.
@@ -73,16 +71,6 @@ func (a *Account) Pace(moved *int64) {
 		a.guard.watch()
 	}
 	*moved = 0
-}
-
-// Crowded reports that the open streams' sockets could take a quarter of the limit unasked.
-func (g *Guard) Crowded() bool {
-	if !g.started() || g.limit.Load() == 0 {
-		return false
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return int64(len(g.accounts))*defaultBuffer > g.limit.Load()/4
 }
 
 // watch starts to look for stopped readers, unless that is under way.

@@ -3,7 +3,7 @@
 package pipe
 
 import (
-	"bytes"
+	"cmp"
 	"io"
 	"net"
 	"os"
@@ -16,7 +16,33 @@ import (
 )
 
 // Capacity is how many bytes one direction holds.
-const Capacity = 64 << 10
+const Capacity = len(sock.Buffer{})
+
+// chunk is what one end has yet to read. An idle pipe holds no memory, and a few bytes hold no large buffer.
+type chunk struct {
+	data []byte
+	buf  *sock.Buffer
+}
+
+func (c *chunk) put(p []byte) int {
+	const few = 2 << 10
+	if c.buf == nil && len(c.data)+len(p) > few {
+		c.buf = sock.Borrow()
+		c.data = append(c.buf[:0], c.data...)
+	}
+	if c.buf != nil {
+		p = p[:min(len(p), cap(c.data)-len(c.data))]
+	}
+	c.data = append(c.data, p...)
+	return len(p)
+}
+
+func (c *chunk) release() {
+	if c.buf != nil {
+		c.buf.Release()
+	}
+	*c = chunk{}
+}
 
 // Conn is one end.
 type Conn struct {
@@ -25,14 +51,14 @@ type Conn struct {
 	readDeadline, writeDeadline deadline.Deadline
 
 	// Under mu.
-	unread              bytes.Buffer
+	unread              chunk
 	writeClosed, closed bool
 }
 
 type shared struct {
 	mu      sync.Mutex
 	changed chan struct{} // closed at the next change; nil if nobody waits
-	reset   bool
+	reset   error
 }
 
 // New returns both ends.
@@ -64,26 +90,54 @@ func (s *shared) notify() {
 	}
 }
 
-func (c *Conn) Read(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+// await returns nil once there is something to read.
+func (c *Conn) await() error {
 	for {
 		expired := c.readDeadline.Expired()
 		switch {
 		case c.closed:
-			return 0, net.ErrClosed
+			return net.ErrClosed
 		case deadline.IsClosed(expired):
-			return 0, os.ErrDeadlineExceeded
-		case c.unread.Len() > 0:
+			return os.ErrDeadlineExceeded
+		case len(c.unread.data) > 0:
 			c.notify()
-			return c.unread.Read(p)
-		case c.reset:
-			return 0, syscall.ECONNRESET
+			return nil
 		case c.peer.writeClosed:
-			return 0, io.EOF
+			return cmp.Or(c.reset, io.EOF)
 		}
 		c.wait(expired)
 	}
+}
+
+func (c *Conn) Read(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.await(); err != nil {
+		return 0, err
+	}
+	n := copy(p, c.unread.data)
+	if c.unread.data = c.unread.data[n:]; len(c.unread.data) == 0 {
+		c.unread.release()
+	}
+	return n, nil
+}
+
+// WriteTo passes on all that has gathered in one write, without a copy.
+func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
+	for n := 0; err == nil; total += int64(n) {
+		sock.Room(w)
+		c.mu.Lock()
+		if err = c.await(); err != nil {
+			c.mu.Unlock()
+			return total, sock.IgnoreEOF(err)
+		}
+		taken := c.unread
+		c.unread = chunk{}
+		c.mu.Unlock()
+		n, err = w.Write(taken.data)
+		taken.release()
+	}
+	return total, err
 }
 
 func (c *Conn) Write(p []byte) (n int, err error) {
@@ -99,9 +153,8 @@ func (c *Conn) Write(p []byte) (n int, err error) {
 		case c.writeClosed, c.peer.closed:
 			return n, syscall.EPIPE
 		}
-		if room := min(len(p)-n, Capacity-c.peer.unread.Len()); room > 0 {
-			c.peer.unread.Write(p[n : n+room])
-			n += room
+		if put := c.peer.unread.put(p[n:]); put > 0 {
+			n += put
 			c.notify()
 		}
 		if n == len(p) {
@@ -122,18 +175,22 @@ func (c *Conn) CloseWrite() error {
 
 // Close is CloseWrite, and fails the other end's writes.
 func (c *Conn) Close() error {
-	c.end(false)
+	c.CloseWithError(nil)
 	return nil
 }
 
 // Reset is Close, with an error in place of the EOF.
-func (c *Conn) Reset() { c.end(true) }
+func (c *Conn) Reset() { c.CloseWithError(syscall.ECONNRESET) }
 
-func (c *Conn) end(reset bool) {
+// CloseWithError is Reset with that error, or Close if it is nil.
+func (c *Conn) CloseWithError(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.reset = c.reset || reset && !c.closed
-	c.writeClosed, c.closed, c.unread = true, true, bytes.Buffer{}
+	if !c.closed {
+		c.reset = cmp.Or(c.reset, err)
+	}
+	c.writeClosed, c.closed = true, true
+	c.unread.release()
 	c.notify()
 	_ = c.SetDeadline(time.Time{}) // stops their timers
 }
@@ -142,14 +199,14 @@ func (c *Conn) end(reset bool) {
 func (c *Conn) WasReset() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.reset
+	return c.reset != nil
 }
 
 // Peer tells of the other end what [sock.PeerOf] tells of a socket.
 func (c *Conn) Peer() sock.Peer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return sock.Peer{Known: true, Gone: c.peer.closed || c.closed, Unread: uint32(c.peer.unread.Len())}
+	return sock.Peer{Known: true, Gone: c.peer.closed || c.closed, Unread: uint32(len(c.peer.unread.data))}
 }
 
 // SetDeadline implements net.Conn.

@@ -22,21 +22,30 @@ func Borrow() *Buffer { return buffers.Get().(*Buffer) }
 // Release gives b back.
 func (b *Buffer) Release() { buffers.Put(b) }
 
-type smallBuffer [2 << 10]byte
+// Sip is a short read. What it brings, and the rest of a TLS record, holds no Buffer while it waits.
+const Sip = 16 << 10
 
-var smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
+var smallBuffers = []struct {
+	size int
+	pool sync.Pool
+}{{size: 2 << 10}, {size: Sip + 4<<10}}
 
 // Pass writes b's first n bytes and releases it. A few bytes do not keep it while they wait.
 func (b *Buffer) Pass(dst io.Writer, n int) (int, error) {
-	if n > len(smallBuffer{}) {
-		defer b.Release()
-		return dst.Write(b[:n])
+	for i := range smallBuffers {
+		if class := &smallBuffers[i]; n <= class.size {
+			small, ok := class.pool.Get().(*[]byte)
+			if !ok {
+				small = new(make([]byte, class.size))
+			}
+			defer class.pool.Put(small)
+			copy(*small, b[:n])
+			b.Release()
+			return dst.Write((*small)[:n])
+		}
 	}
-	small := smallBuffers.Get().(*smallBuffer)
-	defer smallBuffers.Put(small)
-	copy(small[:], b[:n])
-	b.Release()
-	return dst.Write(small[:n])
+	defer b.Release()
+	return dst.Write(b[:n])
 }
 
 // Copy writes what src delivers to dst, until an error or EOF. Unlike
@@ -70,7 +79,7 @@ func Room(w io.Writer) int {
 
 func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
 	for {
-		s.limit = Room(dst)
+		s.Limit = Room(dst)
 		buf, n, err := s.Next()
 		if err != nil {
 			return total, IgnoreEOF(err)

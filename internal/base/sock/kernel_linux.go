@@ -39,14 +39,31 @@ func tcpInfo(c net.Conn) (info unix.TCPInfo) {
 }
 
 // Prepare has a new TCP socket, or those that a listener accepts, hold little that the
-// peer has no room for. The kernel would take megabytes. With small, its receive buffer
-// starts at 16 KiB and grows as it is read. That needs Linux 5.15: before, it could not grow.
-func Prepare(fd int, small bool) {
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, 16<<10)
-	if small && unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) == nil {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 8<<10) // which the kernel doubles
+// peer has no room for. The kernel would take megabytes. Its receive buffer starts
+// at 16 KiB and grows as it is read. That needs Linux 5.15: before, it could not grow.
+func Prepare(fd int) {
+	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, Sip)
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) == nil {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, Sip/2) // which the kernel doubles
 		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0)
 	}
+}
+
+// HoldWindow keeps c's receive buffer from growing, or lets it again. It never shrinks it. That is
+// only for a peer nearby, which needs no more, and would fill more before memory is next measured.
+func HoldWindow(c net.Conn, hold bool) {
+	const nearby = 1000 // microseconds
+	if tcpInfo(c).Min_rtt > nearby {
+		return
+	}
+	Control(c, func(fd int) {
+		size, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+		if hold {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, max(size/2, Sip))
+		} else if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) != nil {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, max(size/2, 256<<10))
+		}
+	})
 }
 
 // SetUserTimeout fails c once data has waited d to be acknowledged. Keepalives

@@ -14,7 +14,8 @@ func WindowClosed(net.Conn) bool             { return false }
 func Undelivered(net.Conn) int               { return 0 }
 func Held(net.Conn) int                      { return 0 }
 func SetUserTimeout(net.Conn, time.Duration) {}
-func Prepare(int, bool)                      {}
+func Prepare(int)                            {}
+func HoldWindow(net.Conn, bool)              {}
 func DiagRefused() error                     { return nil }
 func socketWasReset(net.Conn) bool           { return false }
 func socketPeer(net.Conn) Peer               { return Peer{} }

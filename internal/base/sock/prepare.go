@@ -24,14 +24,12 @@ func AmongLast(c net.Conn, n uint64) (last bool) {
 	return last
 }
 
-// PrepareDial returns a net.Dialer's Control, which calls [Prepare]. It fails a dial rather than take a descriptor ForRefusals.
-func PrepareDial(small bool) func(_, _ string, raw syscall.RawConn) error {
-	return func(_, _ string, raw syscall.RawConn) (err error) {
-		_ = raw.Control(func(fd uintptr) {
-			if Prepare(int(fd), small); amongLast(int(fd), ForRefusals) {
-				err = syscall.EMFILE
-			}
-		})
-		return err
-	}
+// PrepareDial is a net.Dialer's Control, which calls [Prepare]. It fails a dial rather than take a descriptor ForRefusals.
+func PrepareDial(_, _ string, raw syscall.RawConn) (err error) {
+	_ = raw.Control(func(fd uintptr) {
+		if Prepare(int(fd)); amongLast(int(fd), ForRefusals) {
+			err = syscall.EMFILE
+		}
+	})
+	return err
 }

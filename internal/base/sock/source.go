@@ -10,12 +10,15 @@ import (
 
 // Source reads a socket into buffers that it borrows only once data is there.
 type Source struct {
-	raw   syscall.RawConn
-	try   func(fd uintptr) bool // s.read, bound once
-	buf   *Buffer
-	n     int
-	limit int // of a read, unless it is 0
-	fail  error
+	// Limit bounds a read, unless it is 0.
+	Limit int
+
+	raw syscall.RawConn
+	try func(fd uintptr) bool // s.read, bound once
+	buf *Buffer
+	n   int
+
+	fail error
 }
 
 // NewSource returns nil unless r is a plain socket.
@@ -52,8 +55,8 @@ func (s *Source) Next() (*Buffer, int, error) {
 func (s *Source) read(fd uintptr) (done bool) {
 	buf := Borrow()
 	p := buf[:]
-	if s.limit > 0 {
-		p = p[:min(len(p), s.limit)]
+	if s.Limit > 0 {
+		p = p[:min(len(p), s.Limit)]
 	}
 	n, err := syscall.Read(int(fd), p)
 	for errors.Is(err, syscall.EINTR) {

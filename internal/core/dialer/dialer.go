@@ -44,7 +44,7 @@ func New(config Config) (d *Dialer, err error) {
 	n, metrics, defaults := &d.network, d.recorder.Metrics, Defaults()
 	n.Limits.Timeout, n.Limits.MaxPending = cmp.Or(config.DialTimeout, defaults.DialTimeout), cmp.Or(config.MaxPendingDials, defaults.MaxPendingDials)
 	n.IdleTimeout = cmp.Or(config.Konnectivity.IdleTimeout, defaults.Konnectivity.IdleTimeout)
-	n.Via, n.FellBack, n.Direct = "1.1 kegress-"+rand.Text()[:10], metrics.Fallbacks.Inc, path.TCP{Memory: &n.Limits.Memory}
+	n.Via, n.FellBack, n.Direct = "1.1 kegress-"+rand.Text()[:10], metrics.Fallbacks.Inc, path.TCP{}
 	if err := d.setUpTunnel(config.Konnectivity); err != nil {
 		return nil, err
 	}

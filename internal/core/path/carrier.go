@@ -20,12 +20,12 @@ type Carrier interface {
 }
 
 // TCP connects from this network.
-type TCP struct{ Memory *memory.Guard }
+type TCP struct{}
 
 // Connect implements Carrier.
-func (t TCP) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
+func (TCP) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
 	start := time.Now()
-	dialer := net.Dialer{Control: sock.PrepareDial(t.Memory.Crowded()), KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	dialer := net.Dialer{Control: sock.PrepareDial, KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 15 * time.Second, Interval: 5 * time.Second, Count: 3}}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if trace.Note(ctx, trace.Connect, address, start, err); err != nil {
 		return Conn{}, fault.Blame(err, hop, fault.Unreachable)

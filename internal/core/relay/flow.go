@@ -14,21 +14,37 @@ var errNoMemory = fault.Newf(fault.Kegress, fault.Overloaded, "memory ran short,
 // direction follows the writes to one of a stream's two ends.
 type direction struct {
 	steps atomic.Int64 // odd during a write, or the wait for room
-	moved int64        // the writer's own
+	// The writer's own: all bytes, and those since it was last paced.
+	total, unpaced int64
 }
 
 func (d *direction) waiting() bool { return d.steps.Load()%2 == 1 }
 
-// room is [sock.Roomy]'s. Of all connections, only a stream of the gateway's tells it.
-func (d *direction) room(account *memory.Account, conn net.Conn) int {
-	account.Pace(&d.moved)
-	window, ok := sock.Unwrap(conn).(sock.Roomy)
-	if !ok {
-		return 0
+// proven is more than the sockets of a reader that has paused take.
+const proven = 1 << 20
+
+// add counts bytes that are about to be written. Until the reader has proven to read, it keeps the socket that they came from small.
+func (d *direction) add(n int, from func() net.Conn) {
+	before := d.total
+	d.total, d.unpaced = d.total+int64(n), d.unpaced+int64(n)
+	if before < sock.Sip/2 && d.total >= sock.Sip/2 || before < proven && d.total >= proven {
+		sock.HoldWindow(from(), d.total < proven)
 	}
-	d.steps.Add(1)
-	defer d.steps.Add(1)
-	return window.Room()
+}
+
+// room is [sock.Roomy]'s. A stream of the gateway's tells it. Any other moves in sips until its reader has proven to read.
+func (d *direction) room(account *memory.Account, conn net.Conn) int {
+	account.Pace(&d.unpaced)
+	window, ok := sock.Unwrap(conn).(sock.Roomy)
+	switch {
+	case ok:
+		d.steps.Add(1)
+		defer d.steps.Add(1)
+		return window.Room()
+	case d.total < proven:
+		return sock.Sip
+	}
+	return 0
 }
 
 // Room implements [sock.Roomy].
@@ -36,7 +52,7 @@ func (c *Client) Room() int { return c.in.room(c.account, c.Conn) }
 
 // Send writes the client's bytes to the far end.
 func (c *Client) Send(far net.Conn, p []byte) (int, error) {
-	c.out.moved += int64(len(p))
+	c.out.add(len(p), c.NetConn)
 	c.out.steps.Add(1)
 	defer c.out.steps.Add(1)
 	return far.Write(p)

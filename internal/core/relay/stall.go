@@ -36,7 +36,7 @@ func (c *Client) HoldsUp(far path.Conn) {
 // Write starts the watch if it is not running, so most writes touch no timer.
 func (c *Client) Write(p []byte) (int, error) {
 	w := &c.stall
-	c.in.moved += int64(len(p))
+	c.in.add(len(p), buffers{c}.far)
 	c.in.steps.Add(1)
 	defer c.in.steps.Add(1)
 	if w.limit > 0 && !w.armed.Load() {

@@ -59,7 +59,7 @@ func (s *Server) dial(ctx context.Context, address string) (path.Conn, *wire.Ref
 	if address = to.String(); s.Translate != nil {
 		address = s.Translate(address)
 	}
-	far, err := path.TCP{Memory: s.Memory}.Connect(ctx, address, fault.Target)
+	far, err := path.TCP{}.Connect(ctx, address, fault.Target)
 	if err != nil {
 		return far, refusalOf(fault.Blame(err, fault.Target, fault.Unreachable))
 	}

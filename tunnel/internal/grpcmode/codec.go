@@ -1,6 +1,8 @@
 package grpcmode
 
 import (
+	"io"
+
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
@@ -8,28 +10,15 @@ import (
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 )
 
-// payload is a DATA packet's bytes, which may still be in grpc's buffer.
-type payload struct {
-	bytes  []byte
-	buffer mem.Buffer // nil if bytes are their own
-}
-
-func (p *payload) release() {
-	if p.buffer != nil {
-		p.buffer.Free()
-	}
-	*p = payload{}
-}
-
-// incoming is a packet of the open stream id. It gets either data or other.
+// incoming is a packet of the open stream id. Data goes to data, and any other packet to other.
 type incoming struct {
 	id    int64
-	data  payload
+	data  io.Writer
 	other *client.Packet
 }
 
 // packetCodec spares a download's packets the copy and the garbage of being
-// decoded, which would cost two thirds more CPU.
+// decoded, which would cost a quarter of its speed.
 type packetCodec struct{ encoding.CodecV2 }
 
 func newPacketCodec() packetCodec { return packetCodec{encoding.GetCodecV2(proto.Name)} }
@@ -40,12 +29,12 @@ func (c packetCodec) Unmarshal(data mem.BufferSlice, message any) error {
 		return c.CodecV2.Unmarshal(data, message)
 	}
 	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	defer whole.Free()
 	if bytes, ok := plainData(whole.ReadOnlyData(), in.id); ok {
-		in.data, in.other = payload{bytes, whole}, nil
+		_, _ = in.data.Write(bytes) // a closed stream is read on, since a full one freezes the agent
 		return nil
 	}
-	whole.Free()
-	in.data, in.other = payload{}, new(client.Packet)
+	in.other = new(client.Packet)
 	return c.CodecV2.Unmarshal(data, in.other)
 }
 

@@ -22,12 +22,13 @@ func TestDataIsNotDecoded(t *testing.T) {
 	for _, id := range []int64{1, 300, math.MaxInt64} {
 		for _, size := range []int{1, 4096, 40000} {
 			want := bytes.Repeat([]byte{byte(id)}, size)
-			wire, in := encoded(t, dataPacket(id, want)), incoming{id: id}
+			var got bytes.Buffer
+			wire, in := encoded(t, dataPacket(id, want)), incoming{id: id, data: &got}
 			err := newPacketCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire[:3]), mem.SliceBuffer(wire[3:])}, &in)
-			if err != nil || in.other != nil || !bytes.Equal(in.data.bytes, want) {
-				t.Errorf("%d bytes for stream %d: got %d, %v, %v", size, id, len(in.data.bytes), in.other.GetType(), err)
+			if err != nil || in.other != nil || !bytes.Equal(got.Bytes(), want) {
+				t.Errorf("%d bytes for stream %d: got %d, %v, %v", size, id, got.Len(), in.other.GetType(), err)
 			}
-			in.data.release()
+
 		}
 	}
 }

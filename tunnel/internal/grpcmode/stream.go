@@ -1,13 +1,14 @@
 package grpcmode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -16,14 +17,15 @@ import (
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 
 	"github.com/kegress/kegress/internal/base/deadline"
+	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
 
 const (
-	// queuedPackets lets several of the agent's packets leave in one write.
-	queuedPackets = 16
+	// maxPacket leaves room for a packet's header in grpc's 32 KiB buffers. Its next size is 1 MB.
+	maxPacket = 32<<10 - 64
 	// closeTimeout bounds the wait for the agent to confirm a close. The server deadlocks
 	// with an agent that speaks of a stream it has forgotten, so this far outlasts a stall.
 	closeTimeout = 2 * time.Minute
@@ -34,60 +36,32 @@ const (
 	eofTimeout = 5 * time.Second
 )
 
-// stream is one gRPC stream as a net.Conn. One goroutine receives from
-// before the dial is sent until the end, so no greeting can slip past it.
+// stream is one gRPC stream as a net.Conn. Its caller has one end of a pipe, which gives
+// it the deadlines that grpc lacks. One goroutine sends from the other end, and one receives.
 type stream struct {
+	net.Conn
+	inner  *pipe.Conn
 	link   *link
+	life   context.Context
 	cancel context.CancelFunc
-	// Set by receive before it reports the dial.
-	rpc      client.ProxyService_ProxyClient
-	order    packetOrder
-	dialEnds atomic.Int32
 
-	packets chan payload  // closed at the end of the data, after readErr is set
-	readErr error         // io.EOF for an orderly close
-	ended   chan struct{} // closed together with packets
+	// Set by the dial.
+	rpc   client.ProxyService_ProxyClient
+	order packetOrder
 
-	// Holding sending's one slot gives the right to use rpc's sending side and writeErr.
-	sending        chan struct{}
-	writeErr       error
-	closeRequested sync.Once
-	closeSent      chan struct{} // closed once CLOSE_REQ, the last packet, is sent
-
-	closed    chan struct{}
-	closeOnce sync.Once
-
-	readMu, writeMu             sync.Mutex
-	unread                      payload // under readMu
-	readDeadline, writeDeadline deadline.Deadline
+	closeSent chan struct{} // closed once CLOSE_REQ, the last packet, is sent
 }
 
 // dialStream opens a stream on l. It calls release when the stream is over,
 // whether or not the dial succeeded. A dial that is given up is kept for abandoned.
 func dialStream(ctx context.Context, l *link, address string, abandoned time.Duration, release func()) (net.Conn, error) {
-	life, cancel := context.WithCancel(context.Background())
-	s := &stream{
-		link: l, cancel: cancel,
-		order:     packetOrder{random: rand.Int64()},
-		packets:   make(chan payload, queuedPackets),
-		ended:     make(chan struct{}),
-		closeSent: make(chan struct{}),
-		sending:   make(chan struct{}, 1),
-		closed:    make(chan struct{}),
-	}
+	s := &stream{link: l, order: packetOrder{random: rand.Int64()}, closeSent: make(chan struct{})}
+	s.Conn, s.inner = pipe.New()
+	s.life, s.cancel = context.WithCancel(context.Background())
+	context.AfterFunc(s.life, release)
 	dialled := make(chan error, 1)
-	go func() {
-		err := s.dial(life, address)
-		if err == nil {
-			go s.run(release) // the dial has doubled this stack, and an open stream would keep it
-		} else {
-			defer release()
-			defer cancel()
-		}
-		dialled <- err
-	}()
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
+	go func() { dialled <- s.dial(address) }()
+	ticks := time.Tick(time.Second)
 	var err error
 	for start := time.Now(); err == nil; {
 		select {
@@ -95,91 +69,87 @@ func dialStream(ctx context.Context, l *link, address string, abandoned time.Dur
 			if err == nil {
 				return s, nil
 			}
-		case <-ticker.C:
+			abandoned = 0
+		case <-ticks:
 			err = server.Overdue(l.conn.Conn, time.Since(start))
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
 	}
-	s.abandon()
-	if errors.Is(err, wire.ErrStale) {
-		cancel()
-	} else {
-		s.cancelAfter(life, abandoned)
-		s.closeIfAbandoned()
+	if _ = s.Conn.Close(); errors.Is(err, wire.ErrStale) {
+		abandoned = 0
 	}
+	s.cancelAfter(abandoned)
 	return nil, err
 }
 
-// closeIfAbandoned is called when the dial has succeeded, and when it is given up. The later of the two closes.
-func (s *stream) closeIfAbandoned() {
-	if s.dialEnds.Add(1) == 2 {
-		s.requestClose()
-	}
-}
-
-func (s *stream) cancelAfter(life context.Context, d time.Duration) {
+func (s *stream) cancelAfter(d time.Duration) {
 	timeout := time.AfterFunc(d, s.cancel)
-	context.AfterFunc(life, func() { timeout.Stop() })
+	context.AfterFunc(s.life, func() { timeout.Stop() })
 }
 
-func (s *stream) dial(ctx context.Context, address string) error {
-	rpc, err := client.NewProxyServiceClient(s.link.client).Proxy(ctx)
+func (s *stream) dial(address string) (err error) {
 	var answer *client.Packet
-	if err == nil {
-		_ = rpc.Send(dialPacket(address, s.order.random)) // Recv reports a failure
-		answer, err = rpc.Recv()
+	if s.rpc, err = client.NewProxyServiceClient(s.link.client).Proxy(s.life); err == nil {
+		_ = s.rpc.Send(dialPacket(address, s.order.random)) // Recv reports a failure
+		answer, err = s.rpc.Recv()
 	}
 	if err != nil {
 		return server.Lost(err)
 	}
-	s.rpc = rpc
-	_, err = s.order.next(answer)
+	if _, err = s.order.next(answer); err == nil {
+		go s.send()
+		go func() { // the dial has doubled this stack, and an open stream would keep it
+			defer s.cancel()
+			s.inner.CloseWithError(s.receive())
+		}()
+	}
 	return err
 }
 
-func (s *stream) run(release func()) {
-	defer release()
-	defer s.cancel()
-	s.closeIfAbandoned()
-	s.readErr = s.receive()
-	close(s.ended)
-	close(s.packets)
+func (s *stream) send() {
+	defer close(s.closeSent)
+	_, _ = s.inner.WriteTo(packetWriter{s}) // Recv reports a failure
+	_ = s.rpc.Send(closePacket(s.order.id))
 }
 
+type packetWriter struct{ *stream }
+
+// Write sends from a goroutine of its own, since an idle stream would keep the stack that this takes.
+func (w packetWriter) Write(p []byte) (n int, err error) {
+	var wg sync.WaitGroup
+	wg.Go(func() {
+		for data := range slices.Chunk(p, maxPacket) {
+			err = cmp.Or(err, w.rpc.Send(dataPacket(w.order.id, data)))
+		}
+	})
+	wg.Wait()
+	return len(p), err
+}
+
+// receive returns nil for an orderly close.
 func (s *stream) receive() error {
-	for in := (&incoming{id: s.order.id}); ; {
-		err := s.rpc.RecvMsg(in)
-		if err != nil {
+	for in := (&incoming{id: s.order.id, data: s.inner}); ; in.other = nil {
+		if err := s.rpc.RecvMsg(in); err != nil {
 			return brokenStream(err)
+		} else if in.other == nil {
+			continue
 		}
-		if in.other != nil {
-			in.data.bytes, err = s.order.next(in.other)
-		}
+		data, err := s.order.next(in.other)
 		if errors.Is(err, io.EOF) {
 			return s.confirmEOF()
-		}
-		if err != nil {
+		} else if err != nil {
 			return err
 		}
-		if len(in.data.bytes) > 0 {
-			select {
-			case s.packets <- in.data:
-			case <-s.closed: // keep draining: a full stream freezes the agent
-				in.data.release()
-			}
-			if deadline.IsClosed(s.closed) {
-				s.dropQueued()
-			}
-		}
+		_, _ = s.inner.Write(data)
 	}
 }
 
 // confirmEOF tells a target that closed from an agent that died. The server
 // reports both alike, but fails a CLOSE_REQ only if the agent is gone.
 func (s *stream) confirmEOF() error {
-	s.cancelAfter(s.rpc.Context(), eofTimeout)
-	s.requestClose()
+	s.cancelAfter(eofTimeout)
+	_ = s.inner.SetReadDeadline(deadline.Past)
 	go func() {
 		// Only now: the server forgets the stream with this, and deadlocks with
 		// an agent that is still sending on it.
@@ -190,7 +160,7 @@ func (s *stream) confirmEOF() error {
 		packet, err := s.rpc.Recv()
 		// A server that is only held up by another stream's upload still acknowledges.
 		if errors.Is(err, io.EOF) || status.Code(err) == codes.Canceled && !sock.Retransmitting(s.link.conn.Conn) && s.link.client.GetState() == connectivity.Ready {
-			return io.EOF
+			return nil
 		} else if err != nil {
 			return brokenStream(err)
 		}
@@ -200,35 +170,16 @@ func (s *stream) confirmEOF() error {
 	}
 }
 
-// requestClose sends CLOSE_REQ after the last data, without making the caller wait.
-func (s *stream) requestClose() {
-	s.closeRequested.Do(func() {
-		s.cancelAfter(s.rpc.Context(), closeTimeout)
-		go func() {
-			s.sending <- struct{}{}
-			defer func() { <-s.sending }()
-			s.writeErr = io.ErrClosedPipe
-			_ = s.rpc.Send(closePacket(s.order.id))
-			close(s.closeSent)
-		}()
-	})
-}
+func (s *stream) WriteTo(w io.Writer) (int64, error) { return sock.Copy(w, s.Conn) }
 
+// Close has CLOSE_REQ sent after the last data, without making the caller wait.
 func (s *stream) Close() error {
-	s.abandon()
-	s.requestClose()
-	return nil
-}
-
-// abandon fails reads and writes, and has receive drop what still comes.
-func (s *stream) abandon() {
-	s.closeOnce.Do(func() { close(s.closed) })
-	s.dropQueued()
-	_ = s.SetDeadline(time.Time{})
+	s.cancelAfter(closeTimeout)
+	return s.Conn.Close()
 }
 
 // Ended is closed once the agent has confirmed the close, or is no longer waited for.
-func (s *stream) Ended() <-chan struct{} { return s.ended }
+func (s *stream) Ended() <-chan struct{} { return s.life.Done() }
 
 func (s *stream) LocalAddr() net.Addr  { return s.link.conn.LocalAddr() }
 func (s *stream) RemoteAddr() net.Addr { return s.link.conn.RemoteAddr() }

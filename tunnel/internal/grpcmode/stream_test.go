@@ -27,6 +27,7 @@ const connectID = 7
 type call struct {
 	client.ProxyService_ProxyServer
 	random int64
+	hangUp func()
 }
 
 func (c call) answer(failure string) {
@@ -87,7 +88,7 @@ func (s *scripted) Proxy(rpc client.ProxyService_ProxyServer) error {
 	defer s.calls.Add(-1)
 	dial, err := rpc.Recv()
 	if err == nil {
-		s.play(call{rpc, dial.GetDialRequest().GetRandom()})
+		s.play(call{rpc, dial.GetDialRequest().GetRandom(), s.grpc.Stop})
 	}
 	return err
 }
@@ -136,6 +137,7 @@ func TestOnlyATargetsCloseIsAnEOF(t *testing.T) {
 		"and the server then stays silent":   {func(c call) { c.closed(""); <-c.Context().Done() }, true},
 		"the agent dies, which looks alike":  {func(c call) { c.closed(""); c.copyTo(io.Discard); c.closed("CLOSE_REQ to backend failed") }, false},
 		"the server ends the stream":         {func(call) {}, false},
+		"the tunnel breaks during the close": {func(c call) { c.closed(""); c.copyTo(io.Discard); c.hangUp() }, false},
 		"the server names an error":          {func(c call) { c.closed("backend gone") }, false},
 		"data of another connection arrives": {func(c call) { _ = c.Send(dataPacket(connectID+1, []byte("x"))) }, false},
 	} {

@@ -99,7 +99,9 @@ func (c *TLSConn) Read(p []byte) (int, error) {
 func (c *TLSConn) WriteTo(w io.Writer) (total int64, err error) {
 	for err == nil {
 		var n int
-		sock.Room(w)
+		if room := sock.Room(w); c.wire.source != nil {
+			c.wire.source.Limit = room
+		}
 		if n, err = c.Read(c.first[:]); n == 0 {
 			continue
 		}
