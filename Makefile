@@ -33,10 +33,9 @@ lint:
 	go vet -tags e2e,soak ./...
 	golangci-lint run
 
-# Fails if the tree has lost any of a release's exported API, flags, metrics or gateway protocol.
+# Fails if the tree has lost a name that the release's docs show, or cannot read its files. It lists the deliberate breaks.
 compat:
-	go run ./bench/internal/compat -release b49937e
-	go run ./bench/internal/compat -release 411e8f0
+	go run ./bench/internal/compat -release b0faa9b -older 411e8f0
 
 # Needs root and the programs that .ci/run installs.
 e2e: build

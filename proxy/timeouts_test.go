@@ -47,11 +47,17 @@ func TestTimeoutsAreInOrder(t *testing.T) {
 		agent     = "tunnel/internal/server.AgentTimeout"
 		lookup    = "resolver.lookupTimeout"
 		byDefault = "proxy.defaultTimeout" // of a dial, and of a client that stalls
+		wire      = "internal/gateway/wire."
 	)
 	for _, c := range []struct{ shorter, longer, orElse string }{
 		{agentDial, "tunnel/internal/fleet.dialLimit", "a dial that the agent will yet fail is presumed to have succeeded"},
 		{agentDial, agent, "a silent target is taken for a frozen agent"},
 		{agentDial, "internal/core/relay.awaitDial", "a client's last bytes are dropped before their dial has ended"},
+		{wire + "heartbeat", wire + "minPatience", "a carrier is overdue before it has been asked"},
+		{wire + "helloTimeout", wire + "attemptTimeout", "a gateway that does not answer is blamed on the way to it"},
+		{wire + "attemptTimeout", wire + "MaxPause", "a session gives up before one attempt to resume has"},
+		{"internal/gateway/server.dialTimeout", byDefault, "a silent target is blamed on the gateway"},
+		{"internal/gateway/client.firstWait", byDefault, "a stream that waits for a session has no time left to go without"},
 		{agent, lookup, "a frozen agent is blamed on DNS"},
 		{lookup, byDefault, "a silent DNS server is blamed on the target"},
 		{"tunnel/internal/fleet.minPatience", "resolver.hedgeAfter", "a frozen agent makes a lookup leave a sound DNS server"},

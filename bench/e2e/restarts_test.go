@@ -66,7 +66,7 @@ func TestFleetCasesOnEveryServer(t *testing.T) {
 
 func TestAFullLinkFailsNoLogin(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
-	if got := loadOnce(t, load.FullLink, labtest.EarlyOK, "--tls-gateway")["kegress+tls-gateway"]; got["all downloads"] == 0 || got["logins failed"] > 0 {
+	if got := loadOnce(t, load.FullLink, labtest.EarlyOK, "--tls-gateway")["kegress+tls-gateway"]; got["all downloads"] == 0 || got["logins failed"] > 0 || got["slowest login"] > 1 {
 		t.Errorf("got %v", got)
 	}
 }

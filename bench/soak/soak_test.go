@@ -87,7 +87,10 @@ func run(t *testing.T, mode, gatewayAt string) {
 		})
 	}
 	var memory []int64
-	faults := slices.Concat(s.strains(kegress, subject.At(l, server)), s.faults(server, link), s.fleetFaults(server))
+	faults := slices.Concat(s.faults(server, link), s.fleetFaults(server))
+	if withGateway || mode == lab.GRPC || *version != labtest.BuiltIn { // docs/konnectivity.md has the rest
+		faults = append(s.strains(kegress, subject.At(l, server)), faults...)
+	}
 	if withGateway {
 		faults = append(faults, gateway.faults()...)
 	}

@@ -1,6 +1,5 @@
-# For the control plane's namespace. It keeps the OAuth pod, and so a fallback, out of the management cluster's
-# private networks. Add its proxy and any private cloud endpoints. Policies add up: HyperShift's own
-# "management-kas" allows more, so where that selects the pod, put these networks into --direct-deny instead.
+# For the control plane's namespace. It keeps the whole OAuth pod out of the management cluster's private networks.
+# Add its proxy and any private cloud endpoints. Policies add up, and HyperShift's own "management-kas" allows more.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -9,6 +9,6 @@ cloud-api-exclude: []
 # SOCKS5 carries LDAP here, whatever its port.
 http-ports: []
 https-ports: []
-# As in HyperShift, LDAP goes on without workers, from this network. docs/limits.md says what that opens to a tenant.
+# As in HyperShift, LDAP goes on without workers, from this network, to a directory with a public address.
 resolve-from-management-cluster-dns: true
 fallback-classes: [ldap, other]

@@ -10,7 +10,7 @@ import (
 // listFlags returns items such as "kegress explain" and "kegress explain --probe".
 func listFlags(ctx context.Context, t tree) ([]string, error) {
 	var items []string
-	for queue := [][]string{{"kegress"}, {"kegress-bench"}}; len(queue) > 0; queue = queue[1:] {
+	for queue := [][]string{{"kegress"}, {"kegress-bench"}, {"kegress-inject"}}; len(queue) > 0; queue = queue[1:] {
 		command := queue[0]
 		name := strings.Join(command, " ")
 		items = append(items, name)

@@ -1,42 +1,38 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/kegress/kegress/bench/internal/client"
 	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
-// compareGateways runs each version's sidecar with the other's gateway, if the release has one.
-func compareGateways(ctx context.Context, release, current tree) error {
-	commands, err := complete(ctx, release, []string{"kegress"}, "")
-	if err != nil || !slices.Contains(commands, "gateway") {
-		return err
-	}
+// compareGateways runs each version's sidecar with the other's gateway.
+func compareGateways(release, current tree, try func(*lab.Lab, subject.Endpoint) error, finding string) error {
 	for _, mode := range lab.Modes {
 		options := lab.TunnelOptions{Mode: mode, Program: filepath.Join(current.out, "kegress-bench")}
-		if err := pair(options, release, current); err != nil {
-			return fmt.Errorf("the release's sidecar with this gateway, in %s mode: %w", mode, err)
+		if err := withPair(options, release, current, try); err != nil {
+			return fmt.Errorf("the old sidecar with this gateway, in %s mode: %w", mode, err)
 		}
-		if err := pair(options, current, release); err != nil {
-			return fmt.Errorf("this sidecar with the release's gateway, in %s mode: %w", mode, err)
+		if err := withPair(options, current, release, try); err != nil {
+			return fmt.Errorf("this sidecar with the old gateway, in %s mode: %w", mode, err)
 		}
 	}
-	fmt.Println("each sidecar works with the other's gateway")
+	fmt.Println(finding)
 	return nil
 }
 
-func pair(options lab.TunnelOptions, sidecar, gateway tree) error {
+func withPair(options lab.TunnelOptions, sidecar, gateway tree, try func(*lab.Lab, subject.Endpoint) error) error {
 	l, tunnel, err := lab.StartWithTunnel(lab.Options{Quiet: true}, options)
 	if err != nil {
 		return err
@@ -54,7 +50,21 @@ func pair(options lab.TunnelOptions, sidecar, gateway tree) error {
 		return err
 	}
 	defer running.Stop()
-	endpoint := running.Endpoints[client.Connect]
+	return try(l, running.Endpoints[client.Connect])
+}
+
+func pairGoesPlain(l *lab.Lab, endpoint subject.Endpoint) (err error) {
+	for range 20 {
+		err = cmp.Or(err, client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: l.OriginCA.Pool}.Through(client.Connect, endpoint.Address))
+		time.Sleep(20 * time.Millisecond)
+	}
+	if log := endpoint.Process.Log(); !strings.Contains(log, "the gateway cannot be used") {
+		return errors.Join(err, fmt.Errorf("it does not say that it goes without:\n%s", log))
+	}
+	return err
+}
+
+func pair(l *lab.Lab, endpoint subject.Endpoint) error {
 	errs := make([]error, 4*len(conversations))
 	var wg sync.WaitGroup
 	for i := range errs {

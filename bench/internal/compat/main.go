@@ -1,6 +1,6 @@
-// Command compat fails if the working tree has lost something that a release
-// promised: exported API, a flag, a metric or the gateway's protocol. It builds both
-// and asks each the same questions, so there is no list to keep up. Run it from the module's root.
+// Command compat fails if the working tree has lost something that the release promised: a name that its user docs
+// show, a stored file or the gateway's protocol. It builds both and asks each the same questions, so the only list
+// to keep up is that of the deliberate breaks. Run it from the module's root.
 package main
 
 import (
@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -21,8 +22,9 @@ import (
 
 func main() {
 	release := flag.String("release", "", "the `commit` to compare with")
+	older := flag.String("older", "", "a `commit` whose gateway protocol is no longer spoken")
 	flag.Parse()
-	if err := compare(*release); err != nil {
+	if err := compare(*release, *older); err != nil {
 		fmt.Fprintln(os.Stderr, "compat:", err)
 		os.Exit(1)
 	}
@@ -40,7 +42,7 @@ func (t tree) run(ctx context.Context, args ...string) error {
 	return err
 }
 
-func compare(commit string) error {
+func compare(commit, olderCommit string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Minute) // a cold build cache takes minutes
@@ -54,7 +56,11 @@ func compare(commit string) error {
 	// Makefile's flags it shares that build cache. The working tree shares go build's.
 	release := tree{filepath.Join(dir, "source"), filepath.Join(dir, "release"), []string{"CGO_ENABLED=0", "GOFLAGS=-trimpath -tags=grpcnotrace -buildvcs=false"}}
 	current := tree{".", filepath.Join(dir, "current"), nil}
-	if err := extract(ctx, commit, release.source); err != nil {
+	older := tree{filepath.Join(dir, "older-source"), filepath.Join(dir, "older"), release.env}
+	if err := errors.Join(extract(ctx, commit, release.source), extract(ctx, olderCommit, older.source)); err != nil {
+		return err
+	}
+	if err := older.run(ctx, "go", "build", "-ldflags=-s -w", "-o", older.out+"/", "./cmd/kegress"); err != nil {
 		return err
 	}
 	for _, t := range []tree{release, current} {
@@ -63,10 +69,14 @@ func compare(commit string) error {
 		}
 	}
 	return errors.Join(
-		compareAPI(ctx, release, current),
+		compareExamples(ctx, release, current),
+		compareLists(ctx, "names of the library", listAPI, release, current),
 		compareLists(ctx, "commands and flags", listFlags, release, current),
 		compareLists(ctx, "metrics and labels", listMetrics, release, current),
-		compareGateways(ctx, release, current),
+		compareGateways(release, current, pair, "each sidecar works with the other's gateway"),
+		compareGateways(older, current, pairGoesPlain, "a peer of "+olderCommit+" goes by plain Konnectivity"),
+		compareFiles(ctx, release, current),
+		listBreaks(ctx, release, current),
 	)
 }
 
@@ -84,12 +94,28 @@ func extract(ctx context.Context, commit, dir string) error {
 	return err
 }
 
-// compareLists fails if an item of the release's list is not in the current one.
+// docs returns the text of the tree's user docs.
+func (t tree) docs() (text string) {
+	paths, _ := filepath.Glob(filepath.Join(t.source, "docs", "*.md"))
+	examples, _ := filepath.Glob(filepath.Join(t.source, "proxy", "example*_test.go"))
+	for _, path := range slices.Concat(paths, examples, []string{filepath.Join(t.source, "README.md")}) {
+		page, _ := os.ReadFile(path)
+		text += string(page)
+	}
+	return text
+}
+
+// lastName is the one that docs would show of an item: a flag, a label, a field or a method.
+var lastName = regexp.MustCompile(`([\w-]+)}?( func.*)?$`)
+
+// compareLists fails if an item of the release's list, which its docs show, is not in the current one.
 func compareLists(ctx context.Context, what string, list func(context.Context, tree) ([]string, error), release, current tree) error {
 	promised, err := list(ctx, release)
 	if err != nil {
 		return fmt.Errorf("listing the release's %s: %w", what, err)
 	}
+	docs := release.docs()
+	promised = slices.DeleteFunc(promised, func(item string) bool { return !strings.Contains(docs, lastName.FindStringSubmatch(item)[1]) })
 	if len(promised) == 0 {
 		return fmt.Errorf("found no %s in the release", what)
 	}

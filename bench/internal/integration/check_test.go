@@ -69,7 +69,7 @@ func TestCheckNamesWhatWouldNotWork(t *testing.T) {
 		"--tls-cert-path=chain.crt --tls-key-path=chain.key":                    {want: "CN=intermediate"},
 		listener + "--listen-cert-path=old.crt --listen-key-path=old.key":       {want: "the listener's certificate expired on"},
 		listener + "--listen-cert-path=client.crt --listen-key-path=client.key": {want: "is not for a server"},
-		"--config=allow.yaml":                                                   {want: "all targets are allowed"},
+		"--config=allow.yaml":                                                   {want: "(--allow) are given, but empty"},
 		"--allow=https://login.example.com/x":                                   {want: "all subdomains, with any path, on all ports"},
 		"--rule=10.1.2.3/8=direct":                                              {want: "stands for all of 10.0.0.0/8"},
 		"--no-proxy=172.16.XX.XX:443":                                           {want: `write "172.16.0.0/16"`},

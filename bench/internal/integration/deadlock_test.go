@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"io"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,11 +15,19 @@ import (
 // A deadlock lasts for ever, so the wait for the agent can be long.
 const deadlockAfter = 40 * time.Second
 
+// eachWayRoundTheDeadlock runs test on the setups that docs/konnectivity.md says are safe.
+func eachWayRoundTheDeadlock(t *testing.T, test func(*testing.T, *lab.Lab, *lab.Tunnel, sidecar)) {
+	atOnce(t, []string{labtest.BuiltIn + ",grpc,", labtest.BuiltIn + ",http-connect," + lab.GatewayAddress, labtest.EarlyOK + ",http-connect,"}, func(t *testing.T, way string) {
+		parts := strings.Split(way, ",")
+		l, server := labtest.Start(t, serverOf(t, parts[0], parts[1]))
+		labtest.Must(l.StartGateways(lab.GatewayAddress))(t)
+		test(t, l, server, startSidecar(t, subject.At(l, server), "serve --stall-timeout=1m --gateway="+parts[2], subject.Settings{}))
+	})
+}
+
 func TestAbortDuringAPauseLeavesTheAgentAlive(t *testing.T) {
 	t.Parallel()
-	atOnce(t, lab.Modes, func(t *testing.T, mode string) {
-		l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, mode))
-		s := startSidecar(t, subject.At(l, server), "serve --stall-timeout=1m", subject.Settings{})
+	eachWayRoundTheDeadlock(t, func(t *testing.T, l *lab.Lab, server *lab.Tunnel, s sidecar) {
 		s.upload(32 * time.Millisecond)
 		const size = 50e6
 		aborted := s.download(endless)
@@ -37,8 +46,10 @@ func TestAbortDuringAPauseLeavesTheAgentAlive(t *testing.T) {
 
 func TestAbortsBesideUploadsLeaveTheAgentAlive(t *testing.T) {
 	t.Parallel()
-	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
-	s := startSidecar(t, subject.At(l, server), "serve", subject.Settings{})
+	eachWayRoundTheDeadlock(t, abortBesideUploads)
+}
+
+func abortBesideUploads(t *testing.T, l *lab.Lab, server *lab.Tunnel, s sidecar) {
 	watch := l.Watch(lab.Raw, 0)
 	s.upload(0)
 	s.upload(0)

@@ -196,3 +196,17 @@ func TestPolicyInTheLibrary(t *testing.T) {
 		}
 	}
 }
+
+func TestAReloadOpensNothingByMistake(t *testing.T) {
+	t.Parallel()
+	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
+	config := l.Path("config.yaml")
+	labtest.Check(t, os.WriteFile(config, []byte("allow: [idp.corp.test]"), 0o600))
+	s := startSidecar(t, subject.At(l, server), "serve --config="+config, subject.Settings{})
+	for text, cause := range map[string]string{"allow: []": "given, but empty", "rule: ['*=mgmt-proxy']": "neither HTTPS_PROXY nor HTTP_PROXY is set"} {
+		labtest.Check(t, os.WriteFile(config, []byte(text), 0o600))
+		s.Process.Signal(syscall.SIGHUP)
+		s.logs("reload failed", cause)
+		s.denies("other.corp.test:443")
+	}
+}

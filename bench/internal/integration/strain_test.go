@@ -1,13 +1,11 @@
 package integration
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io"
+	"net"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -99,22 +97,30 @@ func TestSeriesOfA407StartsAtZero(t *testing.T) {
 	s.metricIs(series, 1)
 }
 
-// In http-connect mode the server ends each stream as its target would, so no error can be given.
+// In http-connect mode the server ends each stream as its target would.
 func TestServerThatIsTerminated(t *testing.T) {
 	t.Parallel()
 	atOnce(t, generations, func(t *testing.T, version string) {
 		labtest.EachMode(t, func(t *testing.T, mode string) {
-			options, script := serverOf(t, version, mode), t.TempDir()+"/server"
-			program := cmp.Or(options.Konnectivity.Server, labtest.Bench(t)+" "+lab.ServerRole)
-			labtest.Check(t, os.WriteFile(script, []byte("#!/bin/sh\nprintf $$ >$0.pid\nexec "+program+` "$@"`), 0o700))
-			options.Konnectivity.Server = script
-			l, server := labtest.Start(t, options)
-			download := startSidecar(t, subject.At(l, server), "serve", subject.Settings{}).download(endless)
-			pid := labtest.Must(strconv.Atoi(string(labtest.Must(os.ReadFile(script + ".pid"))(t))))(t)
-			labtest.Check(t, syscall.Kill(pid, syscall.SIGTERM))
-			_ = download.SetDeadline(time.Now().Add(patience))
-			if _, err := io.Copy(io.Discard, download); !errors.Is(err, syscall.ECONNRESET) && (err != nil || mode == lab.GRPC) {
-				t.Errorf("the download ended with %v", err)
+			options := serverOf(t, version, mode)
+			options.Servers = 3
+			l, fleet := labtest.Start(t, options)
+			s := startSidecar(t, subject.At(l, fleet), "serve", subject.Settings{})
+			streams := make([]net.Conn, 47)
+			for i := range streams {
+				streams[i] = s.command("echo", 0)
+				labtest.Check(t, client.Exchange(streams[i], "", "echo - 0\n"))
+			}
+			time.Sleep(1500 * time.Millisecond)
+			for _, server := range fleet.Servers {
+				server.Process().Signal(syscall.SIGTERM)
+				server.Process().Exited(time.Second)
+				labtest.Check(t, server.Replace())
+			}
+			for i, conn := range streams {
+				if err := readFailure(t, conn, ""); !errors.Is(err, syscall.ECONNRESET) {
+					t.Errorf("stream %d ended with %v", i, err)
+				}
 			}
 		})
 	})

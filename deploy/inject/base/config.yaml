@@ -7,4 +7,5 @@
 #     monitor: [https://login.acme.example/.well-known/openid-configuration, ldaps://dc1.acme.example]
 #     gateway: tls://kegress-gateway.kube-system.svc.cluster.local:8097
 #     gateway-name: konnectivity-agent
+#     direct-allow: [10.20.0.0/24]
 {}

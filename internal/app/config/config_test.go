@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"unicode/utf16"
+
+	"github.com/kegress/kegress/proxy"
 )
 
 func load(t *testing.T, file string, environ []string, args ...string) (*Options, error) {
@@ -150,6 +153,25 @@ func TestAShortDialTimeoutWarnsOnlyWithAMonitor(t *testing.T) {
 	for file, want := range map[string]int{monitor + "dial-timeout: 5s": 1, monitor + "dial-timeout: 10s": 0, monitor: 0, "dial-timeout: 5s": 0} {
 		if o, err := load(t, file, nil); err != nil || len(o.Warnings) != want {
 			t.Errorf("%q: got %q, %v", file, o.Warnings, err)
+		}
+	}
+}
+
+func TestAnEmptyAllowIsRefused(t *testing.T) {
+	for _, c := range []struct{ flag, variable, file string }{
+		{flag: "--allow="}, {flag: "--allow=,"}, {variable: "KEGRESS_ALLOW="}, {file: "allow: []"}, {file: "allow:"}, {file: `allow: ""`}, {file: `allow: [""]`},
+	} {
+		flags, path := New(Serve).Flags(), t.TempDir()+"/config.yaml"
+		if err := errors.Join(os.WriteFile(path, []byte("sniff: true\n"+c.file), 0o600), flags.Parse(strings.Fields(c.flag+" --config="+path))); err != nil {
+			t.Fatal(err)
+		}
+		o, err := Sources{Preset: Serve, Parsed: flags, Environ: []string{c.variable}}.Load()
+		if err != nil {
+			t.Fatal(err)
+		}
+		settings, _ := o.Proxy()
+		if _, err := proxy.New(settings); err == nil || !strings.Contains(err.Error(), "given, but empty") {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

@@ -168,6 +168,7 @@ func TestSettingsThatWouldStopASidecarAreRefused(t *testing.T) {
 	for settings, want := range map[string]string{
 		"metric: true": "line 1: field metric is not one of image, metrics",
 		"namespaces: {a: {monitor: ['ht tp:/']}}": "namespace a: --monitor, item 1",
+		"direct-allow: [10.*]":                    "write a CIDR",
 		"gateway: nowhere":                        "gateway",
 		"namespaces:\n\ta: {}":                    "not tabs",
 		"image: a b":                              "must name kegress's image",
@@ -211,6 +212,16 @@ func TestTheWebhookAllowsEveryPod(t *testing.T) {
 	for _, m := range families[0].GetMetric() {
 		if result := m.GetLabel()[0].GetValue(); m.GetCounter().GetValue() != counts[result] {
 			t.Errorf("%s: %v", result, m.GetCounter())
+		}
+	}
+}
+
+func TestEachNamespaceHasItsOwnPrivateNetworks(t *testing.T) {
+	for namespace, want := range map[string]string{"one": "10.1.0.0/16,fd00::/8", "two": "", "three": "10.9.0.0/24"} {
+		out, errs, _ := run(t, strings.Replace(oauthPod, "namespace: one", "namespace: "+namespace, 1),
+			"direct-allow: [10.9.0.0/24]\nnamespaces: {one: {direct-allow: [10.1.0.0/16, 'fd00::/8']}, two: {direct-allow: []}}")
+		if got := strings.Count(asJSON(t, out), `"KEGRESS_DIRECT_ALLOW","value":"`+want); got != min(2, len(want)) {
+			t.Errorf("%s: %d sidecars have %q in\n%s%s", namespace, got, want, out, errs)
 		}
 	}
 }

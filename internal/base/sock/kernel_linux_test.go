@@ -73,3 +73,20 @@ func TestSetUserTimeout(t *testing.T) {
 		t.Errorf("got %d ms", got)
 	}
 }
+
+func TestTheTableOfSocketsTellsWhatSockDiagDoes(t *testing.T) {
+	near, far := pair(t, "tcp")
+	shows := func(want Peer) {
+		t.Helper()
+		if !eventually(func() bool {
+			return new(socketTable).lookUp(near.RemoteAddr().(*net.TCPAddr).AddrPort(), near.LocalAddr().(*net.TCPAddr).AddrPort()) == want
+		}) {
+			t.Errorf("it does not show %+v", want)
+		}
+	}
+	_, _ = io.WriteString(near, "hello")
+	shows(Peer{Known: true, Unread: 5})
+	_, _ = io.ReadFull(far, make([]byte, 5))
+	CloseWrite(far)
+	shows(Peer{Known: true})
+}
