@@ -91,8 +91,13 @@ func frozenIsCounted(t *T) {
 	const series = `kegress_raced_dials_total{winner="other"}`
 	t.metricIs(series, 0)
 	t.loginsPassFrozenAgent(lab.ViaTunnel, client.HTTPS, t.corp("443"))
-	raced := t.metric(series)
-	t.want(raced > 0, "raced dials to be counted", "%s is %v", series, raced)
+	// A dial counts once it is known not to be merely slow.
+	t.eventually(2*patience, "raced dials to be counted", func() error {
+		if t.metric(series) == 0 {
+			return errors.New("none is")
+		}
+		return nil
+	})
 	t.logged(`"level":"WARN"`, "agent or server may be lost")
 }
 

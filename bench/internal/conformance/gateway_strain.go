@@ -9,6 +9,7 @@ import (
 	"github.com/kegress/kegress/bench/internal/client"
 	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/subject"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 func gatewayStrainCases() []Case {
@@ -43,7 +44,7 @@ func gatewayStrainCases() []Case {
 				t.sameAsPattern(lab.Checksum(conn), size)
 			}
 		}).inBulk(),
-		gatewayCase("abandoned-uploads", "An upload to a target that has paused is freed when its client leaves.", "", func(t *T) {
+		gatewayCase("abandoned-uploads", "An upload to a target that has paused is freed when its client resets it.", "", func(t *T) {
 			uploads := make([]net.Conn, 20)
 			for i := range uploads {
 				uploads[i] = t.open("127.77.1.1:7")
@@ -52,7 +53,8 @@ func gatewayStrainCases() []Case {
 			_ = together(len(uploads), func(i int) error {
 				_ = uploads[i].SetWriteDeadline(time.Now().Add(2 * time.Second))
 				_, _ = io.Copy(uploads[i], lab.Pattern(1<<40))
-				return uploads[i].Close()
+				sock.Reset(uploads[i])
+				return nil
 			})
 			t.metricIs("kegress_open_connections", 0)
 			t.carriedByGateway(true)

@@ -94,13 +94,15 @@ func TestDeniedNetworks(t *testing.T) {
 			s.goes(lab.ViaTunnel, front, client.HTTP, "mixed.corp.test:80")
 		}
 		s.goes(lab.ViaTunnelProxy, client.Connect, client.HTTPS, "idp.shared.test:443")
+		l.DNS.Set("inside.shared.test", lab.Record{Addrs: []string{deniedAddress}})
+		s.denies("inside.shared.test:443") // although the proxy would resolve it
 		for _, dial := range l.Journal.Find(lab.AgentDial, "") {
 			if !slices.Contains([]string{somewhere + ":80", "127.77.254.1:3128", lab.DNSAddress + ":53", lab.GatewayAddress}, strings.Trim(dial.Subject, `"`)) {
 				t.Errorf("the data plane was asked for %s", dial)
 			}
 		}
 		run(t, 0, s.commandOf("explain", deniedAddress+":80", "https://inside.corp.test", "https://idp.shared.test"), s.Env,
-			"--deny-networks has "+deniedNetwork, "its addresses are checked", "cannot apply, since the proxy resolves it")
+			"--deny-networks has "+deniedNetwork, "its addresses are checked")
 		s.probe(0, "--probe-ca-path="+l.Path("origin-ca.crt")+" ldap://mixed.corp.test", somewhere)
 		s.probe(1, "https://inside.corp.test", "is in the denied network "+deniedNetwork)
 

@@ -88,7 +88,7 @@ func TestADropInTakesAProbeAndServesOnlyItsPod(t *testing.T) {
 		}
 		_ = conn.Close()
 	}
-	labtest.Check(t, connectOn(labtest.Must(atPod("konnectivity-https-proxy --bind-address="))(t)))
+	labtest.Check(t, connectOn(labtest.Must(atPod("konnectivity-https-proxy --bind-address= --allow-clients=127.0.0.0/8"))(t)))
 	labtest.Check(t, connectOn(labtest.Must(atPod("konnectivity-https-proxy --listen=127.0.0.2:{port}"))(t)))
 	for _, args := range []string{"serve", "konnectivity-https-proxy --bind-address=127.0.0.1"} {
 		if conn, err := atPod(args); err == nil {

@@ -5,15 +5,16 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 )
 
 // cgroup reads the kernel's figures for the process's memory group, and for those above it.
-// Its files stay open, so that it works while descriptors are short too.
+
 type cgroup struct {
 	version version
-	dirs    []string // its own first
-	files   map[string]*os.File
+	dirs    []string            // its own first
+	files   map[string]*os.File // those that are read many times a second
 	buf     [8 << 10]byte
 }
 
@@ -63,10 +64,13 @@ func findCgroup(root string) *cgroup {
 // read returns nil for a file that is missing. The bytes last until its next call.
 func (c *cgroup) read(dir, name string) []byte {
 	path := dir + "/" + name
-	file, tried := c.files[path]
-	if !tried {
-		file, _ = os.Open(path)
-		c.files[path] = file
+	file := c.files[path]
+	if file == nil {
+		if file, _ = os.Open(path); len(c.dirs) > 0 && dir == c.dirs[0] && slices.Contains(c.version.usage, name) {
+			c.files[path] = file
+		} else {
+			defer file.Close()
+		}
 	}
 	if n, _ := file.ReadAt(c.buf[:], 0); n > 0 {
 		return c.buf[:n]
