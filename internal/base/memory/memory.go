@@ -135,6 +135,9 @@ func (g *Guard) Admit() error {
 	return nil
 }
 
+// Tight reports that memory is full, or soon would be with more work.
+func (g *Guard) Tight() bool { return g.started() && g.room() <= g.limit.Load()/16 }
+
 // Reserve admits a dial, whose caller calls Release when it has ended. A burst has
 // allocated nothing yet, so it waits here until the dials before it show what is left.
 func (g *Guard) Reserve(ctx context.Context) error {

@@ -59,7 +59,7 @@ func (s *Server) Start(l net.Listener) {
 	s.listener, s.streams, s.refusals = l, map[*relay.Client]struct{}{}, rate.Sometimes{First: 10, Interval: time.Second}
 	s.sessions = wire.Server{
 		Budget: s.Budget, MaxSessions: s.MaxSessions, Name: s.Name, Place: s.Name + " " + l.Addr().String(),
-		Accept: s.accept, Busy: func() bool { return s.Len() >= s.MaxStreams || s.Memory.Admit() != nil }, Ended: s.ended,
+		Accept: s.accept, Busy: func() bool { return s.Len() >= s.MaxStreams || s.Memory.Tight() }, Ended: s.ended,
 	}
 	s.greeters.Go(func() {
 		for {

@@ -18,8 +18,9 @@ import (
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
 
-// streamWindow is what a stream whose reader has paused takes from the server.
-const streamWindow = 128 << 10
+// streamWindow is what a stream whose reader has paused takes from the server. It must hold all
+// that a gateway has on its way through an agent, or a sidecar that hangs would freeze that agent.
+const streamWindow = 352 << 10
 
 // link is one connection to the server.
 type link struct {
