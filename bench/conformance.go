@@ -138,7 +138,7 @@ func runSuite(ctx context.Context, who *choice, cases []conformance.Case) (runs 
 // rerun spells the command that runs one case again.
 func rerun(flags *pflag.FlagSet, mode, id string) string {
 	words := []string{os.Args[0], "conformance"}
-	for _, name := range []string{"kegress", "gateway", "tls-gateway", "hypershift", "command", "name", "fronts", "konnectivity-server", "konnectivity-agent", "no-isolation", "lab", "proxy"} {
+	for _, name := range []string{"kegress", "attached", "gateway", "tls-gateway", "hypershift", "command", "name", "fronts", "konnectivity-server", "konnectivity-agent", "no-isolation", "lab", "proxy"} {
 		f := flags.Lookup(name)
 		values := []string{f.Value.String()}
 		if list, ok := f.Value.(pflag.SliceValue); ok {

@@ -54,13 +54,7 @@ func demoCommand() *cobra.Command {
 		if err := showLogins(place.Lab, running); err != nil {
 			return err
 		}
-		if _, err := place.Lab.StartGateways(lab.TLSGatewayURL); err != nil {
-			return err
-		}
-		if err := showSlowNeighbour(kegress, place); err != nil {
-			return err
-		}
-		return showRestarts(kegress, place.Lab, *tunnel)
+		return showRestarts(kegress, place)
 	}
 	return cmd
 }

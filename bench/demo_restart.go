@@ -15,32 +15,43 @@ import (
 const restartedDownload = 3 * 32_000_000
 
 // showRestarts replaces the server and then the agent under one download, with the gateway and without.
-func showRestarts(kegress subject.Subject, l *lab.Lab, options lab.TunnelOptions) error {
-	tunnel, err := l.StartTunnel(options)
-	if err != nil {
+func showRestarts(kegress subject.Subject, place subject.Place) error {
+	if _, err := place.Tunnel.Attach("", "gateway"); err != nil {
 		return err
 	}
 	fmt.Printf("\nA download of %d MB, while the Konnectivity server and then the agent are killed and replaced\n", restartedDownload/1_000_000)
-	return withAndWithout(kegress, subject.At(l, tunnel), func(proxy string, byGateway bool) (string, error) {
-		conn, err := client.Open(client.Connect, proxy, "registry."+lab.CorpZone+":7")
+	for _, s := range []subject.Subject{kegress.WithGateway(lab.Attached), kegress} {
+		running, err := s.Start(place, subject.Settings{})
 		if err != nil {
-			return "", err
+			return err
 		}
-		defer conn.Close()
-		_ = conn.SetDeadline(time.Now().Add(time.Minute))
-		download := &interrupted{from: conn, faults: []func() error{tunnel.Servers[0].Replace, tunnel.Agents[0].Replace}}
-		_, err = fmt.Fprintln(conn, "source -", restartedDownload)
-		whole := lab.Checksum(download) == lab.Checksum(lab.Pattern(restartedDownload))
-		switch err = errors.Join(err, download.err); {
+		read, whole, err := downloadThroughRestarts(place.Tunnel, running.Endpoints[client.Connect].Address)
+		name := map[bool]string{true: "with the attached gateway", false: "without it"}[s.Gateway != ""]
+		switch running.Stop(); {
 		case err != nil:
-			return "", err
+			return fmt.Errorf("%s: %w", name, err)
 		case whole:
-			return "arrived whole, with the right checksum", nil
-		case byGateway:
-			return "", fmt.Errorf("it was cut after %d bytes", download.read)
+			fmt.Printf("  %-26s arrived whole, with the right checksum\n", name)
+		case s.Gateway != "":
+			return fmt.Errorf("%s, it was cut after %d bytes", name, read)
+		default:
+			fmt.Printf("  %-26s was cut after %d MB\n", name, read/1_000_000)
 		}
-		return fmt.Sprintf("was cut after %d MB", download.read/1_000_000), nil
-	})
+	}
+	return nil
+}
+
+func downloadThroughRestarts(tunnel *lab.Tunnel, proxy string) (read int, whole bool, _ error) {
+	conn, err := client.Open(client.Connect, proxy, "registry."+lab.CorpZone+":7")
+	if err != nil {
+		return 0, false, err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Minute))
+	download := &interrupted{from: conn, faults: []func() error{tunnel.Servers[0].Replace, tunnel.Agents[0].Replace}}
+	_, err = fmt.Fprintln(conn, "source -", restartedDownload)
+	whole = lab.Checksum(download) == lab.Checksum(lab.Pattern(restartedDownload))
+	return download.read, whole, errors.Join(err, download.err)
 }
 
 // interrupted strikes a fault after each third.

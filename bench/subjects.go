@@ -17,10 +17,10 @@ import (
 
 // choice is the flags that say which proxies to test, and on which Konnectivity.
 type choice struct {
-	hypershift                                string
-	konnectivity                              lab.Binaries
-	kegresses, commands, names, fronts, modes []string
-	gateway, tlsGateway, noIsolation          bool
+	hypershift                                 string
+	konnectivity                               lab.Binaries
+	kegresses, commands, names, fronts, modes  []string
+	attached, gateway, tlsGateway, noIsolation bool
 }
 
 func (c *choice) addFlags(f *pflag.FlagSet) {
@@ -30,7 +30,8 @@ func (c *choice) addFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&c.names, "name", nil, "what to call each such proxy, in the same order")
 	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what such a proxy serves")
 	f.StringSliceVar(&c.modes, "mode", lab.Modes, "the Konnectivity server's modes")
-	f.BoolVar(&c.gateway, "gateway", false, "run the first kegress a second time, with the gateway on the agent's loopback")
+	f.BoolVar(&c.attached, "attached", false, "run the first kegress a second time, with two gateways that are attached to the servers")
+	f.BoolVar(&c.gateway, "gateway", false, "the same with the gateway on the agent's loopback")
 	f.BoolVar(&c.tlsGateway, "tls-gateway", false, "the same with two gateways that have addresses of their own")
 	addKonnectivityFlags(f, &c.konnectivity)
 	f.BoolVar(&c.noIsolation, "no-isolation", false, "do not run other proxies in namespaces of their own, with the lab's DNS on port 53")
@@ -99,8 +100,11 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 		}
 		subjects = append(subjects, s)
 	}
-	if (c.gateway || c.tlsGateway) && len(subjects) == 0 {
-		return nil, errors.New("--gateway and --tls-gateway need --kegress beside another proxy")
+	if (c.attached || c.gateway || c.tlsGateway) && len(subjects) == 0 {
+		return nil, errors.New("--attached, --gateway and --tls-gateway need --kegress beside another proxy")
+	}
+	if c.attached {
+		subjects = append(subjects, subjects[0].WithGateway(lab.Attached))
 	}
 	if c.gateway {
 		subjects = append(subjects, subjects[0].WithGateway(lab.GatewayAddress))

@@ -28,7 +28,7 @@ var layers = [][]string{
 	{"./internal/core/", "./internal/gateway/client"},
 	{"./internal/core/front/"},
 	{"./proxy"},
-	{"./internal/app/", "./internal/gateway/server"},
+	{"./internal/app/", "./internal/gateway/server", "./internal/gateway/attach"},
 	{"./bench"},
 	{"./cmd/"},
 }

@@ -121,9 +121,9 @@ func (k *Konnectivity) Close() error {
 // same errors then come from the connection's first Read or Write. There a TLS
 // ClientHello or an LDAP StartTLS request may be sent on several streams.
 func (k *Konnectivity) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	address, err := checkAddress(network, address)
-	if err != nil {
+	checked, err := checkAddress(network, address)
+	if err != nil && !attachedName.MatchString(address) {
 		return nil, err
 	}
-	return k.fleet.Dial(ctx, address)
+	return k.fleet.Dial(ctx, cmp.Or(checked, address))
 }

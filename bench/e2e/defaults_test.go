@@ -136,7 +136,7 @@ func TestLookingForALostAgentCostsTheServerLittle(t *testing.T) {
 func TestAGatewayAtItsMemoryLimitTakesNoSession(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
-	labtest.Must(l.StartRealGateways(labtest.Confine(t, shipped, 16<<20).Program, lab.GatewayAddress))(t)
+	labtest.Must(l.StartRealGateways(labtest.Confine(t, shipped, 32<<20).Program, lab.GatewayAddress))(t)
 	first := startSidecar(t, shipped, subject.At(l, tunnel), "--gateway="+lab.GatewayAddress)
 	var held []*net.TCPConn
 	for len(held) < 5000 {

@@ -23,7 +23,7 @@ const gatewayReturns = 5 * time.Second
 func (t *T) startGateway(flags ...string) {
 	var err error
 	t.gateway.Kill()
-	t.gateway, err = t.lab.StartGateways(t.gatewayAt, flags...)
+	t.gateway, err = t.tunnel.StartGateways("", t.gatewayAt, flags...)
 	t.ok(err, "the gateway to start")
 }
 

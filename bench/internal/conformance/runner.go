@@ -89,7 +89,7 @@ func (r *Runner) Run(ctx context.Context, cases []Case) (Run, error) {
 		}
 		defer l.Close()
 		if r.Place = subject.At(l, tunnel); r.Subject.Gateway != "" {
-			if _, err := l.StartGateways(r.Subject.Gateway); err != nil {
+			if _, err := tunnel.StartGateways("", r.Subject.Gateway); err != nil {
 				return run, err
 			}
 		}

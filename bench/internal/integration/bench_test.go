@@ -74,7 +74,7 @@ func konnectivityFlags(t *testing.T, version string) []string {
 }
 
 func TestDemo(t *testing.T) {
-	out := bench(t, 0, []string{"demo", "--kegress", labtest.Kegress(t)}, "with the gateway arrived whole", "without it was cut")
+	out := bench(t, 0, []string{"demo", "--kegress", labtest.Kegress(t)}, "with the attached gateway arrived whole", "without it was cut")
 	if got := strings.Join(regexp.MustCompile(`reached by \S+`).FindAllString(out, -1), ", "); got != "reached by tunnel, reached by tunnel-proxy, reached by tunnel, reached by tunnel" {
 		t.Errorf("got %s", got)
 	}

@@ -21,6 +21,7 @@ type Agent struct {
 
 	tunnel           *Tunnel
 	argv, env        []string
+	admin            string
 	gatewayAddress   string // empty unless its pod has a gateway
 	process, gateway *process.Process
 	frozenSince      time.Time
@@ -76,6 +77,7 @@ func (a *Agent) configure(nat translation, identifiers url.Values) error {
 		return err
 	}
 	_, port, _ := net.SplitHostPort(servers)
+	a.admin = "127.0.0.1:" + admin
 	a.argv, err = commandLine(o.Konnectivity.Agent, o.Program, AgentRole, []string{
 		"--proxy-server-host=127.0.0.1", "--proxy-server-port", port,
 		"--ca-cert", l.Path("ca.crt"), "--agent-cert", l.Path("client.crt"), "--agent-key", l.Path("client.key"),

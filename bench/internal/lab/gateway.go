@@ -1,11 +1,13 @@
 package lab
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -20,6 +22,8 @@ const (
 	gatewayPort    = "8097"
 	// TLSGatewayURL names the gateways that have addresses of their own, as a headless Service does.
 	TLSGatewayURL = "tls://" + TLSGatewayName + ":" + tlsGatewayPort
+	// Attached stands for two gateways that connect to a tunnel's servers.
+	Attached = "attached"
 	// TLSGatewayName is in the cluster's DNS, where [DNS.Set] can change it.
 	TLSGatewayName = "kegress-gateway." + ClusterZone
 	tlsGatewayPort = "8098"
@@ -74,8 +78,58 @@ func (l *Lab) StartRealGateways(kegress, at string, flags ...string) (all Gatewa
 	return all, nil
 }
 
-// startGateway runs the lab's own if program is empty. Its dials have name as their Agent.
-func (l *Lab) startGateway(program, listen, name string, flags []string) (_ *process.Process, err error) {
+// StartGateways is [Lab.StartRealGateways], and also for Attached. kegress may be empty, for the lab's own.
+func (t *Tunnel) StartGateways(kegress, at string, flags ...string) (all Gateways, err error) {
+	if at != Attached {
+		return t.lab.StartRealGateways(kegress, at, flags...)
+	}
+	for _, name := range AttachedNames {
+		p, err := t.Attach(kegress, name, flags...)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, p)
+	}
+	return all, nil
+}
+
+// AttachedNames are the Agent of those gateways' dials. The first is the older.
+var AttachedNames = []string{"attached-1", "attached-2"}
+
+// Attach starts one gateway, by a link like an agent's, and waits until it has found each server that runs.
+func (t *Tunnel) Attach(kegress, name string, flags ...string) (_ *process.Process, err error) {
+	l := t.lab
+	if t.forGateways == "" {
+		if t.forGateways, err = t.service(shape{t.options.RTT, t.options.Bandwidth}, t.endpoints(func(r *Replica) string { return r.forAgents })); err != nil {
+			return nil, err
+		}
+	}
+	_, port, _ := net.SplitHostPort(t.forGateways)
+	p, err := l.runGateway(kegress, name, append([]string{
+		"--proxy-server-host=127.0.0.1", "--proxy-server-port=" + port, "--ca-cert=" + l.Path("ca.crt"), "--agent-cert=" + l.Path("gateway.crt"), "--agent-key=" + l.Path("gateway.key"),
+	}, flags...))
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Await(func() error {
+		want := len(slices.DeleteFunc(slices.Clone(t.Servers), func(r *Replica) bool { return !running(r.process) || r.unlisted.Load() }))
+		if log := p.Log(); strings.Count(log, "attached to a server") < want || !strings.Contains(log, `"serving"`) {
+			return errors.New("it has not found each server")
+		}
+		return nil
+	})
+}
+
+func (l *Lab) startGateway(program, listen, name string, flags []string) (*process.Process, error) {
+	p, err := l.runGateway(program, name, append([]string{"--listen=" + listen}, flags...))
+	if err != nil {
+		return nil, err
+	}
+	return p, p.Await(process.Listening("tcp", strings.TrimPrefix(listen, "tls://")))
+}
+
+// runGateway runs the lab's own if program is empty. Its dials have name as their Agent.
+func (l *Lab) runGateway(program, name string, flags []string) (_ *process.Process, err error) {
 	var env []string
 	if program == "" {
 		table, tableErr := json.Marshal(l.translation(nil))
@@ -84,13 +138,11 @@ func (l *Lab) startGateway(program, listen, name string, flags []string) (_ *pro
 		}
 		env = []string{natVariable + "=" + string(table)}
 	}
-	p, err := process.Start(append([]string{program, GatewayRole, "--listen=" + listen}, flags...), env,
-		l.Path("gateway-"+listen[strings.LastIndex(listen, ":")+1:]+".log"), &dialReports{journal: l.Journal, agent: name, detail: "by the gateway"})
-	if err != nil {
-		return nil, err
+	p, err := process.Start(append([]string{program, GatewayRole}, flags...), env, l.Path("gateway-"+rand.Text()[:8]+".log"), &dialReports{journal: l.Journal, agent: name, detail: "by the gateway"})
+	if err == nil {
+		l.OnClose(p.Kill)
 	}
-	l.OnClose(p.Kill)
-	return p, p.Await(process.Listening("tcp", strings.TrimPrefix(listen, "tls://")))
+	return p, err
 }
 
 // TunnelPort returns the true port, at 127.0.0.1, of a service's listener for the way [ViaTunnel].

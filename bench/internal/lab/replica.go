@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"errors"
 	"strconv"
 	"sync/atomic"
@@ -15,12 +16,13 @@ type Replica struct {
 	// Address reaches this server alone. It is empty with a Unix socket.
 	Address string
 
-	tunnel                   *Tunnel
-	argv                     []string
-	forAgents, health, admin string
-	process                  *process.Process
-	hidden                   atomic.Bool // from the agents
-	findableSince            time.Time
+	tunnel           *Tunnel
+	argv             []string
+	forAgents, admin string
+	process          *process.Process
+	hidden           atomic.Bool // from the agents
+	unlisted         atomic.Bool
+	findableSince    time.Time
 }
 
 func (t *Tunnel) newReplica(name string) (_ *Replica, err error) {
@@ -28,14 +30,12 @@ func (t *Tunnel) newReplica(name string) (_ *Replica, err error) {
 	if err := freePorts(&clients, &agents, &health, &admin); err != nil {
 		return nil, err
 	}
-	r := &Replica{Name: name, tunnel: t, forAgents: "127.0.0.1:" + agents, health: "127.0.0.1:" + health, admin: "127.0.0.1:" + admin}
+	r := &Replica{Name: name, tunnel: t, forAgents: "127.0.0.1:" + agents, admin: "127.0.0.1:" + admin}
 	o, ca, cert, key := t.options, t.lab.Path("ca.crt"), t.lab.Path("server.crt"), t.lab.Path("server.key")
 	required := []string{
 		"--mode", o.Mode, "--agent-port", agents, "--health-port", health, "--admin-port", admin,
-		"--cluster-ca-cert", ca, "--cluster-cert", cert, "--cluster-key", key, "--server-count", strconv.Itoa(o.Servers),
-	}
-	if len(o.ByAddress) > 0 {
-		required = append(required, "--proxy-strategies=destHost,defaultRoute")
+		"--cluster-ca-cert", ca, "--cluster-cert", cert, "--cluster-key", key, "--server-count", strconv.Itoa(cmp.Or(o.ServerCount, o.Servers)),
+		"--proxy-strategies=" + cmp.Or(o.Strategy, "destHost,defaultRoute"),
 	}
 	optional := []string{"--agent-bind-address=127.0.0.1", "--health-bind-address=127.0.0.1", "--admin-bind-address=127.0.0.1"}
 	if o.UDS {
@@ -105,9 +105,23 @@ func (r *Replica) launch() (err error) {
 // findable returns the addresses at which agents may look for servers.
 func (t *Tunnel) findable() (addresses []string) {
 	for _, r := range t.Servers {
-		if !r.hidden.Load() {
+		if !r.hidden.Load() && !r.unlisted.Load() {
 			addresses = append(addresses, r.forAgents)
 		}
 	}
 	return addresses
+}
+
+// Unlist takes the server out of its Service, as when its pod begins to stop. It goes on serving what it has.
+func (r *Replica) Unlist() { r.unlisted.Store(true) }
+
+func (t *Tunnel) endpoints(address func(*Replica) string) func() []string {
+	return func() (addresses []string) {
+		for _, r := range t.Servers {
+			if !r.unlisted.Load() {
+				addresses = append(addresses, address(r))
+			}
+		}
+		return addresses
+	}
 }

@@ -51,29 +51,41 @@ func (r *Replica) hasItsAgents() error {
 			want++
 		}
 	}
-	// Readiness looks only at the first strategy.
-	wantReady := want > 0
-	if a := r.tunnel.ControlPlaneAgent; a != nil {
-		wantReady = a.belongsOn(r)
+	if r.tunnel.forGateways != "" { // a server counts their links as agents
+		return r.tunnel.agentsHaveTheirServers()
 	}
-	status, _, err := get("http://" + r.health + "/readyz")
-	if err != nil {
-		return err
-	}
-	if ready := status == http.StatusOK; ready != wantReady {
-		return fmt.Errorf("the readiness of %s is still %t", r.Name, ready)
-	}
-	got, err := r.metric(`grpc_connections{service_method="Connect"}`)
+	got, err := r.Metric(`grpc_connections{service_method="Connect"}`)
 	if err == nil && got != want {
 		return fmt.Errorf("%s has %d agents, not %d", r.Name, got, want)
 	}
 	return err
 }
 
-// metric is zero for one that the server has not set yet.
-func (r *Replica) metric(name string) (value int, err error) {
-	_, page, err := get("http://" + r.admin + "/metrics")
-	if _, rest, found := strings.Cut(page, "\nkonnectivity_network_proxy_server_"+name+" "); found {
+func (t *Tunnel) agentsHaveTheirServers() error {
+	for _, a := range t.allAgents() {
+		if !running(a.process) || !a.frozenSince.IsZero() {
+			continue
+		}
+		want := 0
+		for _, r := range t.Servers {
+			if running(r.process) && a.belongsOn(r) {
+				want++
+			}
+		}
+		if got, err := metric(a.admin, "agent_open_server_connections"); err != nil || got != want {
+			return errors.Join(fmt.Errorf("%s has %d servers, not %d", a.Name, got, want), err)
+		}
+	}
+	return nil
+}
+
+// Metric returns one of the server's, by the end of its name.
+func (r *Replica) Metric(name string) (int, error) { return metric(r.admin, "server_"+name) }
+
+// metric is zero for one that has not been set yet.
+func metric(admin, name string) (value int, err error) {
+	page, err := get("http://" + admin + "/metrics")
+	if _, rest, found := strings.Cut(page, "\nkonnectivity_network_proxy_"+name+" "); found {
 		_, err = fmt.Sscan(rest, &value)
 	}
 	return value, err
@@ -81,12 +93,12 @@ func (r *Replica) metric(name string) (value int, err error) {
 
 var oneShot = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}, Timeout: 5 * time.Second}
 
-func get(url string) (status int, body string, err error) {
+func get(url string) (string, error) {
 	resp, err := oneShot.Get(url)
 	if err != nil {
-		return 0, "", err
+		return "", err
 	}
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
-	return resp.StatusCode, string(text), err
+	return string(text), err
 }

@@ -26,6 +26,10 @@ type TunnelOptions struct {
 	// ByAddress adds the control plane's agent, which gets the dials to these
 	// IPv4 addresses and no others, as in HyperShift.
 	ByAddress []string
+	// Strategy replaces HyperShift's --proxy-strategies.
+	Strategy string
+	// ServerCount is what the servers say of their number, if not Servers. More run during a rollout.
+	ServerCount int
 	// NoAgent leaves the workers' agents to be started later.
 	NoAgent bool
 	// PodGateways gives each worker's agent a gateway at GatewayAddress that
@@ -63,6 +67,8 @@ type Tunnel struct {
 
 	lab     *Lab
 	options TunnelOptions
+	// forGateways is the servers' address for attached gateways, once there has been one.
+	forGateways string
 }
 
 // StartWithTunnel starts a lab with one tunnel.
@@ -108,15 +114,14 @@ func (t *Tunnel) configure() (err error) {
 	if o.UDS && o.Servers > 1 {
 		return errors.New("several servers cannot share a Unix socket")
 	}
-	var addresses []string
 	for i := range o.Servers {
 		r, err := t.newReplica(fmt.Sprint("server-", i+1))
 		if err != nil {
 			return err
 		}
-		t.Servers, addresses = append(t.Servers, r), append(addresses, r.Address)
+		t.Servers = append(t.Servers, r)
 	}
-	if t.Address, err = t.service(shape{}, func() []string { return addresses }); err != nil {
+	if t.Address, err = t.service(shape{}, t.endpoints(func(r *Replica) string { return r.Address })); err != nil {
 		return err
 	}
 	for range o.Agents {

@@ -131,11 +131,12 @@ type trial struct {
 	forward  bool             // requests go in absolute form
 	process  *process.Process // nil for Bare
 	gateways lab.Gateways
+	server   *process.Process
 }
 
 func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, error) {
 	zone := map[lab.Way]string{lab.ViaTunnel: lab.ClusterZone, lab.ViaTunnelProxy: lab.PublicZone}[route]
-	t := trial{Options: o, route: route, target: "load." + zone + ":" + s.port}
+	t := trial{Options: o, route: route, server: c.place.Tunnel.Servers[0].Process(), target: "load." + zone + ":" + s.port}
 	if !usesTunnel(route) {
 		t.target = "kegress-lab.amazonaws.com:" + c.place.Lab.DirectPort(s.service)
 	}
@@ -147,7 +148,7 @@ func (c contender) measure(s scenario, route lab.Way, o Options) ([]figure, erro
 	if l := c.place.Lab; c.subject.Gateway != "" {
 		// The real gateway needs true addresses. An agent refuses them, so no figure is of plain Konnectivity.
 		var err error
-		if t.gateways, err = l.StartRealGateways(c.gateway, c.subject.Gateway); err != nil {
+		if t.gateways, err = c.place.Tunnel.StartGateways(c.gateway, c.subject.Gateway); err != nil {
 			return nil, err
 		}
 		defer t.gateways.Kill()
@@ -181,7 +182,7 @@ func (c contender) onOwnTunnel(o Options, shape lab.TunnelOptions, turn func(*la
 		return nil, err
 	}
 	if c.subject.Gateway != "" {
-		gateways, err := l.StartGateways(c.subject.Gateway)
+		gateways, err := tunnel.StartGateways("", c.subject.Gateway)
 		if err != nil {
 			return nil, err
 		}

@@ -13,19 +13,19 @@ import (
 	"github.com/kegress/kegress/bench/internal/client"
 )
 
-// SlowRate is how many bytes a second a slow client reads.
-const SlowRate = 1_000_000
+// slowRate is how many bytes a second a slow client reads.
+const slowRate = 1_000_000
 
-// ReadSlowly asks a raw origin on conn for more than it will ever read, and
-// reads at SlowRate until ctx ends. It returns an error if the stream does.
-func ReadSlowly(ctx context.Context, conn net.Conn) error {
+// readSlowly asks a raw origin on conn for more than it will ever read, and
+// reads at slowRate until ctx ends. It returns an error if the stream does.
+func readSlowly(ctx context.Context, conn net.Conn) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_ = conn.SetDeadline(time.Now().Add(10 * time.Minute))
-	_, err := fmt.Fprintln(conn, "source -", 1000*SlowRate)
+	_, err := fmt.Fprintln(conn, "source -", 1000*slowRate)
 	const step = 10 * time.Millisecond
 	for due := time.Now(); err == nil; due = due.Add(step) {
 		time.Sleep(time.Until(due))
-		_, err = io.CopyN(io.Discard, conn, int64(SlowRate*step/time.Second))
+		_, err = io.CopyN(io.Discard, conn, int64(slowRate*step/time.Second))
 	}
 	if ctx.Err() != nil {
 		return nil
@@ -51,7 +51,7 @@ func (t trial) neighbour() ([]figure, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	ended := make(chan error, 1)
-	go func() { ended <- ReadSlowly(ctx, slow) }()
+	go func() { ended <- readSlowly(ctx, slow) }()
 	time.Sleep(time.Second) // for the buffers on the way to fill
 	beside, err := t.roundTrips(conn)
 	stop()

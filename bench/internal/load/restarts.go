@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,15 +48,19 @@ type churn struct {
 	contender
 	running *subject.Running
 	fleet   *lab.Tunnel
+	kinds   []login
 	// between is held to strike a fault, and keeps new logins from starting.
 	between  sync.Mutex
 	underWay atomic.Int64
+	// caught are the logins that faults strike.
+	caught sync.WaitGroup
 
-	mu             sync.Mutex
-	made, failed   int
-	slowest        time.Duration
-	cut, lookWhole int
-	longestPause   time.Duration
+	mu                   sync.Mutex
+	made, failed         int
+	struck, struckFailed int
+	slowest              time.Duration
+	cut, lookWhole       int
+	longestPause         time.Duration
 }
 
 func (c contender) restarts(o Options) ([]figure, error) {
@@ -68,6 +74,7 @@ func (c *churn) run() ([]figure, error) {
 	if c.subject.Lacks(c.front(scenario{front: client.Connect}), "{https_proxy}") != "" {
 		kinds = kinds[:len(kinds)-1]
 	}
+	c.kinds = kinds
 	for _, kind := range kinds {
 		if err := c.logIn(c.running, kind, 0); err != nil {
 			return nil, fmt.Errorf("before any fault, %s: %w", kind.protocol, err)
@@ -89,11 +96,14 @@ func (c *churn) run() ([]figure, error) {
 		}
 	})
 	err := c.breakFleet()
+	c.caught.Wait()
 	stop()
 	wg.Wait()
 	return []figure{
 		{"logins made", count, float64(c.made)},
 		{"logins failed", count, float64(c.failed)},
+		{"logins that a fault struck", count, float64(c.struck)},
+		{"of those, failed", count, float64(c.struckFailed)},
 		{"slowest login", seconds, c.slowest.Seconds()},
 		{"streams cut", count, float64(c.cut)},
 		{"streams cut that looked whole", count, float64(c.lookWhole)},
@@ -126,8 +136,8 @@ func (c *churn) breakFleet() error {
 	return err
 }
 
-// strike waits for a moment between two logins. One that has begun is a stream like
-// any other, and whether a fault meets its few milliseconds would be luck.
+// strike lets a fault meet one login of each kind after the target's first answer, and one before its first
+// message. It meets no other: whether a fault finds a login's few milliseconds would be luck.
 func (c *churn) strike(fault func()) {
 	time.Sleep(calm)
 	c.between.Lock()
@@ -135,7 +145,40 @@ func (c *churn) strike(fault func()) {
 	for start := time.Now(); c.underWay.Load() > 0 && time.Since(start) < time.Second; {
 		time.Sleep(time.Millisecond)
 	}
+	var ready sync.WaitGroup
+	done := make(chan struct{})
+	defer close(done)
+	for i, kind := range slices.Repeat(c.kinds, 2) {
+		ready.Add(1)
+		reached := sync.OnceFunc(ready.Done)
+		c.caught.Go(func() {
+			defer reached()
+			err := c.logInOn(c.running, kind, 0, func(conn net.Conn) net.Conn {
+				return &pausing{Conn: conn, before: 1 + i/len(c.kinds), pause: func() { reached(); <-done }}
+			})
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if c.struck++; err != nil {
+				c.struckFailed++
+			}
+		})
+	}
+	ready.Wait()
 	fault()
+}
+
+// pausing stops a client before one of its writes.
+type pausing struct {
+	net.Conn
+	before int
+	pause  func()
+}
+
+func (p *pausing) Write(b []byte) (int, error) {
+	if p.before--; p.before == 0 {
+		p.pause()
+	}
+	return p.Conn.Write(b)
 }
 
 func (c *churn) countLogin(kind login, n int) {
@@ -153,6 +196,10 @@ func (c *churn) countLogin(kind login, n int) {
 
 // logIn uses one of many names, so that lookups meet the faults too.
 func (c contender) logIn(running *subject.Running, kind login, n int) error {
+	return c.logInOn(running, kind, n, func(conn net.Conn) net.Conn { return conn })
+}
+
+func (c contender) logInOn(running *subject.Running, kind login, n int, wrap func(net.Conn) net.Conn) error {
 	v := client.Visit{Protocol: kind.protocol, Target: fmt.Sprintf("idp%d.%s:%s", n, kind.zone, kind.port), Roots: c.place.Lab.OriginCA.Pool}
 	front := c.front(scenario{front: kind.front})
 	conn, err := client.OpenBy(time.Now().Add(giveUp), front, running.Endpoints[front].Address, v.Target)
@@ -160,5 +207,5 @@ func (c contender) logIn(running *subject.Running, kind login, n int) error {
 		return err
 	}
 	defer conn.Close()
-	return v.On(conn)
+	return v.On(wrap(conn))
 }

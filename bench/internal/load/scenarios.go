@@ -267,6 +267,7 @@ func (t trial) bulk(transfer func(net.Conn) error) ([]figure, error) {
 	}
 	const maxTransfers = 256
 	var moved float64
+	serverBefore, _ := t.server.Usage() // zero where the system does not tell
 	before, start := t.usage(), time.Now()
 	for i := 0; i == 0 || i < maxTransfers && time.Since(start) < t.Duration; i++ {
 		conn, err := t.dial()
@@ -280,5 +281,9 @@ func (t trial) bulk(transfer func(net.Conn) error) ([]figure, error) {
 		}
 		moved += bulkSize
 	}
-	return t.cost([]figure{{"throughput", megabytesPerSecond, moved / 1e6 / time.Since(start).Seconds()}}, before, "CPU per GB", seconds, moved/1e9), nil
+	figures := []figure{{"throughput", megabytesPerSecond, moved / 1e6 / time.Since(start).Seconds()}}
+	if server, err := t.server.Usage(); err == nil && usesTunnel(t.route) {
+		figures = append(figures, figure{"the server's CPU per GB", seconds, (server.CPU - serverBefore.CPU).Seconds() / (moved / 1e9)})
+	}
+	return t.cost(figures, before, "CPU per GB", seconds, moved/1e9), nil
 }

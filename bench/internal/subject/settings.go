@@ -94,6 +94,8 @@ func (s Settings) proxyURLs(l *lab.Lab) (plain, secure string) {
 // Place is where a subject runs.
 type Place struct {
 	Lab *lab.Lab
+	// Tunnel is nil if the place is made up.
+	Tunnel *lab.Tunnel
 	// Mode and Address, or else UDS, say how to reach the Konnectivity server.
 	Mode, Address, UDS string
 	// Konnectivity and EarlyOK are as in lab.Tunnel.
@@ -103,7 +105,7 @@ type Place struct {
 
 // At returns the place beside a tunnel.
 func At(l *lab.Lab, t *lab.Tunnel) Place {
-	return Place{Lab: l, Mode: t.Mode, Address: t.Address, UDS: t.UDS, Konnectivity: t.Konnectivity, EarlyOK: t.EarlyOK}
+	return Place{Lab: l, Tunnel: t, Mode: t.Mode, Address: t.Address, UDS: t.UDS, Konnectivity: t.Konnectivity, EarlyOK: t.EarlyOK}
 }
 
 // Placeholder is a name that a template may use.

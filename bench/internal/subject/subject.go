@@ -65,13 +65,10 @@ func Kegress(path string) (Subject, error) {
 		--local-dns-server={local_dns} --direct-deny=169.254.0.0/16`, client.Fronts...)}}, nil
 }
 
-// WithGateway returns a kegress that uses the gateways at lab.GatewayAddress or lab.TLSGatewayURL.
+// WithGateway returns a kegress that uses the gateways at lab.GatewayAddress or lab.TLSGatewayURL, or lab.Attached ones.
 func (s Subject) WithGateway(at string) Subject {
-	if s.Gateway = at; at == lab.TLSGatewayURL {
-		s.Name += "+tls-gateway"
-	} else {
-		s.Name += "+gateway"
-	}
+	s.Gateway = at
+	s.Name += map[string]string{lab.GatewayAddress: "+gateway", lab.TLSGatewayURL: "+tls-gateway", lab.Attached: "+attached"}[at]
 	return s
 }
 

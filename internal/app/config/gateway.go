@@ -14,8 +14,13 @@ import (
 	"github.com/kegress/kegress/internal/core/secrets"
 )
 
-// Gateway holds the flags of "kegress gateway". It reads no variable, and no file but its certificates.
+// Gateway holds the flags of "kegress gateway". It has no config file.
 type Gateway struct {
+	// These have the agent's names.
+	ServerHost    string
+	ServerPort    uint16
+	CA, Cert, Key string
+
 	Listen, AdminAddress    string
 	ClientNames             list
 	Pprof                   bool
@@ -25,12 +30,18 @@ type Gateway struct {
 
 	// shared holds the flags that mean the same as serve's.
 	shared Options
+	flags  *pflag.FlagSet
 }
 
 // AddFlags binds g to f.
 func (g *Gateway) AddFlags(f *pflag.FlagSet) {
-	f.SortFlags = false
-	f.StringVar(&g.Listen, "listen", "127.0.0.1:8097", "`address` at which agents reach the gateway: tls://host:port, or a loopback address and a port")
+	f.SortFlags, g.flags = false, f
+	f.StringVar(&g.ServerHost, "proxy-server-host", "", "`host` of the Konnectivity servers to attach to, as the agents have it; the gateway then listens nowhere, and obeys HTTPS_PROXY and NO_PROXY for that host")
+	f.Uint16Var(&g.ServerPort, "proxy-server-port", 8091, "their `port` for agents")
+	f.StringVar(&g.CA, "ca-cert", "", "`file` with their CA")
+	f.StringVar(&g.Cert, "agent-cert", "", "`file` with the agents' certificate")
+	f.StringVar(&g.Key, "agent-key", "", "`file` with its key")
+	f.StringVar(&g.Listen, "listen", "127.0.0.1:8097", "`address` at which agents reach a gateway that is not attached: tls://host:port, or a loopback address and a port")
 	g.shared.listenerTLSFlags(f)
 	f.Var(&g.ClientNames, "listen-client-name", "`names`, of which a sidecar's certificate must have one as its common name or a DNS name; any if empty")
 	g.shared.tlsFlags(f)
@@ -42,11 +53,33 @@ func (g *Gateway) AddFlags(f *pflag.FlagSet) {
 	g.addFlags(f)
 }
 
-// Check returns where to listen, or names what is wrong with the flags.
+// Attached reports whether the gateway connects to the servers, and listens nowhere.
+func (g *Gateway) Attached() bool {
+	return slices.ContainsFunc([]string{"proxy-server-host", "proxy-server-port", "ca-cert", "agent-cert", "agent-key"}, g.flags.Changed)
+}
+
+// servers returns their address.
+func (g *Gateway) servers() (Listener, error) {
+	to, err := target.New(g.ServerHost, g.ServerPort)
+	switch {
+	case slices.Contains([]string{g.ServerHost, g.CA, g.Cert, g.Key}, ""):
+		err = errors.New("an attached gateway needs --proxy-server-host, --ca-cert, --agent-cert and --agent-key, as the agents have them")
+	case g.flags.Changed("listen"):
+		err = errors.New("an attached gateway listens nowhere; leave out --listen or --proxy-server-host")
+	case err != nil:
+		err = fmt.Errorf("--proxy-server-host and --proxy-server-port: %w", err)
+	}
+	return Listener{Address: to.String()}, err
+}
+
+// Check returns where to listen or attach, or names what is wrong with the flags.
 func (g *Gateway) Check() (l Listener, _ error) {
 	var errs []error
 	err := l.parse(g.Listen)
-	if at, _ := target.Parse(l.Address); l.TLS && err != nil {
+	if g.Attached() {
+		l, err = g.servers()
+		errs = append(errs, err)
+	} else if at, _ := target.Parse(l.Address); l.TLS && err != nil {
 		errs = append(errs, errors.New("--listen: write tls://host:port, or tls://:port for all addresses"))
 	} else if !l.TLS && !at.Addr.IsLoopback() {
 		errs = append(errs, errors.New("--listen must be a loopback address and a port, such as 127.0.0.1:8097, or tls://host:port: the gateway connects anywhere for anyone who reaches it"))
@@ -68,11 +101,20 @@ func (g *Gateway) Check() (l Listener, _ error) {
 }
 
 // Files lists what [Gateway.TLS] reads.
-func (g *Gateway) Files() []string { return g.shared.Files() }
+func (g *Gateway) Files() []string { return append(g.shared.Files(), g.CA, g.Cert, g.Key) }
 
-// TLS reads the files of a tls:// listener.
+// TLS reads the files of a tls:// listener, or those for the servers.
 func (g *Gateway) TLS() (*tls.Config, error) {
 	profile, _ := g.shared.tlsProfile() // Check has seen it
+	if g.Attached() {
+		id, err := secrets.LoadIdentity(secrets.Files{CA: secrets.PEM{File: g.CA}, Cert: secrets.PEM{File: g.Cert}, Key: secrets.PEM{File: g.Key}}, "--ca-cert", "the agents'")
+		if err != nil {
+			return nil, err
+		}
+		to, _ := target.New(g.ServerHost, g.ServerPort)
+		id.TLS.ServerName, id.TLS.NextProtos, id.TLS.DynamicRecordSizingDisabled = to.Host, []string{"h2"}, true
+		return profile.Apply(id.TLS), nil
+	}
 	config, err := g.shared.ListenerTLS(profile)
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)

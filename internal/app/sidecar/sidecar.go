@@ -63,6 +63,9 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	s.published.Publish(s.options.Given(s.options))
 	core := (*dialer.Dialer)(s.dialer)
 	tend := process.Tune(core.Memory(), core.FitTo, s.log)
+	if !s.options.Flags().Changed("idle-timeout") {
+		core.KeepGateway()
+	}
 	if err := sock.DiagRefused(); err != nil {
 		s.log.Info("sock_diag is refused, so clients are looked up in /proc/net/tcp", "error", err)
 	}

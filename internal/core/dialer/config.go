@@ -58,8 +58,8 @@ type Konnectivity struct {
 	MaxSpares   int
 	IdleTimeout time.Duration
 
-	// Gateway is where agents reach "kegress gateway": "tls://host:port", or
-	// "127.0.0.1:8097" for one in their own pod. With TLS, a name is resolved in the
+	// Gateway is "attached" for any "kegress gateway" that is attached to the servers. Or it is where agents reach one:
+	// "tls://host:port", or "127.0.0.1:8097" for one in their own pod. With TLS, a name is resolved in the
 	// data plane and stands for all its addresses. Streams through the tunnel then
 	// have flow control and a half-close, and outlive servers and agents. While no
 	// gateway answers, new streams use plain Konnectivity. Empty is none.

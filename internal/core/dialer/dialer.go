@@ -86,6 +86,13 @@ func (d *Dialer) FitTo(limit int64) {
 	}
 }
 
+// KeepGateway has a session with the gateway opened now, and kept while it is idle.
+func (d *Dialer) KeepGateway() {
+	if d.gateway != nil {
+		d.gateway.Pool.KeepOpen()
+	}
+}
+
 // Current is the [policy.Source].
 func (d *Dialer) Current() (*policy.Policy, *fault.Error) {
 	if d.closed.Load() {

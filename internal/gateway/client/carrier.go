@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/sniff"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -59,15 +61,24 @@ func (c *Carrier) Connect(ctx context.Context, address string, hop fault.Hop) (p
 
 func (c *Carrier) connect(ctx context.Context, address string, hop fault.Hop, left int) (path.Conn, error) {
 	var s *session
+	plain := &plainDial{Carrier: c.Plain, ctx: ctx, address: address, hop: hop}
 	if left > 0 {
-		s = c.Pool.acquire(ctx)
+		s = c.Pool.acquire(ctx, plain.start) // so that a look for a gateway that is still absent costs no time
 	}
 	if s == nil {
 		if ctx.Err() == nil {
 			c.Missed()
 		}
-		return c.Plain.Connect(ctx, address, hop)
+		conn, err := plain.result()
+		return path.OrElse(ctx, conn, err, func(ctx context.Context, err error) (path.Conn, error) {
+			// An attached gateway needs no agent.
+			if left > 0 && c.Pool.Way.Address.Attached && fault.IsTunnelDown(err) && c.Pool.awaitAttempts(ctx) {
+				return c.connect(ctx, address, hop, left-1)
+			}
+			return path.Conn{}, err
+		})
 	}
+	plain.drop()
 	d := &dial{Carrier: c, ctx: ctx, session: s, address: address, hop: hop, start: time.Now()}
 	conn, err := d.open()
 	if err == nil && !conn.Pending() {
@@ -139,7 +150,7 @@ func (d *dial) open() (path.Conn, error) {
 	if err != nil {
 		return path.Conn{}, err
 	}
-	s := &stream{opened, d.hop}
+	s := &stream{Stream: opened, hop: d.hop}
 	info := path.Info{Address: d.address, Hop: fault.Gateway, HalfClose: true, Gateway: d.session}
 	if early.IsRepeatable(d.ctx) && d.isSound(d.address) {
 		return path.NewConn(early.New(&attempt{s, d}), info), nil
@@ -192,11 +203,23 @@ func (a *attempt) RoundTrip() time.Duration { return a.dial.session.RoundTrip() 
 // stream names the hop of a cut.
 type stream struct {
 	*wire.Stream
-	hop fault.Hop
+	hop   fault.Hop
+	spoke atomic.Bool
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	if !s.spoke.Load() && !s.spoke.Swap(true) && sniff.Classify(p) != sniff.Unknown {
+		s.Hurry()
+	}
+	return s.Stream.Write(p)
 }
 
 func (s *stream) blame(err error) error {
-	switch {
+	switch own, byGateway := errors.AsType[*wire.Refusal](err); {
+	case byGateway && own.Cause == wire.Busy:
+		return fault.New(fault.Gateway, fault.Overloaded, err)
+	case byGateway:
+		return fault.New(fault.Gateway, fault.Broken, err)
 	case errors.Is(err, wire.ErrCut):
 		return fault.New(s.hop, fault.Broken, err)
 	case errors.Is(err, wire.ErrSessionLost):
@@ -215,4 +238,42 @@ func (s *stream) Read(p []byte) (int, error) {
 func (s *stream) WriteTo(w io.Writer) (int64, error) {
 	n, err := s.Stream.WriteTo(w)
 	return n, s.blame(err)
+}
+
+// plainDial is a dial by plain Konnectivity, which may begin before it is known to be needed.
+type plainDial struct {
+	path.Carrier
+	ctx     context.Context
+	address string
+	hop     fault.Hop
+
+	done chan struct{} // nil unless it has begun early
+	conn path.Conn
+	err  error
+}
+
+func (d *plainDial) start() {
+	d.done = make(chan struct{})
+	go func() {
+		defer close(d.done)
+		d.conn, d.err = d.Connect(d.ctx, d.address, d.hop)
+	}()
+}
+
+func (d *plainDial) result() (path.Conn, error) {
+	if d.done == nil {
+		return d.Connect(d.ctx, d.address, d.hop)
+	}
+	<-d.done
+	return d.conn, d.err
+}
+
+func (d *plainDial) drop() {
+	if d.done != nil {
+		go func() {
+			if conn, err := d.result(); err == nil {
+				_ = conn.Close()
+			}
+		}()
+	}
 }

@@ -13,9 +13,12 @@ import (
 const (
 	// One session takes all new streams. The others are those that it stands in for.
 	maxSessions = 4
-	retryEvery  = 2 * time.Second
+	// Each attempt in vain is a line in the server's log. With its jitter, this takes a gateway within 5 s.
+	retryEvery = 3500 * time.Millisecond
 	// firstWait is how long a stream waits for a session, unless the last attempts failed.
-	firstWait = time.Second
+	// Once there has been one, it waits for so many of its round trips more.
+	firstWait  = time.Second
+	startTrips = 12
 	// closeTimeout is how long Close waits for the last bytes of closed streams.
 	closeTimeout = 2 * time.Second
 )
@@ -30,7 +33,7 @@ type Observer interface {
 }
 
 // Pool keeps sessions with gateways. It starts nothing until it is used,
-// and holds nothing once it has been idle for IdleTimeout. Set the fields first.
+// and holds nothing once it has been idle for IdleTimeout, but for [Pool.KeepOpen]. Set the fields first.
 type Pool struct {
 	Way         *Way
 	IdleTimeout time.Duration
@@ -40,14 +43,19 @@ type Pool struct {
 	sessions []*session // those that take new streams, oldest first
 	retired  map[*session]struct{}
 	lastUse  time.Time
-	// stop is set while sessions are being tried for.
-	stop context.CancelFunc
+	// stop is set while sessions are being tried for, and attempting during each round of that.
+	stop       context.CancelFunc
+	attempting bool
 	// changed is closed and dropped when a stream that waits should look again.
 	changed chan struct{}
 	// using is the gateway last reported, and down is set if it was reported that there is none.
-	using        string
-	down, closed bool
-	vague        bool // that report knew only of silence
+	using              string
+	down, closed, keep bool
+	vague              bool // that report knew only of silence
+	// absent is set if the last attempts failed, however long ago.
+	absent bool
+	// roundTrip is that of the last session.
+	roundTrip time.Duration
 }
 
 type session struct {
@@ -58,18 +66,21 @@ type session struct {
 
 func (s *session) String() string { return s.name }
 
-// acquire returns a session for a new stream, or nil.
-func (p *Pool) acquire(ctx context.Context) *session {
-	s, changed := p.pick()
+// acquire returns a session for a new stream, or nil. If it must wait, and last found no gateway, it first calls doubt.
+func (p *Pool) acquire(ctx context.Context, doubt func()) *session {
+	s, changed := p.pick(false)
 	if changed == nil {
 		return s
 	}
-	patience := time.NewTimer(firstWait)
-	defer patience.Stop()
-	for ; changed != nil; s, changed = p.pick() {
+	p.mu.Lock()
+	absent, patience := p.absent, time.After(firstWait+startTrips*p.roundTrip)
+	if p.mu.Unlock(); absent {
+		doubt()
+	}
+	for ; changed != nil; s, changed = p.pick(false) {
 		select {
 		case <-changed:
-		case <-patience.C:
+		case <-patience:
 			p.report("", wire.ErrSilent)
 			return nil
 		case <-ctx.Done():
@@ -79,8 +90,21 @@ func (p *Pool) acquire(ctx context.Context) *session {
 	return s
 }
 
+// awaitAttempts is for a stream that has no other way. It reports whether those under way have found a gateway.
+func (p *Pool) awaitAttempts(ctx context.Context) bool {
+	s, changed := p.pick(true)
+	for ; changed != nil; s, changed = p.pick(true) {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return s != nil
+}
+
 // pick returns a session, or else a change that is worth waiting for, if any.
-func (p *Pool) pick() (*session, <-chan struct{}) {
+func (p *Pool) pick(patient bool) (*session, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lastUse = time.Now()
@@ -90,9 +114,10 @@ func (p *Pool) pick() (*session, <-chan struct{}) {
 	if p.stop == nil {
 		var ctx context.Context
 		ctx, p.stop = context.WithCancel(context.Background())
+		p.attempting = true
 		go p.connect(ctx)
 	}
-	if p.down {
+	if p.down && !(patient && p.attempting) {
 		return nil, nil
 	}
 	if p.changed == nil {
@@ -129,26 +154,43 @@ func (p *Pool) stopConnecting() {
 // connect tries for a session until there is one, or the pool has fallen idle.
 func (p *Pool) connect(ctx context.Context) {
 	for ctx.Err() == nil {
-		s, err := p.Way.connect(ctx, p.IdleTimeout, p.recovered)
+		p.mu.Lock()
+		idle := p.IdleTimeout
+		if p.attempting = true; p.keep {
+			idle = 0
+		}
+		p.mu.Unlock()
+		s, err := p.Way.connect(ctx, idle, p.recovered)
 		p.connected(ctx, s, err)
 		select {
-		case <-time.After(retryEvery):
+		case <-time.After(wire.Jitter(retryEvery)):
 		case <-ctx.Done():
 		}
 	}
+}
+
+// KeepOpen is for a program that has one Pool for its whole life. Its first stream finds a session, and so does each after a rest.
+func (p *Pool) KeepOpen() {
+	p.mu.Lock()
+	p.keep = true
+	p.mu.Unlock()
+	p.pick(false)
 }
 
 // connected takes the outcome of one round of attempts.
 func (p *Pool) connected(ctx context.Context, s *session, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
-	case ctx.Err() != nil:
+	if ctx.Err() != nil {
 		if s != nil {
 			s.Close()
 		}
 		return
+	}
+	p.attempting, p.absent = false, s == nil && p.usable() == nil
+	switch p.notify(); {
 	case s != nil:
+		p.roundTrip = s.RoundTrip()
 		p.reportLocked(p.adopt(s).name, nil)
 	case p.usable() != nil:
 	default:

@@ -33,12 +33,17 @@ const (
 type Address struct {
 	target.Target
 	TLS bool
+	// Attached stands for the gateways that are attached to the servers. They have no address.
+	Attached bool
 }
 
-// ParseAddress reads "host:port" or "tls://host:port".
+// ParseAddress reads "attached", "host:port" or "tls://host:port".
 func ParseAddress(text string) (a Address, err error) {
-	if text, a.TLS = strings.CutPrefix(text, "tls://"); strings.Contains(text, "://") {
-		return a, errors.New("write host:port or tls://host:port")
+	if text == "attached" {
+		return Address{Attached: true}, nil
+	}
+	if text, a.TLS = strings.CutPrefix(text, "tls://"); strings.Contains(text, "://") || !a.TLS && !strings.Contains(text, ":") {
+		return a, errors.New("write attached, host:port or tls://host:port")
 	}
 	a.Target, err = target.Parse(text)
 	return a, err
@@ -53,29 +58,37 @@ type Way struct {
 	Budget  *wire.Budget
 	// TLS is needed before the first dial to an address with TLS.
 	TLS atomic.Pointer[tls.Config]
+
+	sideDoorsTried atomic.Pointer[time.Time]
 }
 
 // connect makes one round of attempts.
 func (w *Way) connect(ctx context.Context, idle time.Duration, recovered func(string, wire.Pause)) (s *session, err error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
+
+	open := func(ctx context.Context, at place) (*session, error) {
+		client := &wire.Client{
+			Dial: at.dial, Budget: w.Budget, IdleTimeout: idle, Wide: w.Address.Attached, GoneAfter: time.Second,
+			Recovered: func(s *wire.Session, pause wire.Pause) { recovered(s.Name()+" at "+at.String(), pause) },
+		}
+		if w.Address.Attached {
+			client.GoneAfter = attachedGoneAfter
+		}
+		opened, err := client.Connect(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", at, err)
+		}
+		return &session{Session: opened, name: opened.Name() + " at " + at.String()}, nil
+	}
+	if w.Address.Attached {
+		return w.knock(ctx, open)
+	}
 	addresses, err := w.find(ctx)
 	if err != nil {
 		return nil, err
 	}
-	try := func(ctx context.Context, i int) (*session, error) {
-		address := addresses[i]
-		client := &wire.Client{
-			Dial:   func(ctx context.Context) (net.Conn, error) { return w.dial(ctx, address) },
-			Budget: w.Budget, IdleTimeout: idle,
-			Recovered: func(s *wire.Session, pause wire.Pause) { recovered(s.Name()+" at "+address, pause) },
-		}
-		opened, err := client.Connect(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", address, err)
-		}
-		return &session{Session: opened, name: opened.Name() + " at " + address}, nil
-	}
+	try := func(ctx context.Context, i int) (*session, error) { return open(ctx, listener{w, addresses[i]}) }
 	for range attempts {
 		s, err = stagger.First(ctx, len(addresses), nextAfter, try, (*session).Close)
 		if failure, ok := errors.AsType[*fault.Error](err); err == nil || w.Address.TLS || ctx.Err() != nil || ok && failure.Hop != fault.Gateway {
@@ -84,6 +97,20 @@ func (w *Way) connect(ctx context.Context, idle time.Duration, recovered func(st
 	}
 	return s, err
 }
+
+// place is where one gateway is found again.
+type place interface {
+	fmt.Stringer
+	dial(ctx context.Context) (net.Conn, error)
+}
+
+// listener is the place of a gateway that agents dial.
+type listener struct {
+	*Way
+	address string
+}
+
+func (l listener) String() string { return l.address }
 
 // find lists the gateways in an order of chance, so that sidecars spread over them.
 func (w *Way) find(ctx context.Context) ([]string, error) {
@@ -106,14 +133,14 @@ func (w *Way) find(ctx context.Context) ([]string, error) {
 }
 
 // dial returns a carrier. A session keeps to its address, which DNS drops while that gateway drains.
-func (w *Way) dial(ctx context.Context, address string) (net.Conn, error) {
-	below, err := w.Plain.Connect(early.Repeatable(ctx), address, fault.Gateway)
+func (l listener) dial(ctx context.Context) (net.Conn, error) {
+	below, err := l.Plain.Connect(early.Repeatable(ctx), l.address, fault.Gateway)
 	conn := below.Conn
-	if !w.Address.TLS { // a refusal may be another node's
+	if !l.Address.TLS { // a refusal may be another node's
 		return conn, err
 	}
 	if err == nil {
-		conn, err = wire.Secure(ctx, conn, tls.Client, w.TLS.Load())
+		conn, err = wire.Secure(ctx, conn, tls.Client, l.TLS.Load())
 	}
 	if errors.Is(err, fault.Refused) {
 		err = refusedError{err}

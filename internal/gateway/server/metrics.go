@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/relay"
 	"github.com/kegress/kegress/internal/gateway/wire"
 )
 
@@ -51,19 +52,34 @@ func (m *Metrics) dialled(refusal *wire.Refusal) {
 	}
 }
 
-// observer counts a stream. Its record is the sidecar's to write.
+// observer counts a stream. Its record is the sidecar's to write, unless the gateway has cut it.
 type observer struct {
-	metrics *Metrics
-	ended   func()
+	*Server
+	client *relay.Client
 }
 
-func (o observer) Sent(p []byte)  { o.metrics.sent.Add(float64(len(p))) }
-func (o observer) Received(n int) { o.metrics.received.Add(float64(n)) }
-func (o observer) Ended(failure *fault.Error) {
-	if failure != nil {
-		o.metrics.failures.WithLabelValues(string(failure.Hop), string(failure.Cause)).Inc()
+func (o observer) Sent(p []byte)  { o.count(o.Metrics.sent, len(p)) }
+func (o observer) Received(n int) { o.count(o.Metrics.received, n) }
+
+func (o observer) count(bytes prometheus.Counter, n int) {
+	if bytes.Add(float64(n)); !o.moved.Load() {
+		o.moved.Store(true)
 	}
-	o.ended()
+}
+
+func (o observer) Ended(failure *fault.Error) {
+	defer o.remove(o.client)
+	if failure == nil {
+		return
+	}
+	hop := failure.Hop
+	if isOwn(failure) {
+		hop = fault.Gateway
+		o.cuts.Do(func() {
+			o.Log.Warn("the gateway has cut a stream", "cause", string(failure.Cause), "error", failure.Err)
+		})
+	}
+	o.Metrics.failures.WithLabelValues(string(hop), string(failure.Cause)).Inc()
 }
 
 func (m *Metrics) reloaded(err error, log *slog.Logger) {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
 	"github.com/kegress/kegress/internal/app/config"
 	"github.com/kegress/kegress/internal/app/process"
@@ -38,30 +39,41 @@ func Run(o *config.Gateway, translate func(string) string, logs io.Writer, signa
 	name, _ := os.Hostname() // a gateway can do without
 	server := &Server{
 		Translate: translate, MaxSessions: o.MaxSessions, MaxStreams: o.MaxStreams, Name: name, Budget: budget, Memory: guard, Log: log, Metrics: NewMetrics(registry, budget),
+		refusals: rate.Sometimes{First: 10, Interval: time.Second}, cuts: rate.Sometimes{First: 10, Interval: time.Second},
 	}
 	certificates := &watch.Value[tls.Config]{Read: func(files *watch.Files) (*tls.Config, error) {
 		files.Add(o.Files()...)
 		return o.TLS()
 	}}
 	reload := func() {}
-	if at.TLS {
+	if at.TLS || o.Attached() {
 		if err := certificates.Reload(); err != nil {
 			return err
 		}
-		server.TLS, reload = certificates.Load, func() { server.Metrics.reloaded(certificates.Reload(), log) }
+		reload = func() { server.Metrics.reloaded(certificates.Reload(), log) }
 	}
-	l, err := net.Listen("tcp", at.Address)
-	if err != nil {
+	if at.TLS {
+		server.TLS = certificates.Load
+	}
+	var l net.Listener
+	serving, where := func() bool { return true }, at.String()
+	if o.Attached() {
+		attached, err := attachTo(at.Address, server, certificates.Load, registry)
+		if err != nil {
+			return err
+		}
+		l, serving, where = attached, func() bool { return attached.Servers() > 0 }, attached.Addr().String()
+	} else if l, err = net.Listen("tcp", at.Address); err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	server.Start(l)
 	var stopping atomic.Bool
-	stopAdmin, err := process.Admin{Ready: func() bool { return !stopping.Load() }, Metrics: registry, Pprof: o.Pprof}.Serve("--admin-address", o.AdminAddress, log)
+	stopAdmin, err := process.Admin{Ready: func() bool { return !stopping.Load() && serving() }, Metrics: registry, Pprof: o.Pprof}.Serve("--admin-address", o.AdminAddress, log)
 	if err != nil {
 		return err
 	}
 	defer stopAdmin()
-	log.Info("serving", "addresses", []string{at.String()}, "version", version.String())
+	log.Info("serving", "addresses", []string{where}, "version", version.String())
 
 	ticker := time.NewTicker(watch.Interval)
 	defer ticker.Stop()

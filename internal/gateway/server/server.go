@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -17,6 +18,7 @@ import (
 	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/relay"
+	"github.com/kegress/kegress/internal/gateway/attach"
 	"github.com/kegress/kegress/internal/gateway/wire"
 )
 
@@ -26,6 +28,8 @@ const (
 	maxGreeting = 256
 	// goodbyeTimeout is how long sidecars have to take the last frames.
 	goodbyeTimeout = 2 * time.Second
+	// idleDrain ends a drain in which no stream has moved a byte for so long. A pool would keep its own for ever.
+	idleDrain = 45 * time.Second
 )
 
 // Server decides nothing. Set the fields before Serve.
@@ -43,8 +47,10 @@ type Server struct {
 	Metrics *Metrics
 
 	sessions wire.Server
-	refusals rate.Sometimes
-	greeters sync.WaitGroup
+	// Set by Run: both bound the lines of the log.
+	refusals, cuts rate.Sometimes
+	moved          atomic.Bool // a byte has, since the drain last looked
+	greeters       sync.WaitGroup
 
 	mu       sync.Mutex
 	listener net.Listener
@@ -56,9 +62,10 @@ type Server struct {
 
 // Start accepts carriers until Shutdown has ended, and closes l.
 func (s *Server) Start(l net.Listener) {
-	s.listener, s.streams, s.refusals = l, map[*relay.Client]struct{}{}, rate.Sometimes{First: 10, Interval: time.Second}
+	s.listener = l
+	_, attached := l.(*attach.Listener)
 	s.sessions = wire.Server{
-		Budget: s.Budget, MaxSessions: s.MaxSessions, Name: s.Name, Place: s.Name + " " + l.Addr().String(),
+		Budget: s.Budget, Wide: attached, MaxSessions: s.MaxSessions, Name: s.Name, Place: s.Name + " " + l.Addr().String(),
 		Accept: s.accept, Busy: func() bool { return s.Len() >= s.MaxStreams || s.Memory.Tight() }, Ended: s.ended,
 	}
 	s.greeters.Go(func() {
@@ -128,14 +135,22 @@ func (s *Server) ended(session *wire.Session) {
 }
 
 // Shutdown refuses new sessions and streams, and waits for the open streams
-// until ctx ends. It resets the rest, and reports whether there were none.
+// until ctx ends or all are idle. It resets the rest, and reports whether there were none.
 func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 	s.mu.Lock()
 	s.draining = true
 	s.mu.Unlock()
 	s.sessions.Drain()
-	for drained = s.isDrained(); !drained && ctx.Err() == nil; drained = s.isDrained() {
-		time.Sleep(20 * time.Millisecond)
+	if attached, ok := s.listener.(*attach.Listener); ok {
+		attached.Withdraw()
+	}
+	for lastMoved := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		if s.moved.Swap(false) {
+			lastMoved = time.Now()
+		}
+		if drained = s.isDrained(); drained || ctx.Err() != nil || time.Since(lastMoved) > idleDrain {
+			break
+		}
 	}
 	s.abortStreams()
 	goodbye, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
@@ -143,11 +158,11 @@ func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 	s.sessions.Shutdown(goodbye)
 	s.mu.Lock()
 	s.stopped = true
-	_ = s.listener.Close()
 	for _, conn := range s.greeting {
 		_ = conn.Close()
 	}
 	s.mu.Unlock()
+	_ = s.listener.Close()
 	s.greeters.Wait()
 	return drained
 }

@@ -19,18 +19,48 @@ import (
 // dialTimeout is the agent's own, so that both ways fail alike.
 const dialTimeout = 5 * time.Second
 
-var errStopped = fault.Newf(fault.Gateway, fault.Canceled, "the stream was cut")
+var errStopped = fault.Newf(fault.Gateway, fault.Broken, "it was shutting down, and its drain was over")
+
+// isOwn reports whether the gateway has cut a stream, for want of memory or of time.
+func isOwn(failure *fault.Error) bool {
+	return failure == errStopped || failure != nil && failure.Cause == fault.Overloaded
+}
+
+// telling is a stream that tells the sidecar when a cut is the gateway's, so that the target is not blamed.
+type telling struct {
+	*wire.Stream
+	client *relay.Client
+}
+
+func (t *telling) Reset() {
+	switch reason := t.client.Blame(relay.ErrClientGone); {
+	case reason == errStopped:
+		t.Cut(&wire.Refusal{Cause: wire.Draining, Text: reason.Err.Error()})
+	case isOwn(reason):
+		t.Cut(&wire.Refusal{Cause: wire.Busy, Text: reason.Err.Error()})
+	default:
+		t.Stream.Reset()
+	}
+}
 
 // accept runs in a carrier's reader.
 func (s *Server) accept(stream *wire.Stream, address string) {
-	client := relay.NewClient(stream, 0)
-	if refusal := s.add(client); refusal != nil {
+	conn := &telling{Stream: stream}
+	client := relay.NewClient(conn, 0)
+	conn.client = client
+	if refusal := s.add(client, false); refusal != nil {
 		s.Metrics.dialled(refusal)
 		stream.Refuse(*refusal)
 		return
 	}
 	client.ChargeTo(s.Memory)
-	stream.OnCut(func() { client.Abort(errStopped) })
+	stream.OnCut(func(err error) {
+		if errors.Is(err, wire.ErrFull) {
+			client.Abort(fault.New(fault.Gateway, fault.Overloaded, err))
+		} else {
+			client.Abort(relay.ErrClientGone)
+		}
+	})
 	go s.serve(stream, client, address)
 }
 
@@ -42,7 +72,21 @@ func (s *Server) serve(stream *wire.Stream, client *relay.Client, address string
 		return
 	}
 	stream.Grant()
-	relay.Start(client, far, observer{s.Metrics, func() { s.remove(client) }})
+	relay.Start(client, far, observer{s, client})
+}
+
+// Foreign serves another client of a Konnectivity server, whose dial an agent should have had. It cannot go another way, so a drain does not refuse it.
+func (s *Server) Foreign(ctx context.Context, address string) (serve func(net.Conn), _ error) {
+	far, refusal := s.dial(ctx, address)
+	if s.Metrics.dialled(refusal); refusal != nil {
+		return nil, errors.New(refusal.Text)
+	}
+	return func(conn net.Conn) {
+		client := relay.NewClient(conn, 0)
+		s.add(client, true)
+		client.ChargeTo(s.Memory)
+		relay.Start(client, far, observer{s, client})
+	}, nil
 }
 
 func (s *Server) dial(ctx context.Context, address string) (path.Conn, *wire.Refusal) {
@@ -82,14 +126,18 @@ func refusalOf(failure *fault.Error) *wire.Refusal {
 	return r
 }
 
-func (s *Server) add(client *relay.Client) *wire.Refusal {
+func (s *Server) add(client *relay.Client, foreign bool) *wire.Refusal {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
+	case foreign:
 	case s.draining:
 		return &wire.Refusal{Cause: wire.Draining, Text: "it is shutting down"}
 	case len(s.streams) >= s.MaxStreams:
 		return &wire.Refusal{Cause: wire.Busy, Text: "it has as many streams as --max-streams allows"}
+	}
+	if s.streams == nil {
+		s.streams = map[*relay.Client]struct{}{}
 	}
 	s.streams[client] = struct{}{}
 	s.Metrics.streams.Inc()

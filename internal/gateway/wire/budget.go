@@ -10,6 +10,8 @@ type Budget struct {
 	limit atomic.Int64
 	// held is the memory of all queues. promised is what windows have grown by, used or not.
 	held, promised atomic.Int64
+	// flying is what sessions have unacknowledged beyond maxInbound, and what lost sidecars have left of that in the servers.
+	flying atomic.Int64
 }
 
 // A level is a share of a Budget, in sixteenths. As memory runs out, what
@@ -27,7 +29,7 @@ const (
 const (
 	minBudget, defaultBudget, maxBudget = 4 << 20, 32 << 20, 256 << 20
 	// Windows may grow by half of a budget, and by maxGrowth at most.
-	maxGrowth = 16 << 20
+	maxGrowth = 32 << 20
 )
 
 // FitTo makes it a quarter of a memory limit. Zero is no limit.

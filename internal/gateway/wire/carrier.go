@@ -20,8 +20,11 @@ type carrier struct {
 	// sent is the offset in the log to go on from. Before backlog it is what an earlier carrier left.
 	sent, backlog uint64
 	// askedAt is the offset at which an answer was last asked for.
-	askedAt           uint64
-	askDue, answerDue bool
+	askedAt                   uint64
+	askDue, answerDue, ackDue bool
+	// told is what was last acknowledged, and toldAt when.
+	told   uint64
+	toldAt time.Time
 	// waiting is since when an answer has been due without progress. It is zero if none is.
 	waiting time.Time
 
@@ -34,7 +37,7 @@ type carrier struct {
 // attach moves the session to conn, and sends first there.
 func (s *Session) attach(conn net.Conn, first []byte, roundTrip time.Duration) {
 	s.detach()
-	c := &carrier{session: s, conn: conn, sent: s.acked, askedAt: s.acked, backlog: s.logEnd(), flight: flight{limit: firstFlight, latest: roundTrip}}
+	c := &carrier{session: s, conn: conn, sent: s.acked, askedAt: s.acked, backlog: s.logEnd(), flight: flight{limit: firstFlight, most: s.maxFlight, latest: roundTrip}}
 
 	c.wake.L, s.carrier, s.attached = &s.mu, c, time.Now()
 	c.ask(s.attached)
@@ -97,8 +100,11 @@ func (c *carrier) write(first []byte) {
 const (
 	// maxSegment leaves room in a batch for what goes around it, and for two layers of TLS.
 	maxSegment = len(sock.Batch{}) - 4<<10
-	// maxLog is a flight, and room for the frames that are not data and so never wait.
-	maxLog = 4 * maxFlight
+	// spareLog is room beyond a flight, for the frames that are not data and so never wait.
+	spareLog = 3 * maxFlight
+	// Data is acknowledged unasked once ackBytes have waited for ackAfter, so that a link that slows down is seen to live.
+	ackBytes = 8 << 10
+	ackAfter = minPatience / 4
 )
 
 // nextSegment returns what to send now, if anything.
@@ -120,8 +126,12 @@ func (c *carrier) nextSegment() (seg segment, due bool) {
 		c.flight.asked(now, c.sent, int(c.sent-s.acked))
 		seg.ask, c.askedAt = true, c.sent
 	}
-	c.askDue, c.answerDue = false, false
-	return seg, seg.length > 0 || seg.ask || seg.answer
+	if due = seg.length > 0 || seg.ask || seg.answer || c.ackDue; due {
+		c.told, c.toldAt = s.received, time.Now()
+	}
+	c.askDue, c.answerDue, c.ackDue = false, false, false
+	s.countFlying()
+	return seg, due
 }
 
 // acknowledge drops the log up to offset, which the peer has received.
@@ -130,6 +140,7 @@ func (s *Session) acknowledge(c *carrier, offset uint64, isAnswer bool) {
 	if progress {
 		s.log.take(s.budget, int(offset-s.acked), nil)
 		s.acked, c.sent = offset, max(c.sent, offset)
+		s.countFlying()
 	}
 	if progress || isAnswer {
 		now := time.Now()
@@ -175,12 +186,35 @@ func (c *carrier) Write(p []byte) (int, error) {
 	if s.carrier != c {
 		return 0, net.ErrClosed
 	}
+	before := s.received
 	err := c.receive(p)
-	if err == nil && (s.log.len > maxLog || s.log.len > minFlight && s.budget.left(forControl) < 0) {
+	if err == nil && s.received > before && s.carrier == c {
+		c.noteData(time.Now())
+	}
+	if err == nil && (s.log.len > s.maxFlight+spareLog || s.log.len > minFlight && s.budget.left(forControl) < 0) {
 		err = breach("it asks for more, and leaves %d bytes unacknowledged", s.log.len)
 	}
 	if err != nil {
 		s.end(err)
 	}
 	return len(p), err
+}
+
+// noteData takes new data for a sign of life. An answer may be far behind it on a slow link.
+func (c *carrier) noteData(now time.Time) {
+	if !c.waiting.IsZero() {
+		c.waiting = now
+	}
+	if c.session.heard(now); c.session.received-c.told >= ackBytes && now.Sub(c.toldAt) > ackAfter {
+		c.ackDue = true
+		c.wake.Signal()
+	}
+}
+
+// countFlying keeps the session's share of Budget.flying up to date.
+func (s *Session) countFlying() {
+	if flying := max(0, s.log.len-maxInbound); flying != s.flying {
+		s.budget.flying.Add(int64(flying - s.flying))
+		s.flying = flying
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	mathrand "math/rand/v2"
 	"net"
 	"time"
 
@@ -17,8 +18,9 @@ const (
 	attemptTimeout = 5 * time.Second
 	// An attempt to resume that takes longer than raceAfter is joined by another.
 	raceAfter = 400 * time.Millisecond
-	// goneAfter is how long Dial must say ErrGone and nothing else to be believed.
-	goneAfter = time.Second
+	// Attempts that fail are from minGap to maxGap apart.
+	minGap = 20 * time.Millisecond
+	maxGap = time.Second
 )
 
 // Client is a sidecar's way to one gateway.
@@ -26,6 +28,10 @@ type Client struct {
 	// Dial returns a new carrier. It may reach another gateway each time.
 	Dial   func(ctx context.Context) (net.Conn, error)
 	Budget *Budget
+	// Wide is set if each carrier has a link of its own.
+	Wide bool
+	// GoneAfter is how long Dial must say ErrGone and nothing else to be believed.
+	GoneAfter time.Duration
 	// IdleTimeout, if set, closes a session that has had no stream for so long.
 	IdleTimeout time.Duration
 	// Recovered, if set, is told when a session gets through again.
@@ -50,8 +56,10 @@ func (c *Client) Connect(ctx context.Context) (*Session, error) {
 		_ = g.conn.Close()
 		return nil, err
 	}
-	s := newSession(g.conn, c.Budget)
-	s.client, s.maxCredit, s.roundTrip = c, maxInbound, g.roundTrip
+	s := newSession(g.conn, c.Budget, c.Wide)
+	if s.client, s.roundTrip = c, g.roundTrip; !c.Wide {
+		s.maxCredit = maxInbound
+	}
 	s.id, s.key, s.place, s.name = g.answer.Session, g.answer.Key, g.answer.Place, g.answer.name()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -112,13 +120,13 @@ func (s *Session) claim(g greeting) {
 }
 
 // resume seeks a new carrier until ctx ends, which it does once any carrier works.
-// Attempts that fail follow each other ever less closely, since each may have
-// reached another node, and one that is slow is not waited for.
+// Attempts that fail follow each other ever less closely, and not in step with other
+// sidecars'. One that is slow is not waited for.
 func (s *Session) resume(ctx context.Context, stalled, attached time.Time) {
-	gap := func() time.Duration { return min(max(time.Since(stalled)/16, 10*time.Millisecond), time.Second) }
+	gap := func() time.Duration { return Jitter(min(max(time.Since(stalled)/2, minGap), maxGap)) }
 	failures := make(chan error)
 	var goneSince time.Time
-	for next := attached.Add(5 * gap()); ; {
+	for next := attached.Add(2 * gap()); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -133,7 +141,11 @@ func (s *Session) resume(ctx context.Context, stalled, attached time.Time) {
 				}
 			}()
 		case err := <-failures:
-			if soon := time.Now().Add(gap()); soon.Before(next) {
+			soon := time.Now().Add(gap())
+			if errors.Is(err, errElsewhere) { // the way is sound, and the server may pick the right node next
+				soon = time.Now().Add(minGap)
+			}
+			if soon.Before(next) {
 				next = soon
 			}
 			if !errors.Is(err, ErrGone) {
@@ -141,7 +153,7 @@ func (s *Session) resume(ctx context.Context, stalled, attached time.Time) {
 			} else if goneSince.IsZero() {
 				goneSince = time.Now()
 			}
-			s.attemptFailed(ctx, err, !goneSince.IsZero() && time.Since(goneSince) >= goneAfter)
+			s.attemptFailed(ctx, err, !goneSince.IsZero() && time.Since(goneSince) >= s.client.GoneAfter)
 		}
 	}
 }
@@ -152,7 +164,7 @@ func (s *Session) attemptFailed(ctx context.Context, err error, final bool) {
 	switch {
 	case ctx.Err() != nil:
 	case final:
-		s.end(ErrGone)
+		s.end(s.whyGone())
 	case s.idle():
 		s.end(s.cause)
 	default:
@@ -177,10 +189,21 @@ func (s *Session) tryCarrier(ctx context.Context) error {
 		s.claim(g)
 		return nil
 	case a.Status == statusUnknown && a.Place == s.place:
-		s.end(ErrGone)
+		s.end(s.whyGone())
 	default:
 		err = errElsewhere
 	}
 	go g.conn.Close()
 	return err
 }
+
+// whyGone explains a gateway that does not know the session. It gives one up that it has not heard of, as when the sidecar was suspended.
+func (s *Session) whyGone() error {
+	if time.Since(s.lastHeard) > MaxPause {
+		return errExpired
+	}
+	return ErrGone
+}
+
+// Jitter returns about d, so that many who wait do not all wake at once.
+func Jitter(d time.Duration) time.Duration { return d*3/4 + mathrand.N(d/2) }

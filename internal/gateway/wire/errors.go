@@ -20,6 +20,7 @@ var (
 
 	errUnknown   = errors.New("the session is not known here")
 	errElsewhere = errors.New("another gateway answered")
+	errExpired   = errors.New("nothing got through for over a minute, so the gateway gave it up")
 	errClosed    = errors.New("it was closed")
 
 	errCarrierClosed = errors.New("its carrier was closed")
@@ -46,7 +47,7 @@ const (
 	Draining
 )
 
-// Refusal is the gateway's answer that it has not connected, or takes no session.
+// Refusal is the gateway's answer that it has not connected, takes no session, or has cut a stream.
 type Refusal struct {
 	Cause Cause
 	Text  string
@@ -54,3 +55,10 @@ type Refusal struct {
 
 // Error quotes the text, since the gateway is the tenant's.
 func (r *Refusal) Error() string { return fmt.Sprintf("the gateway says %.200q", r.Text) }
+
+func (r *Refusal) bytes() []byte {
+	if r == nil {
+		return nil
+	}
+	return append([]byte{byte(r.Cause)}, r.Text...)
+}

@@ -13,6 +13,12 @@ const (
 	// maxInbound fits the server's socket for a sidecar. With CUBIC and an MTU of 1,400
 	// that may grow to little more. It fits a gRPC stream's window too.
 	maxInbound = 320 << 10
+	// wideFlight is for a carrier that has a link of its own, and so can hold up nobody. All that exceeds
+	// maxInbound would wait in kube-apiserver's pod if the sidecar were lost, so maxFlying bounds the sum.
+	wideFlight = 6 << 20
+	maxFlying  = 16 << 20
+	// strandedFor is how long a server keeps that, until TCP gives the sidecar up.
+	strandedFor = 16 * time.Minute
 	// slack is the queue that is allowed beyond one more round trip. On a short
 	// link, bulk waits about so long for the CPUs along its way.
 	slack = 12 * time.Millisecond
@@ -21,7 +27,7 @@ const (
 // flight bounds the bytes that a carrier has sent and the peer has not
 // acknowledged. Once a round trip it moves the bound to what the link needs.
 type flight struct {
-	limit int
+	limit, most int
 	// base is the round trip without a queue of this carrier's making, and latest the last one.
 	base, latest time.Duration
 
@@ -49,7 +55,7 @@ func (f *flight) answered(now time.Time, offset uint64) {
 	}
 	switch fit := float64(f.target()) / float64(f.latest); {
 	case fit > 1 && f.limited:
-		f.limit = min(int(float64(f.limit)*min(fit, 2)), maxFlight)
+		f.limit = min(int(float64(f.limit)*min(fit, 2)), f.most)
 	case fit < 1 && f.load >= minFlight:
 		f.limit = max(int(float64(f.limit)*max(fit, 0.75)), minFlight)
 	}

@@ -13,7 +13,7 @@ const (
 	kindRefused kind = 3 // if it has not: a Cause, and text. The stream is over
 	kindData    kind = 4
 	kindEnd     kind = 5 // a half-close
-	kindCut     kind = 6 // the stream is over, and broke
+	kindCut     kind = 6 // the stream is over, and broke. If that is the sender's doing: a Cause, and text
 	kindClose   kind = 7 // the stream is over, in good order
 	kindWindow  kind = 8 // READ(4) WINDOW(4): so much more was read, and so much may be unread
 	kindGoodbye kind = 9 // of stream 0: the session is over
@@ -88,6 +88,7 @@ func (s *Session) handle(id uint32, k kind, body []byte) error {
 	case k == kindOpen && s.server != nil && st == nil:
 		st = s.newStream(id)
 		st.begun, s.requests = true, append(s.requests, request{st, string(body)})
+		s.tickWithin(restingBeat)
 	case k == kindOpen:
 		return breach("it opened stream %d", int(id))
 	case k < kindOpen || k > kindWindow:
@@ -95,6 +96,8 @@ func (s *Session) handle(id uint32, k kind, body []byte) error {
 	case st == nil: // it is over
 	case k == kindWindow && len(body) == 8:
 		st.granted(int64(be.Uint32(body)), int(min(be.Uint32(body[4:]), 1<<30)))
+	case k == kindCut && len(body) > 0:
+		st.finish(&Refusal{Cause(body[0]), string(body[1:])})
 	case k == kindCut:
 		st.finish(ErrCut)
 	case !st.begun && k == kindOpened:

@@ -8,9 +8,12 @@ import (
 )
 
 const (
-	// heartbeat is how often a sidecar with streams asks for an answer. Any other end does so each restingBeat.
+	// heartbeat is how often a sidecar with streams asks for an answer. A gateway with streams does so each restingBeat, and any other end each idleBeat.
 	heartbeat   = 400 * time.Millisecond
 	restingBeat = time.Second
+	idleBeat    = 10 * time.Second
+	// loginPatience is for [Stream.Hurry].
+	loginPatience = 5 * time.Second
 	// slowAnswer is how soon it asks after a new stream, to tell a slow target from a hung gateway.
 	slowAnswer = 100 * time.Millisecond
 	// A carrier is overdue after minPatience, or four round trips, without progress.
@@ -23,8 +26,8 @@ const (
 
 // health is whether a session gets through.
 type health struct {
-	timer  *time.Timer
-	tickAt time.Time
+	timer             *time.Timer
+	tickAt, lastHeard time.Time
 	// stalled is since when nothing has got through, and cause is why. Both are zero while all is well.
 	stalled time.Time
 	cause   error
@@ -78,12 +81,18 @@ func (s *Session) tick() {
 		return
 	}
 	now, next, patience, maxPause := time.Now(), restingBeat, s.patience(), MaxPause
+	if s.idle() && !s.closing {
+		next = idleBeat
+	}
 	if s.server != nil {
 		maxPause += gatewayGrace
-	} else if len(s.streams) > 0 {
+	} else if left := s.client.IdleTimeout - now.Sub(s.lastUse); len(s.streams) > 0 {
 		next = heartbeat
-	} else if idle := s.client.IdleTimeout; idle > 0 && now.Sub(s.lastUse) >= idle {
+	} else if s.client.IdleTimeout > 0 && left <= 0 {
 		s.close()
+		next = restingBeat
+	} else if s.client.IdleTimeout > 0 {
+		next = min(next, left)
 	}
 	if c := s.carrier; c != nil {
 		if c.waiting.IsZero() {
@@ -91,7 +100,7 @@ func (s *Session) tick() {
 		}
 		if left := patience - now.Sub(c.waiting); left <= 0 {
 			s.stall(c.waiting, ErrSilent)
-		} else if s.client != nil {
+		} else if s.client != nil && next < idleBeat/2 {
 			next = min(next, left)
 		}
 	}
@@ -100,7 +109,9 @@ func (s *Session) tick() {
 	case paused >= maxPause:
 		s.end(ErrSilent)
 	case paused >= patience:
-		s.giveUpOnNew(ErrSilent)
+		if s.giveUpOnNew(ErrSilent); paused >= loginPatience && s.carrier != nil {
+			s.giveUpOnLogins()
+		}
 		next = min(next, maxPause-paused)
 	default:
 		next = min(next, patience-paused)
@@ -146,8 +157,19 @@ func (s *Session) giveUpOnNew(err error) {
 	}
 }
 
+// giveUpOnLogins is for a carrier that is open and silent, as that of a gateway that hangs. One that broke is soon replaced.
+func (s *Session) giveUpOnLogins() {
+	for _, st := range s.streams {
+		if s.stalled.Sub(s.began) < st.youngUntil && st.read < firstWindow {
+			s.send(st, kindCut, nil)
+			st.finish(lost(ErrSilent))
+		}
+	}
+}
+
 // heard notes progress on the carrier.
 func (s *Session) heard(now time.Time) {
+	s.lastHeard = now
 	if base := s.carrier.flight.base; base > 0 {
 		s.roundTrip = base
 	}

@@ -79,7 +79,7 @@ func (k *key) verify(c challenge, carrier uint64, proof key) bool {
 }
 
 type message interface {
-	hello | query | answer | claim
+	hello | query | answer | claim | Ticket
 }
 
 func encode[M message](b []byte, m M) []byte {

@@ -270,7 +270,7 @@ func TestAStrangerCannotPoseAsTheGateway(t *testing.T) {
 	inWorld(t, nil, func(w *world) {
 		near, far := w.open()
 		own, stranger := w.server, w.newServer("here")
-		posed := newSession(near, stranger.Budget) // with the id, but not the key
+		posed := newSession(near, stranger.Budget, false) // with the id, but not the key
 		posed.server, stranger.sessions = stranger, map[sessionID]*Session{w.session.id: posed}
 		w.reach(stranger)
 		w.each((*link).cut)

@@ -64,7 +64,7 @@ func (c *carrier) beginSegment() error {
 	if c.at > s.received || received > s.logEnd() {
 		return breach("a segment beyond the end of the log, of %d bytes", c.left)
 	}
-	s.credit = int(min(be.Uint32(c.head[16:]), maxFlight))
+	s.credit = int(min(be.Uint32(c.head[16:]), uint32(s.maxFlight)))
 	s.acknowledge(c, received, c.head[20]&flagAnswer != 0)
 	return nil
 }

@@ -33,6 +33,8 @@ func IsAbandoned(err error) bool {
 type Server struct {
 	Budget      *Budget
 	MaxSessions int
+	// Wide is set if each carrier has a link of its own.
+	Wide bool
 	// Name is shown to sidecars. Place is any text that stays the same when
 	// this gateway restarts, and that no other gateway has.
 	Name, Place string
@@ -138,7 +140,7 @@ func (srv *Server) add(conn net.Conn) (*Session, byte) {
 	} else if busy || len(srv.sessions) >= srv.MaxSessions {
 		return nil, statusBusy
 	}
-	s := newSession(conn, srv.Budget)
+	s := newSession(conn, srv.Budget, srv.Wide)
 	srv.begun++
 	s.server, s.number = srv, srv.begun
 	_, _ = rand.Read(s.id[:])

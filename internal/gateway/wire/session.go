@@ -12,16 +12,18 @@ import (
 // Session is what a sidecar and a gateway know of their streams.
 type Session struct {
 	// Set before the session is shared. One of client and server is nil.
-	client            *Client
-	server            *Server
-	budget            *Budget
-	id                sessionID
-	key               key
-	place             [8]byte
-	name              string
-	number, maxCredit int
-	local, remote     net.Addr
-	done              chan struct{}
+	client               *Client
+	server               *Server
+	budget               *Budget
+	id                   sessionID
+	key                  key
+	place                [8]byte
+	name                 string
+	number               int
+	maxCredit, maxFlight int
+	local, remote        net.Addr
+	done                 chan struct{}
+	began                time.Time
 
 	mu       sync.Mutex
 	streams  map[uint32]*Stream
@@ -41,6 +43,7 @@ type Session struct {
 	log                   queue
 	acked, owed, received uint64
 	credit                int // the peer's, beyond acked
+	flying                int
 
 	carrier   *carrier // nil while there is none
 	carriers  uint64   // the last claim's number
@@ -59,10 +62,14 @@ type request struct {
 	address string
 }
 
-func newSession(conn net.Conn, budget *Budget) *Session {
+func newSession(conn net.Conn, budget *Budget, wide bool) *Session {
+	most := maxFlight
+	if wide {
+		most = wideFlight
+	}
 	return &Session{
-		budget: budget, maxCredit: maxFlight, local: conn.LocalAddr(), remote: conn.RemoteAddr(), done: make(chan struct{}),
-		streams: map[uint32]*Stream{}, grown: map[*Stream]struct{}{}, nextID: 1, credit: firstFlight, lastUse: time.Now(),
+		budget: budget, maxCredit: most, maxFlight: most, local: conn.LocalAddr(), remote: conn.RemoteAddr(), done: make(chan struct{}),
+		streams: map[uint32]*Stream{}, grown: map[*Stream]struct{}{}, nextID: 1, credit: firstFlight, lastUse: time.Now(), began: time.Now(),
 	}
 }
 
@@ -155,6 +162,7 @@ func (s *Session) Close() {
 }
 
 func (s *Session) close() {
+	s.tickWithin(restingBeat)
 	if s.closing = true; s.carrier == nil && s.idle() {
 		s.end(errClosed)
 	} else if s.carrier != nil {
@@ -192,13 +200,19 @@ func (s *Session) end(cause error) {
 	if s.err != nil {
 		return
 	}
-	s.err, s.harmful = cause, len(s.streams) > 0 || errors.Is(cause, ErrProtocol)
+	s.err, s.harmful = cause, errors.Is(cause, ErrProtocol)
 	s.detach()
 	s.stopWatching()
 	for _, st := range s.streams {
+		s.harmful = s.harmful || st.begun && (!st.closed || st.out.len > 0) // one that has not begun goes another way
 		st.finish(lost(cause))
 	}
+	if stranded := int64(s.flying); stranded > 0 && s.server != nil && errors.Is(cause, ErrSilent) {
+		s.flying = 0
+		time.AfterFunc(strandedFor, func() { s.budget.flying.Add(-stranded) })
+	}
 	s.log.clear(s.budget)
+	s.countFlying()
 	s.turns = turns{}
 	if s.server != nil {
 		s.news = append(s.news, func() { s.server.forget(s) })

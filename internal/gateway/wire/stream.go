@@ -19,10 +19,12 @@ type Stream struct {
 	readEnded      bool // all of the peer's data has come
 	writeEnded     bool
 	closed         bool
-	listed         bool  // in turns
-	last           kind  // to send behind out, if not zero
-	err            error // why the stream has left its session
-	onCut          func()
+	listed         bool          // in turns
+	last           kind          // to send behind out, if not zero
+	youngUntil     time.Duration // since the session began; see Hurry
+	why            *Refusal      // the body of its kindCut
+	err            error         // why the stream has left its session
+	onCut          func(error)
 	reader, writer side
 	writeMu        sync.Mutex
 
@@ -89,7 +91,8 @@ func (st *Stream) finish(err error) {
 	st.reader.wake.Broadcast()
 	st.writer.wake.Broadcast()
 	if st.onCut != nil && st.wasCut() {
-		s.news = append(s.news, st.onCut)
+		tell := st.onCut
+		s.news = append(s.news, func() { tell(err) })
 	}
 	s.sayGoodbye()
 }
@@ -103,7 +106,7 @@ func (st *Stream) flushed() {
 		return
 	}
 	st.last = 0
-	if st.session.send(st, last, nil); last != kindEnd {
+	if st.session.send(st, last, st.why.bytes()); last != kindEnd {
 		st.finish(errClosed)
 	}
 }
@@ -146,19 +149,28 @@ func (st *Stream) Refuse(r Refusal) {
 	s.mu.Lock()
 	defer s.unlock()
 	if st.err == nil {
-		s.send(st, kindRefused, append([]byte{byte(r.Cause)}, r.Text...))
+		s.send(st, kindRefused, r.bytes())
 		st.finish(errClosed)
 	}
 	_ = st.close(kindClose)
 }
 
+// Hurry marks a stream that may be a login. If the session falls silent in its first seconds, it
+// fails after as many more, so that its user can try again. Any other stream waits for [MaxPause].
+func (st *Stream) Hurry() {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	st.youngUntil = time.Since(st.session.began) + loginPatience
+}
+
 // OnCut has f called once if the stream ends in any way but an orderly close. f must not wait.
-func (st *Stream) OnCut(f func()) {
+func (st *Stream) OnCut(f func(error)) {
 	s := st.session
 	s.mu.Lock()
 	defer s.unlock()
 	if st.onCut = f; st.wasCut() {
-		s.news = append(s.news, f)
+		err := st.err
+		s.news = append(s.news, func() { f(err) })
 	}
 }
 
@@ -288,10 +300,16 @@ func (st *Stream) Close() error {
 }
 
 // Reset shows the far end an error. The gateway's comes behind what the target had sent.
-func (st *Stream) Reset() {
+func (st *Stream) Reset() { st.Cut(nil) }
+
+// Cut is Reset for a reason of the gateway's own, if why is set.
+func (st *Stream) Cut(why *Refusal) {
 	s := st.session
 	s.mu.Lock()
 	defer s.unlock()
+	if !st.closed {
+		st.why = why
+	}
 	if s.server == nil && !st.closed {
 		st.out.clear(s.budget)
 	}

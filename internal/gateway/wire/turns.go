@@ -49,7 +49,7 @@ func (s *Session) takeTurns(c *carrier) {
 			return
 		case int(s.logEnd()-c.sent)+size > maxSegment:
 			return
-		case s.log.len >= s.credit && s.credit >= minFlight:
+		case s.log.len >= s.credit && s.credit >= minFlight, s.log.len >= maxInbound && s.budget.flying.Load() >= maxFlying:
 			return // an acknowledgement will bring more
 		case s.log.len >= s.credit:
 			size = min(size, int(max(0, trickle-st.unread+int64(st.out.len))))

@@ -5,8 +5,6 @@ import "time"
 const (
 	// firstWindow is what a new stream may send unread. It holds a login's longest flight.
 	firstWindow = 4 * trickle
-	// maxWindow keeps a full flight on its way while the reader has as much to catch up on.
-	maxWindow = 2 * maxFlight
 	// maxQueued bounds what a stream has written that waits for its turn.
 	maxQueued = 512 << 10
 	// provenAfter is more than the socket of a reader that has paused takes.
@@ -49,7 +47,7 @@ func (st *Stream) arrive(p []byte) error {
 	case st.closed || len(p) == 0:
 	case s.budget.left(level) < 2*max(len(p), room):
 		st.in.clear(s.budget)
-		s.send(st, kindCut, nil)
+		s.send(st, kindCut, (&Refusal{Busy, ErrFull.Error()}).bytes())
 		st.finish(ErrFull)
 	default:
 		st.in.put(s.budget, p, room)
@@ -76,7 +74,8 @@ func (st *Stream) consumed(n int) {
 	if st.lap >= window {
 		switch took, trip := now.Sub(st.lapStart), s.roundTrip+slack/2; {
 		case took < 3*trip:
-			window += s.budget.promise(min(window, maxWindow-window), st.read > provenAfter)
+			// Two flights keep a full one on its way while the reader has as much to catch up on.
+			window += s.budget.promise(min(window, 2*s.maxFlight-window), st.read > provenAfter)
 		case took > 12*trip:
 			window = max(window/2, firstWindow)
 		}

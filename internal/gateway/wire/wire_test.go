@@ -160,7 +160,7 @@ func TestASidecarThatAsksAndNeverReadsLosesItsSession(t *testing.T) {
 			s, conn := attached(budget, func(st *Stream, _ string) { st.Refuse(Refusal{Text: strings.Repeat("x", 1000)}) })
 			defer s.Abort()
 			for offset, err := uint64(0), error(nil); err == nil; synctest.Wait() {
-				if held := s.budget.Held(); held > min(budget, maxLog)+2*maxChunk {
+				if held := s.budget.Held(); held > min(budget, maxFlight+spareLog)+2*maxChunk {
 					t.Fatalf("it holds %d bytes", held)
 				}
 				log := frame(1, 1, "a.test:1")

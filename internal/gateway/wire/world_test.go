@@ -32,6 +32,8 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+const goneAfter = time.Second
+
 const testBudget = 16 << 20 // a container of 64 MiB
 
 var errNoAgent = errors.New("no agent")
@@ -54,7 +56,7 @@ type world struct {
 func newWorld(t *testing.T, shape func(*link)) *world {
 	w := &world{T: t, accepted: make(chan *Stream, 4096), shape: shape}
 	w.reach(w.newServer("here"))
-	w.client = &Client{Budget: newBudget(testBudget), Dial: w.dial, Recovered: func(_ *Session, p Pause) {
+	w.client = &Client{Budget: newBudget(testBudget), Dial: w.dial, GoneAfter: goneAfter, Recovered: func(_ *Session, p Pause) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.pauses = append(w.pauses, p)

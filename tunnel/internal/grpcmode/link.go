@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/kegress/kegress/internal/base/memory"
+	"github.com/kegress/kegress/internal/base/packets"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/tunnel/internal/server"
 	"github.com/kegress/kegress/tunnel/internal/wire"
@@ -67,7 +68,7 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 			grpc.WithTransportCredentials(insecure.NewCredentials()), // conn has done its own TLS
 			grpc.WithUserAgent("kegress"),
 			grpc.WithDisableRetry(),
-			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(newPacketCodec())),
+			grpc.WithDefaultCallOptions(grpc.ForceCodecV2(packets.NewCodec())),
 			grpc.WithIdleTimeout(0),
 			// A fixed window bounds each stream's buffer and saves the probing pings.
 			grpc.WithStaticStreamWindowSize(streamWindow),

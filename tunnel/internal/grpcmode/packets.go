@@ -68,21 +68,3 @@ func brokenStream(err error) error {
 	}
 	return fmt.Errorf("the stream to the Konnectivity server broke: %w", err)
 }
-
-func dialPacket(address string, random int64) *client.Packet {
-	return &client.Packet{Type: client.PacketType_DIAL_REQ, Payload: &client.Packet_DialRequest{
-		DialRequest: &client.DialRequest{Protocol: "tcp", Address: address, Random: random},
-	}}
-}
-
-func dataPacket(id int64, data []byte) *client.Packet {
-	return &client.Packet{Type: client.PacketType_DATA, Payload: &client.Packet_Data{
-		Data: &client.Data{ConnectID: id, Data: data},
-	}}
-}
-
-func closePacket(id int64) *client.Packet {
-	return &client.Packet{Type: client.PacketType_CLOSE_REQ, Payload: &client.Packet_CloseRequest{
-		CloseRequest: &client.CloseRequest{ConnectID: id},
-	}}
-}

@@ -8,11 +8,13 @@ import (
 
 	"google.golang.org/grpc/encoding"
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
+
+	"github.com/kegress/kegress/internal/base/packets"
 )
 
 // One byte more, and each packet of an upload takes a buffer of 1 MB.
 func TestLargestPacketFitsGRPCsSmallBuffer(t *testing.T) {
-	wire, err := encoding.GetCodecV2("proto").Marshal(dataPacket(math.MaxInt64, make([]byte, maxPacket)))
+	wire, err := encoding.GetCodecV2("proto").Marshal(packets.Data(math.MaxInt64, make([]byte, packets.MaxData)))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -27,7 +29,7 @@ func TestLargestPacketFitsGRPCsSmallBuffer(t *testing.T) {
 func FuzzPacketOrder(f *testing.F) {
 	packets := []*client.Packet{
 		{Type: client.PacketType_DIAL_RSP, Payload: &client.Packet_DialResponse{DialResponse: &client.DialResponse{Random: 5, ConnectID: 9}}},
-		dataPacket(9, []byte("x")),
+		packets.Data(9, []byte("x")),
 		{Type: client.PacketType_CLOSE_RSP, Payload: &client.Packet_CloseResponse{CloseResponse: &client.CloseResponse{ConnectID: 9}}},
 		{Type: client.PacketType_DIAL_RSP, Payload: &client.Packet_DialResponse{DialResponse: &client.DialResponse{Random: 6, ConnectID: 9}}},
 		{Type: client.PacketType_DIAL_RSP, Payload: &client.Packet_DialResponse{DialResponse: &client.DialResponse{Random: 5}}},
@@ -35,7 +37,7 @@ func FuzzPacketOrder(f *testing.F) {
 		{Type: client.PacketType_CLOSE_RSP, Payload: &client.Packet_CloseResponse{CloseResponse: &client.CloseResponse{ConnectID: 9, Error: "EOF"}}},
 		{Type: client.PacketType_CLOSE_RSP, Payload: &client.Packet_CloseResponse{CloseResponse: &client.CloseResponse{ConnectID: 8}}},
 		{Type: client.PacketType_DATA, Payload: &client.Packet_Data{Data: &client.Data{ConnectID: 9, Error: "EOF"}}},
-		dataPacket(8, []byte("y")), closePacket(9), dialPacket("a:1", 5),
+		packets.Data(8, []byte("y")), packets.CloseRequest(9), packets.DialRequest("a:1", 5),
 		{Type: client.PacketType_DATA}, {Type: client.PacketType_CLOSE_RSP}, {Type: client.PacketType_DIAL_RSP}, {Type: client.PacketType_DIAL_CLS}, {Type: 99},
 	}
 	for i := range packets {

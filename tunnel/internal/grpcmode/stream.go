@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 
 	"github.com/kegress/kegress/internal/base/deadline"
+	"github.com/kegress/kegress/internal/base/packets"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/tunnel/internal/server"
@@ -24,8 +25,6 @@ import (
 )
 
 const (
-	// maxPacket leaves room for a packet's header in grpc's 32 KiB buffers. Its next size is 1 MB.
-	maxPacket = 32<<10 - 64
 	// closeTimeout bounds the wait for the agent to confirm a close. The server deadlocks
 	// with an agent that speaks of a stream it has forgotten, so this far outlasts a stall.
 	closeTimeout = 2 * time.Minute
@@ -91,7 +90,7 @@ func (s *stream) cancelAfter(d time.Duration) {
 func (s *stream) dial(address string) (err error) {
 	var answer *client.Packet
 	if s.rpc, err = client.NewProxyServiceClient(s.link.client).Proxy(s.life); err == nil {
-		_ = s.rpc.Send(dialPacket(address, s.order.random)) // Recv reports a failure
+		_ = s.rpc.Send(packets.DialRequest(address, s.order.random)) // Recv reports a failure
 		answer, err = s.rpc.Recv()
 	}
 	if err != nil {
@@ -110,7 +109,7 @@ func (s *stream) dial(address string) (err error) {
 func (s *stream) send() {
 	defer close(s.closeSent)
 	_, _ = s.inner.WriteTo(packetWriter{s}) // Recv reports a failure
-	_ = s.rpc.Send(closePacket(s.order.id))
+	_ = s.rpc.Send(packets.CloseRequest(s.order.id))
 }
 
 type packetWriter struct{ *stream }
@@ -119,8 +118,8 @@ type packetWriter struct{ *stream }
 func (w packetWriter) Write(p []byte) (n int, err error) {
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		for data := range slices.Chunk(p, maxPacket) {
-			err = cmp.Or(err, w.rpc.Send(dataPacket(w.order.id, data)))
+		for data := range slices.Chunk(p, packets.MaxData) {
+			err = cmp.Or(err, w.rpc.Send(packets.Data(w.order.id, data)))
 		}
 	})
 	wg.Wait()
@@ -129,13 +128,13 @@ func (w packetWriter) Write(p []byte) (n int, err error) {
 
 // receive returns nil for an orderly close.
 func (s *stream) receive() error {
-	for in := (&incoming{id: s.order.id, data: s.inner}); ; in.other = nil {
+	for in := (&packets.Incoming{ID: s.order.id, Data: s.inner}); ; {
 		if err := s.rpc.RecvMsg(in); err != nil {
 			return brokenStream(err)
-		} else if in.other == nil {
+		} else if in.Other == nil {
 			continue
 		}
-		data, err := s.order.next(in.other)
+		data, err := s.order.next(in.Other)
 		if errors.Is(err, io.EOF) {
 			return s.confirmEOF()
 		} else if err != nil {

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/test/bufconn"
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 
+	"github.com/kegress/kegress/internal/base/packets"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/tunnel/internal/linger"
 	"github.com/kegress/kegress/tunnel/internal/server"
@@ -36,7 +37,7 @@ func (c call) answer(failure string) {
 	}})
 }
 
-func (c call) Write(p []byte) (int, error) { return len(p), c.Send(dataPacket(connectID, p)) }
+func (c call) Write(p []byte) (int, error) { return len(p), c.Send(packets.Data(connectID, p)) }
 
 func (c call) closed(failure string) {
 	_ = c.Send(&client.Packet{Type: client.PacketType_CLOSE_RSP, Payload: &client.Packet_CloseResponse{
@@ -139,7 +140,7 @@ func TestOnlyATargetsCloseIsAnEOF(t *testing.T) {
 		"the server ends the stream":         {func(call) {}, false},
 		"the tunnel breaks during the close": {func(c call) { c.closed(""); c.copyTo(io.Discard); c.hangUp() }, false},
 		"the server names an error":          {func(c call) { c.closed("backend gone") }, false},
-		"data of another connection arrives": {func(c call) { _ = c.Send(dataPacket(connectID+1, []byte("x"))) }, false},
+		"data of another connection arrives": {func(c call) { _ = c.Send(packets.Data(connectID+1, []byte("x"))) }, false},
 	} {
 		withScript(t, func(call call) {
 			call.answer("")

@@ -1,4 +1,4 @@
-package grpcmode
+package packets
 
 import (
 	"io"
@@ -10,35 +10,38 @@ import (
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 )
 
-// incoming is a packet of the open stream id. Data goes to data, and any other packet to other.
-type incoming struct {
-	id    int64
-	data  io.Writer
-	other *client.Packet
+// Incoming receives a packet. The bytes of the open stream ID go to Data, and any other packet to Other.
+type Incoming struct {
+	ID    int64
+	Data  io.Writer
+	Other *client.Packet
 }
 
-// packetCodec spares a download's packets the copy and the garbage of being
+// Codec spares a download's packets the copy and the garbage of being
 // decoded, which would cost a quarter of its speed.
-type packetCodec struct{ encoding.CodecV2 }
+type Codec struct{ encoding.CodecV2 }
 
-func newPacketCodec() packetCodec { return packetCodec{encoding.GetCodecV2(proto.Name)} }
+// NewCodec returns one for grpc.ForceCodecV2.
+func NewCodec() Codec { return Codec{encoding.GetCodecV2(proto.Name)} }
 
-func (c packetCodec) Unmarshal(data mem.BufferSlice, message any) error {
-	in, ok := message.(*incoming)
+// Unmarshal implements encoding.CodecV2.
+func (c Codec) Unmarshal(data mem.BufferSlice, message any) error {
+	in, ok := message.(*Incoming)
 	if !ok {
 		return c.CodecV2.Unmarshal(data, message)
 	}
 	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
 	defer whole.Free()
-	if bytes, ok := plainData(whole.ReadOnlyData(), in.id); ok {
-		_, _ = in.data.Write(bytes) // a closed stream is read on, since a full one freezes the agent
+	in.Other = nil
+	if bytes, ok := plainData(whole.ReadOnlyData(), in.ID); ok && in.Data != nil {
+		_, _ = in.Data.Write(bytes) // a closed stream is read on, since a full one freezes the agent
 		return nil
 	}
-	in.other = new(client.Packet)
-	return c.CodecV2.Unmarshal(data, in.other)
+	in.Other = new(client.Packet)
+	return c.CodecV2.Unmarshal(data, in.Other)
 }
 
-// plainData finds the bytes in what the server makes of dataPacket(id, bytes). It knows no other spelling.
+// plainData finds the bytes in what the server makes of Data(id, bytes). It knows no other spelling.
 func plainData(b []byte, id int64) ([]byte, bool) {
 	const packetType, packetData, dataID, dataBytes = 1, 4, 1, 3 // field numbers
 	b = lastBytes(afterVarint(b, packetType, uint64(client.PacketType_DATA)), packetData)

@@ -1,4 +1,4 @@
-package grpcmode
+package packets
 
 import (
 	"bytes"
@@ -23,10 +23,10 @@ func TestDataIsNotDecoded(t *testing.T) {
 		for _, size := range []int{1, 4096, 40000} {
 			want := bytes.Repeat([]byte{byte(id)}, size)
 			var got bytes.Buffer
-			wire, in := encoded(t, dataPacket(id, want)), incoming{id: id, data: &got}
-			err := newPacketCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire[:3]), mem.SliceBuffer(wire[3:])}, &in)
-			if err != nil || in.other != nil || !bytes.Equal(got.Bytes(), want) {
-				t.Errorf("%d bytes for stream %d: got %d, %v, %v", size, id, got.Len(), in.other.GetType(), err)
+			wire, in := encoded(t, Data(id, want)), Incoming{ID: id, Data: &got}
+			err := NewCodec().Unmarshal(mem.BufferSlice{mem.SliceBuffer(wire[:3]), mem.SliceBuffer(wire[3:])}, &in)
+			if err != nil || in.Other != nil || !bytes.Equal(got.Bytes(), want) {
+				t.Errorf("%d bytes for stream %d: got %d, %v, %v", size, id, got.Len(), in.Other.GetType(), err)
 			}
 
 		}
@@ -35,11 +35,11 @@ func TestDataIsNotDecoded(t *testing.T) {
 
 // Whatever the short cut takes, protobuf reads as the same bytes for the same stream.
 func FuzzPlainData(f *testing.F) {
-	failed := dataPacket(7, []byte("x"))
+	failed := Data(7, []byte("x"))
 	failed.GetData().Error = "no"
-	for _, p := range []*client.Packet{dataPacket(7, []byte("x")), dataPacket(8, []byte("x")), dataPacket(7, nil), failed, closePacket(7)} {
+	for _, p := range []*client.Packet{Data(7, []byte("x")), Data(8, []byte("x")), Data(7, nil), failed, CloseRequest(7)} {
 		f.Add(encoded(f, p))
-		f.Add(append(encoded(f, p), encoded(f, closePacket(7))...))
+		f.Add(append(encoded(f, p), encoded(f, CloseRequest(7))...))
 	}
 	f.Fuzz(func(t *testing.T, wire []byte) {
 		got, ok := plainData(wire, 7)
@@ -47,7 +47,7 @@ func FuzzPlainData(f *testing.F) {
 			return
 		}
 		var packet client.Packet
-		if err := proto.Unmarshal(wire, &packet); err != nil || !proto.Equal(&packet, dataPacket(7, got)) {
+		if err := proto.Unmarshal(wire, &packet); err != nil || !proto.Equal(&packet, Data(7, got)) {
 			t.Errorf("took %q from %v, %v", got, &packet, err)
 		}
 	})
