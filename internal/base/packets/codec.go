@@ -2,11 +2,14 @@ package packets
 
 import (
 	"io"
+	"slices"
+	"sync"
 
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
+	protobuf "google.golang.org/protobuf/proto"
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
 )
 
@@ -24,13 +27,24 @@ type Codec struct{ encoding.CodecV2 }
 // NewCodec returns one for grpc.ForceCodecV2.
 func NewCodec() Codec { return Codec{encoding.GetCodecV2(proto.Name)} }
 
+// Marshal implements encoding.CodecV2.
+func (c Codec) Marshal(message any) (mem.BufferSlice, error) {
+	packet, ok := message.(*client.Packet)
+	if !ok {
+		return c.CodecV2.Marshal(message)
+	}
+	buf := Buffers.Get(protobuf.Size(packet))
+	_, err := protobuf.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buf)[:0], packet)
+	return mem.BufferSlice{mem.NewBuffer(buf, Buffers)}, err
+}
+
 // Unmarshal implements encoding.CodecV2.
 func (c Codec) Unmarshal(data mem.BufferSlice, message any) error {
 	in, ok := message.(*Incoming)
 	if !ok {
 		return c.CodecV2.Unmarshal(data, message)
 	}
-	whole := data.MaterializeToBuffer(mem.DefaultBufferPool())
+	whole := data.MaterializeToBuffer(Buffers)
 	defer whole.Free()
 	in.Other = nil
 	if bytes, ok := plainData(whole.ReadOnlyData(), in.ID); ok && in.Data != nil {
@@ -72,4 +86,30 @@ func afterTag(b []byte, field protowire.Number, kind protowire.Type) []byte {
 		return b[n:]
 	}
 	return nil
+}
+
+// Buffers is a pool for grpc that does not clear what it hands out. All of that is written before it is read.
+var Buffers mem.BufferPool = new(buffers)
+
+type buffers struct{ pools [3]sync.Pool }
+
+var sizes = [3]int{4<<10 + 64, 16 << 10, 32<<10 + 64}
+
+func (b *buffers) Get(size int) *[]byte {
+	class, _ := slices.BinarySearch(sizes[:], size)
+	if class == len(sizes) {
+		return new(make([]byte, size))
+	}
+	buf, ok := b.pools[class].Get().(*[]byte)
+	if !ok {
+		buf = new(make([]byte, sizes[class]))
+	}
+	*buf = (*buf)[:size]
+	return buf
+}
+
+func (b *buffers) Put(buf *[]byte) {
+	if class, ours := slices.BinarySearch(sizes[:], cap(*buf)); ours {
+		b.pools[class].Put(buf)
+	}
 }

@@ -2,13 +2,11 @@ package attach
 
 import (
 	"context"
-	"io"
 	"net"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"sigs.k8s.io/apiserver-network-proxy/konnectivity-client/proto/client"
@@ -17,7 +15,6 @@ import (
 
 	"github.com/kegress/kegress/internal/base/packets"
 	"github.com/kegress/kegress/internal/base/pipe"
-	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/gateway/wire"
 )
 
@@ -42,7 +39,7 @@ type link struct {
 	rpc     agent.AgentService_ConnectClient
 
 	mu      sync.Mutex
-	conns   map[int64]*pipe.Conn
+	conns   map[int64]*conn
 	lastID  int64
 	users   int // dials, until their connections are closed
 	retired bool
@@ -50,7 +47,7 @@ type link struct {
 
 // open runs with the Listener's mu held, and does not wait.
 func (s *server) open(used func(), names ...string) *link {
-	k := &link{server: s, names: names, used: used, registered: make(chan struct{}), conns: map[int64]*pipe.Conn{}}
+	k := &link{server: s, names: names, used: used, registered: make(chan struct{}), conns: map[int64]*conn{}}
 	k.life, k.end = context.WithCancelCause(s.life)
 	k.sending.Lock()
 	s.links[k] = struct{}{}
@@ -61,8 +58,8 @@ func (s *server) open(used func(), names ...string) *link {
 		s.mu.Unlock()
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		for _, inner := range k.conns {
-			inner.Reset()
+		for _, c := range k.conns {
+			c.inner.Reset()
 		}
 	})
 	return k
@@ -88,10 +85,10 @@ func (k *link) run() (err error) {
 		case dial != nil:
 			go k.answer(dial)
 		case data != nil:
-			in.ID, in.Data = in.Other.GetData().GetConnectID(), data // the next is probably its too
-			_, _ = data.Write(in.Other.GetData().GetData())
+			in.ID, in.Data = data.id, &data.inbound // the next is probably its too
+			_, _ = in.Data.Write(in.Other.GetData().GetData())
 		case closed != nil:
-			_ = closed.Close()
+			_ = closed.inner.Close()
 		}
 	}
 	return err
@@ -120,8 +117,8 @@ func (k *link) answer(dial *client.DialRequest) {
 	near, inner := pipe.New()
 	k.mu.Lock()
 	k.lastID++
-	c := &conn{Conn: near, link: k, id: k.lastID}
-	k.conns[c.id] = inner
+	c := &conn{Conn: near, link: k, id: k.lastID, inbound: inbound{inner: inner}}
+	k.conns[c.id] = c
 	k.mu.Unlock()
 	if k.send(packets.DialResponse(dial.GetRandom(), c.id, "")) != nil || k.life.Err() != nil {
 		inner.Reset()
@@ -156,7 +153,7 @@ func (k *link) choose(dial *client.DialRequest) (serve func(net.Conn), _ error) 
 	k.used()
 	return func(c net.Conn) {
 		select {
-		case l.carriers <- c:
+		case l.carriers <- carrier{c.(*conn)}:
 		case <-l.life.Done():
 			_ = c.Close()
 		}
@@ -206,36 +203,3 @@ func (k *link) release(id int64) {
 		}
 	}
 }
-
-// conn is one connection on a link. It reads from a pipe, and writes to the link itself.
-type conn struct {
-	net.Conn
-	link   *link
-	id     int64
-	closed sync.Once
-}
-
-func (c *conn) Write(p []byte) (n int, err error) {
-	for data := range slices.Chunk(p, packets.MaxData) {
-		if sock.PeerOf(c.Conn).Gone {
-			return n, syscall.EPIPE
-		}
-		if err := c.link.send(packets.Data(c.id, data)); err != nil {
-			return n, err
-		}
-		n += len(data)
-	}
-	return n, nil
-}
-
-func (c *conn) WriteTo(w io.Writer) (int64, error) { return sock.Copy(w, c.Conn) }
-
-func (c *conn) Close() error {
-	c.closed.Do(func() { go c.link.release(c.id) })
-	return c.Conn.Close()
-}
-
-// NetConn lets package sock ask whether the client has gone.
-func (c *conn) NetConn() net.Conn { return c.Conn }
-
-func (c *conn) RemoteAddr() net.Addr { return name("server " + c.link.server.id) }

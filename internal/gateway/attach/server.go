@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -85,7 +86,7 @@ func (s *server) greet(ctx context.Context, below net.Conn) (count int, err erro
 		grpc.WithUserAgent("kegress-gateway"), grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
 		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(packets.NewCodec())),
 		grpc.WithStaticStreamWindowSize(linkWindow), grpc.WithStaticConnWindowSize(4*linkWindow),
-		grpc.WithWriteBufferSize(128<<10),
+		grpc.WithWriteBufferSize(128<<10), experimental.WithBufferPool(packets.Buffers),
 		// The server ends a connection whose pings are under 30 s apart.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 35 * time.Second, Timeout: 20 * time.Second}),
 	); err != nil {

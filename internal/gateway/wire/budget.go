@@ -51,11 +51,11 @@ func (b *Budget) left(l level) int { return int(b.size()/16*int64(l) - b.held.Lo
 // promise returns how much of a growth may be granted. No stream gets most of what is left, and
 // half is kept for proven readers: one that pauses at once looks fast until its socket is full.
 func (b *Budget) promise(growth int, proven bool) int {
-	share := min(b.size()/2, maxGrowth)
+	share, parts := min(b.size()/2, maxGrowth), 2
 	if !proven {
-		share /= 2
+		share, parts = share/2, 4
 	}
-	growth = max(0, min(growth, int(share-b.promised.Load())/4))
+	growth = max(0, min(growth, int(share-b.promised.Load())/parts))
 	b.promised.Add(int64(growth))
 	return growth
 }

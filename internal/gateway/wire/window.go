@@ -56,7 +56,7 @@ func (st *Stream) arrive(p []byte) error {
 	return nil
 }
 
-// consumed gives the peer credit for n bytes that were read. The window doubles
+// consumed gives the peer credit for n bytes that were read. The window grows fourfold
 // if it was read within a few round trips, and halves if it took many.
 func (st *Stream) consumed(n int) {
 	st.read += int64(n)
@@ -75,7 +75,7 @@ func (st *Stream) consumed(n int) {
 		switch took, trip := now.Sub(st.lapStart), s.roundTrip+slack/2; {
 		case took < 3*trip:
 			// Two flights keep a full one on its way while the reader has as much to catch up on.
-			window += s.budget.promise(min(window, 2*s.maxFlight-window), st.read > provenAfter)
+			window += s.budget.promise(min(3*window, 2*s.maxFlight-window), st.read > provenAfter)
 		case took > 12*trip:
 			window = max(window/2, firstWindow)
 		}
