@@ -28,7 +28,7 @@ const (
 	// maxServers is far more than a control plane has, with those of a rollout.
 	maxServers = 16
 	// linkWindow is more than a session has on its way. A carrier is always read, so it holds nothing.
-	linkWindow = 8 << 20
+	linkWindow = 16 << 20
 )
 
 // server is a connection to one, which all its links share.

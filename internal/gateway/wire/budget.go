@@ -48,14 +48,15 @@ func (b *Budget) Held() int64 { return b.held.Load() }
 // left is how much may be added before l is reached. It may be negative.
 func (b *Budget) left(l level) int { return int(b.size()/16*int64(l) - b.held.Load()) }
 
-// promise returns how much of a growth may be granted. No stream gets most of what is left, and
+// promise returns how much of a growth may be granted. No stream gets all that is left, and
 // half is kept for proven readers: one that pauses at once looks fast until its socket is full.
 func (b *Budget) promise(growth int, proven bool) int {
-	share, parts := min(b.size()/2, maxGrowth), 2
-	if !proven {
-		share, parts = share/2, 4
+	share, promised := int(min(b.size()/2, maxGrowth)), int(b.promised.Load())
+	most := (share/2 - promised) / 4
+	if proven {
+		most = (share - promised) / 4 * 3
 	}
-	growth = max(0, min(growth, int(share-b.promised.Load())/parts))
+	growth = max(0, min(growth, most))
 	b.promised.Add(int64(growth))
 	return growth
 }

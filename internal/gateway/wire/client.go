@@ -126,7 +126,7 @@ func (s *Session) resume(ctx context.Context, stalled, attached time.Time) {
 	gap := func() time.Duration { return Jitter(min(max(time.Since(stalled)/2, minGap), maxGap)) }
 	failures := make(chan error)
 	var goneSince time.Time
-	for next := attached.Add(2 * gap()); ; {
+	for next := attached.Add(minGap + gap()); ; {
 		select {
 		case <-ctx.Done():
 			return

@@ -15,7 +15,7 @@ const (
 	maxInbound = 320 << 10
 	// wideFlight is for a carrier that has a link of its own, and so can hold up nobody. All that exceeds
 	// maxInbound would wait in kube-apiserver's pod if the sidecar were lost, so maxFlying bounds the sum.
-	wideFlight = 6 << 20
+	wideFlight = 8 << 20
 	maxFlying  = 16 << 20
 	// strandedFor is how long a server keeps that, until TCP gives the sidecar up.
 	strandedFor = 16 * time.Minute

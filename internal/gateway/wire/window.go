@@ -56,7 +56,7 @@ func (st *Stream) arrive(p []byte) error {
 	return nil
 }
 
-// consumed gives the peer credit for n bytes that were read. The window grows fourfold
+// consumed gives the peer credit for n bytes that were read. The window grows sixteenfold
 // if it was read within a few round trips, and halves if it took many.
 func (st *Stream) consumed(n int) {
 	st.read += int64(n)
@@ -64,18 +64,18 @@ func (st *Stream) consumed(n int) {
 		return
 	}
 	s, now, window := st.session, time.Now(), st.window
-	if st.unreported < window/4 && now.Sub(st.reportedAt) < reportEvery {
+	if st.unreported < min(window/4, maxFlight/2) && now.Sub(st.reportedAt) < reportEvery {
 		return // each report costs the server and the agent as much as a packet of data
 	}
 	st.reportedAt = now
 	if st.lap += st.unreported; st.lapStart.IsZero() {
 		st.lapStart = now
 	}
-	if st.lap >= window {
+	if st.lap >= min(window, maxFlight) && st.read < 4*provenAfter || st.lap >= window {
 		switch took, trip := now.Sub(st.lapStart), s.roundTrip+slack/2; {
 		case took < 3*trip:
 			// Two flights keep a full one on its way while the reader has as much to catch up on.
-			window += s.budget.promise(min(3*window, 2*s.maxFlight-window), st.read > provenAfter)
+			window += s.budget.promise(min(15*window, 2*s.maxFlight-window), st.read > provenAfter)
 		case took > 12*trip:
 			window = max(window/2, firstWindow)
 		}
