@@ -23,7 +23,19 @@ const (
 	kegressRecovery  = 2 * time.Second
 )
 
-func stopAgent(t *T) { t.ok(t.tunnel.StopAgent(), "the agent to stop") }
+// stopAgent and signalAgent take attached gateways with it, as the loss of the workers does.
+func stopAgent(t *T) {
+	if t.gatewayAt == lab.Attached {
+		t.gateway.Kill()
+	}
+	t.ok(t.tunnel.StopAgent(), "the agent to stop")
+}
+
+func signalAgent(t *T, sig syscall.Signal) {
+	if t.tunnel.Agent().Signal(sig); t.gatewayAt == lab.Attached {
+		t.gateway.Signal(sig)
+	}
+}
 
 // behindLink puts a relay between the proxy and these servers, or the case's own.
 func behindLink(t *T, servers ...string) {
@@ -49,7 +61,7 @@ func outages() []outage {
 	}
 	byAddress := func(t *T) (lab.Way, client.Visit) { return lab.ViaTunnel, t.newVisit(client.Echo, "127.77.1.1:7") }
 	return []outage{
-		{"agent", "konnectivity: no agent", 503, func(t *T) error { return t.tunnel.StopAgent() }, func(t *T) error { return t.tunnel.StartAgent() }, byAddress},
+		{"agent", "konnectivity: no agent", 503, func(t *T) error { stopAgent(t); return nil }, func(t *T) error { return t.tunnel.StartAgent() }, byAddress},
 		{"server", "konnectivity: unreachable", 503, func(t *T) error { t.tunnel.StopServer(); return nil }, func(t *T) error { return t.tunnel.StartServer() }, byAddress},
 		{"link", "konnectivity: unreachable", 503, func(t *T) error { return t.link.DropPackets(true) }, func(t *T) error { return t.link.DropPackets(false) }, byAddress},
 		{"dns", "dns: lookup failed", 502, func(t *T) error { return stop(t.lab.DNS.Server) }, func(t *T) error { return t.lab.DNS.Start() }, func(t *T) (lab.Way, client.Visit) {
@@ -174,13 +186,12 @@ func faultCases() []Case {
 					t.startGateway()
 					t.ok(t.tunnel.StartServer(), "a new server")
 				}
-				_, err := t.rest(conn)
-				t.want(errors.Is(err, syscall.ECONNRESET), "a reset", "%v", err)
+				t.isReset(conn, goneLimit)
 			}).alone(ownLab),
 			check("faults/frozen-agent", Choice, "An agent that does not answer is named, also when DNS meets it first.", func(t *T) {
-				t.tunnel.Agent().Signal(syscall.SIGSTOP)
+				signalAgent(t, syscall.SIGSTOP)
 				t.refused(t.fails(client.Echo, t.name()+":7"), http.StatusGatewayTimeout, "agent: timeout", 0)
-				t.tunnel.Agent().Signal(syscall.SIGCONT)
+				signalAgent(t, syscall.SIGCONT)
 				t.reach("127.77.1.1")
 			}).alone(ownLab),
 			check("faults/wrong-mode", Choice, "A server in the other mode is named.", func(t *T) {
@@ -226,13 +237,13 @@ func fallbackCases() []Case {
 			conn, token := t.dial(), t.token()
 			t.send(conn, fmt.Sprintf("POST http://%s/ HTTP/1.1\r\nHost: x\r\n%s: %s\r\n%s\r\nContent-Length: 2\r\n\r\nok", target, lab.TokenField, token, do("checksum")))
 			got := t.body(t.response(conn, http.MethodPost))
-			t.want(strings.HasPrefix(got, "2 bytes"), "the body to runUnderLoad the fallback", "%s", got)
+			t.want(strings.HasPrefix(got, "2 bytes"), "the body to survive the fallback", "%s", got)
 			t.ok(t.cameBy(lab.ViaDirect, token), "it to arrive directly")
 			t.ok(t.tunnel.StartAgent(), "the agent to start")
 			t.goes(lab.ViaTunnel, client.HTTP, target)
 		}).by(client.Forward).with(fallback).alone(ownLab).after(stopAgent),
 		check("faults/fallback-frozen-agent", Choice, "An agent that does not answer counts as none.", func(t *T) {
-			t.tunnel.Agent().Signal(syscall.SIGSTOP)
+			signalAgent(t, syscall.SIGSTOP)
 			t.goes(lab.ViaDirect, client.Echo, t.anywhere(lab.SharedZone, lab.Raw))
 		}).by(client.SOCKS5).with(fallback).alone(ownLab),
 		check("faults/fallback-keeps-proxy", Choice, "A fallback still goes through the customer's proxy.", func(t *T) {

@@ -83,7 +83,7 @@ func (c Case) withGateway(at string, flags ...string) Case {
 }
 
 func gatewayCases() []Case {
-	return slices.Concat(gatewayStreamCases(), gatewayStrainCases(), gatewayResumeCases(), gatewayOutageCases())
+	return slices.Concat(gatewayStreamCases(), gatewayStrainCases(), gatewayResumeCases(), gatewayOutageCases(), attachedCases())
 }
 
 func gatewayStreamCases() []Case {

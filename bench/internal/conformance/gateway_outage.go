@@ -100,12 +100,12 @@ func (t *T) goesPlainFor(reason string) {
 	t.metricIs("kegress_gateway_up", 0)
 }
 
-// gatewayInUse returns the one of lab.TLSGatewayURL that takes new streams.
+// gatewayInUse returns the one that takes new streams.
 func (t *T) gatewayInUse() *process.Process {
 	address := lab.AddressOf(t.token())
 	t.reach(address)
 	dial := t.saw(lab.AgentDial, address+":7")
-	i := slices.Index(lab.TLSGatewayAddresses, dial.Agent)
+	i := slices.Index(lab.GatewayNames(t.gatewayAt), dial.Agent)
 	t.want(i >= 0, "a gateway to dial", "%s did", dial.Agent)
 	return t.gateway[i]
 }

@@ -2,9 +2,11 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -16,6 +18,8 @@ import (
 const (
 	// longestPause is the most that a fault may cost a stream while another way exists.
 	longestPause = 3 * time.Second
+	// goneLimit is how soon the streams of a gateway that has died are reset. An attached one is looked for for 10 s.
+	goneLimit = 15 * time.Second
 	// longSilence is more than any timeout of a dial.
 	longSilence = 12 * time.Second
 )
@@ -45,14 +49,15 @@ func gatewayResumeCases() []Case {
 			inFleet(threeAgents).withGateway(at)
 	}
 	return []Case{
-		returns("agent", stopAgent, (*lab.Tunnel).StartAgent),
+		returns("agent", stopAgent, (*lab.Tunnel).StartAgent).withGateway(lab.GatewayAddress),
 		returns("server", func(t *T) { t.tunnel.StopServer() }, (*lab.Tunnel).StartServer),
 		outlives("outlives-fleet", lab.GatewayAddress),
 		outlives("outlives-fleet-tls", lab.TLSGatewayURL),
+		outlives("outlives-fleet-attached", lab.Attached),
 		gatewayCase("cut-gateway", "A stream whose gateway has restarted is reset, and logged as broken.", "", func(t *T) {
 			conn, _ := t.echoing()
 			t.startGateway()
-			t.isReset(conn, patience)
+			t.isReset(conn, map[bool]time.Duration{true: goneLimit, false: patience}[t.gatewayAt == lab.Attached])
 			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"gateway"`)
 			t.metricIs("kegress_gateway_lost_sessions_total", 1)
 		}),
@@ -63,6 +68,24 @@ func gatewayResumeCases() []Case {
 			t.gateway.Signal(syscall.SIGCONT)
 			t.goesOn(conn)
 		}),
+		gatewayCase("cut-login", "But a login that has just begun then fails in seconds, so that its user can try again.", "", func(t *T) {
+			t.carriedByGateway(true)
+			t.lab.Watch(lab.HTTPS, time.Second)
+			conn, v := t.open("127.77.1.1:443"), t.newVisit(client.HTTPS, t.corp("443"))
+			_ = conn.SetDeadline(time.Now().Add(longSilence))
+			time.AfterFunc(300*time.Millisecond, func() { t.gateway.Signal(syscall.SIGSTOP) })
+			err := v.On(conn)
+			t.want(errors.Is(err, syscall.ECONNRESET), "a reset", "%v", err)
+			t.logged(`"result":"broken"`, `"hop":"gateway"`)
+		}),
+		gatewayCase("cut-by-drain", "A stream that outlasts a gateway's drain is blamed on the gateway, by both ends.", "", func(t *T) {
+			conn, _ := t.echoing()
+			used := t.gatewayInUse()
+			used.Signal(syscall.SIGTERM)
+			t.isReset(conn, patience)
+			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"gateway"`, "its drain was over")
+			t.want(used.Exited(patience) && strings.Contains(used.Log(), "the gateway has cut a stream"), "the gateway to log it", "%s", used.Log())
+		}).withGateway("", "--drain-timeout=1s"),
 		gatewayCase("own-pod", "With a gateway in each agent's pod, a session finds its own again.", "--gateway="+lab.GatewayAddress, func(t *T) {
 			end := t.keepBusy()
 			for _, server := range t.tunnel.Servers {

@@ -56,7 +56,7 @@ func routingCases() []Case {
 			goes("routing/https-ports", Choice, "--https-ports names further ports.", proxied, client.HTTPS, shared, "9443").by(client.SOCKS5).flags("--https-ports=default,9443"),
 			check("routing/no-other-way", Contract, "Nothing meant for the tunnel leaves another way while there is no agent.", func(t *T) {
 				t.goes(tunnel, client.HTTPS, t.anywhere(shared, lab.HTTPS))
-				t.ok(t.tunnel.StopAgent(), "the agent to stop")
+				stopAgent(t)
 				_ = t.fails(client.HTTPS, t.anywhere(shared, lab.HTTPS))
 			}).with(subject.Settings{Proxy: subject.ProxyUnset}).alone(ownLab),
 			check("routing/unix-socket", Choice, "The server may be reached over a Unix socket.", func(t *T) {

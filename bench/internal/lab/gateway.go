@@ -59,12 +59,10 @@ func (l *Lab) StartGateways(at string, flags ...string) (Gateways, error) {
 // StartRealGateways starts a kegress binary's own. They translate nothing, so they
 // can be given only the lab's true addresses, such as DNS.Address and [Lab.TunnelPort].
 func (l *Lab) StartRealGateways(kegress, at string, flags ...string) (all Gateways, _ error) {
-	addresses := []string{at}
 	if at == TLSGatewayURL {
-		addresses = TLSGatewayAddresses
 		flags = append([]string{"--listen-cert-path=" + l.Path("gateway.crt"), "--listen-key-path=" + l.Path("gateway.key"), "--listen-client-ca-path=" + l.Path("ca.crt")}, flags...)
 	}
-	for _, address := range addresses {
+	for _, address := range GatewayNames(at) {
 		listen := l.gateways[address]
 		if at == TLSGatewayURL {
 			listen = "tls://" + listen
@@ -83,7 +81,7 @@ func (t *Tunnel) StartGateways(kegress, at string, flags ...string) (all Gateway
 	if at != Attached {
 		return t.lab.StartRealGateways(kegress, at, flags...)
 	}
-	for _, name := range AttachedNames {
+	for _, name := range GatewayNames(at) {
 		p, err := t.Attach(kegress, name, flags...)
 		if err != nil {
 			return nil, err
@@ -93,8 +91,10 @@ func (t *Tunnel) StartGateways(kegress, at string, flags ...string) (all Gateway
 	return all, nil
 }
 
-// AttachedNames are the Agent of those gateways' dials. The first is the older.
-var AttachedNames = []string{"attached-1", "attached-2"}
+// GatewayNames returns the Agent of each one's dials, in the order of their start.
+func GatewayNames(at string) []string {
+	return map[string][]string{GatewayAddress: {GatewayAddress}, TLSGatewayURL: TLSGatewayAddresses, Attached: {"attached-1", "attached-2"}}[at]
+}
 
 // Attach starts one gateway, by a link like an agent's, and waits until it has found each server that runs.
 func (t *Tunnel) Attach(kegress, name string, flags ...string) (_ *process.Process, err error) {

@@ -61,6 +61,7 @@ func (c *Carrier) Connect(ctx context.Context, address string, hop fault.Hop) (p
 
 func (c *Carrier) connect(ctx context.Context, address string, hop fault.Hop, left int) (path.Conn, error) {
 	var s *session
+	start := time.Now()
 	plain := &plainDial{Carrier: c.Plain, ctx: ctx, address: address, hop: hop}
 	if left > 0 {
 		s = c.Pool.acquire(ctx, plain.start) // so that a look for a gateway that is still absent costs no time
@@ -72,7 +73,7 @@ func (c *Carrier) connect(ctx context.Context, address string, hop fault.Hop, le
 		conn, err := plain.result()
 		return path.OrElse(ctx, conn, err, func(ctx context.Context, err error) (path.Conn, error) {
 			// An attached gateway needs no agent.
-			if left > 0 && c.Pool.Way.Address.Attached && fault.IsTunnelDown(err) && c.Pool.awaitAttempts(ctx) {
+			if left > 0 && c.Pool.Way.Address.Attached && fault.IsTunnelDown(err) && c.Pool.awaitAttempts(ctx, start.Add(lastWait)) {
 				return c.connect(ctx, address, hop, left-1)
 			}
 			return path.Conn{}, err

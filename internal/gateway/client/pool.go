@@ -19,6 +19,8 @@ const (
 	// Once there has been one, it waits for so many of its round trips more.
 	firstWait  = time.Second
 	startTrips = 12
+	// lastWait is how long it waits if no agent serves it either. That is time to get past a frozen gateway.
+	lastWait = 3 * time.Second
 	// closeTimeout is how long Close waits for the last bytes of closed streams.
 	closeTimeout = 2 * time.Second
 )
@@ -91,7 +93,9 @@ func (p *Pool) acquire(ctx context.Context, doubt func()) *session {
 }
 
 // awaitAttempts is for a stream that has no other way. It reports whether those under way have found a gateway.
-func (p *Pool) awaitAttempts(ctx context.Context) bool {
+func (p *Pool) awaitAttempts(ctx context.Context, until time.Time) bool {
+	ctx, cancel := context.WithDeadline(ctx, until)
+	defer cancel()
 	s, changed := p.pick(true)
 	for ; changed != nil; s, changed = p.pick(true) {
 		select {
