@@ -40,7 +40,7 @@ func TestFIPS(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
 	t.Log(sh(t, benchProgram, "conformance", "--kegress", strict, "--mode", lab.HTTPConnect, "--skip=^(fleet|gateway)/"))
 	// Unlike the gateway's cases, this runs the binary's own gateway.
-	if got := loadOnce(t, "ldap", labtest.BuiltIn, "--kegress", strict, "--tls-gateway"); len(got["kegress+tls-gateway"]) == 0 {
+	if got := loadOnce(t, "ldap", labtest.BuiltIn, "--kegress", strict, "--tls-gateway", "--attached"); len(got["kegress+tls-gateway"]) == 0 || len(got["kegress+attached"]) == 0 {
 		t.Errorf("got %v", got)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/url"
 	"os/exec"
 	"regexp"
 	"slices"
@@ -17,7 +18,7 @@ import (
 	"github.com/kegress/kegress/bench/internal/process"
 )
 
-// gatewayKind is one of the two ways in deploy/gateway.
+// gatewayKind is one of the three ways in deploy/gateway.
 type gatewayKind struct {
 	name string
 	// flags are the sidecar's.
@@ -30,7 +31,16 @@ const gatewayName = "kegress-gateway.kube-system.svc.cluster.local"
 var (
 	inAgentPod = gatewayKind{"gateway", " --gateway=127.0.0.1:8097", (*world).patchedContainer}
 	asService  = gatewayKind{"tls-gateway", " --gateway=tls://" + gatewayName + ":8097 --gateway-name=konnectivity-agent" +
-		" --gateway-ca-path=DIR/ca.crt --gateway-cert-path=DIR/sidecar.crt --gateway-key-path=DIR/sidecar.key", (*world).deployedContainer}
+		" --gateway-ca-path=DIR/ca.crt --gateway-cert-path=DIR/sidecar.crt --gateway-key-path=DIR/sidecar.key",
+		func(w *world, t *testing.T) podContainer {
+			return w.deployedContainer(t, "../../deploy/gateway/service")
+		}}
+	// The data plane has no way to this API server. "make cluster" has the gateway read the DaemonSet.
+	attached = gatewayKind{"attached", " --gateway=attached", func(w *world, t *testing.T) podContainer {
+		c := w.deployedContainer(t, "../../deploy/gateway")
+		c.Args[slices.Index(c.Args, "--agent-daemonset=kube-system/konnectivity-agent")] = "--proxy-server-host=" + serverIP
+		return c
+	}}
 )
 
 // agentDaemonSet has what the patch meets in HyperShift's.
@@ -101,11 +111,11 @@ func (w *world) patchedContainer(t *testing.T) podContainer {
 }
 
 // deployedContainer mounts what HyperShift keeps in kube-system.
-func (w *world) deployedContainer(t *testing.T) podContainer {
+func (w *world) deployedContainer(t *testing.T, dir string) podContainer {
 	w.write("konnectivity-ca-bundle/ca.crt", string(w.ca.PEM))
 	w.write("konnectivity-agent/.keep", "")
 	labtest.Check(t, errors.Join(w.ca.IssueToClient("konnectivity-agent").Write(w.path("konnectivity-agent/tls")), w.ca.IssueToClient("konnectivity-client").Write(w.path("sidecar"))))
-	pod, c := w.storedPod(t, "../../deploy/gateway")
+	pod, c := w.storedPod(t, dir)
 	sources := map[string]string{}
 	for _, v := range pod.Volumes {
 		sources[v.Name] = w.path(v.Secret.SecretName + v.ConfigMap.Name)
@@ -122,10 +132,10 @@ func (w *world) deployedContainer(t *testing.T) podContainer {
 type gateway struct{ w *world }
 
 // startGateway runs a manifest's container in the data plane, until t ends.
-// Were it to obey the proxy variables, the origins would see Squid.
+// The proxy variables are only for its way to the servers. Otherwise the origins would see Squid.
 func (w *world) startGateway(t *testing.T, kind gatewayKind) gateway {
 	c := kind.container(w, t)
-	squid := "=http://" + squidIP + ":3128"
+	squid := "=http://" + url.UserPassword("alice", proxyPassword).String() + "@" + squidIP + ":3128"
 	p := w.start(t, "gateway", w.dataPlane, w.kegress+" "+strings.Join(c.Args, " "), "HTTP_PROXY"+squid, "HTTPS_PROXY"+squid, "ALL_PROXY"+squid)
 	for _, probe := range []probe{c.ReadinessProbe, c.LivenessProbe} {
 		argv := slices.Concat(w.dataPlane, probe.command(w))

@@ -30,15 +30,16 @@ func loadOnce(t *testing.T, scenario, version string, args ...string) map[string
 	return figures
 }
 
-// Plain Konnectivity must cut streams, which shows that the faults were real.
+// Plain Konnectivity must cut streams, and lose logins that are halfway, which shows that the faults were real.
 func TestRestarts(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
 	for _, version := range []string{labtest.EarlyOK, labtest.BuiltIn} {
 		t.Run(version, func(t *testing.T) {
 			t.Parallel()
-			figures := loadOnce(t, load.Restarts, version, "--tls-gateway")
-			for name, cuts := range map[string]bool{"kegress": true, "kegress+tls-gateway": false} {
-				if got := figures[name]; got["logins made"] < 100 || got["logins failed"] > 0 || got["streams cut"] > 0 != cuts {
+			figures := loadOnce(t, load.Restarts, version, "--attached")
+			for name, cuts := range map[string]bool{"kegress": true, "kegress+attached": false} {
+				got := figures[name]
+				if got["logins made"] < 100 || got["logins failed"] > 0 || got["streams cut"] > 0 != cuts || got["logins that a fault struck"] < 50 || got["of those, failed"] > 0 != cuts {
 					t.Errorf("%s: %v", name, got)
 				}
 			}
@@ -54,9 +55,9 @@ func TestFleetCasesOnEveryServer(t *testing.T) {
 			t.Run(version+"/"+mode, func(t *testing.T) {
 				t.Parallel()
 				binaries := labtest.Konnectivity(t, version)
-				out := sh(t, benchProgram, "conformance", "--run=^(fleet/|gateway/(outlives|cut|stopped))", "--mode", mode,
+				out := sh(t, benchProgram, "conformance", "--run=^(fleet/|gateway/(outlives|cut|stopped|attached))", "--mode", mode,
 					"--konnectivity-server="+binaries.Server, "--konnectivity-agent="+binaries.Agent)
-				if !strings.Contains(out, " 19 passed, 0 failed") {
+				if !strings.Contains(out, " 30 passed, 0 failed") {
 					t.Error(out)
 				}
 			})
@@ -66,7 +67,7 @@ func TestFleetCasesOnEveryServer(t *testing.T) {
 
 func TestAFullLinkFailsNoLogin(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
-	if got := loadOnce(t, load.FullLink, labtest.EarlyOK, "--tls-gateway")["kegress+tls-gateway"]; got["all downloads"] == 0 || got["logins failed"] > 0 || got["slowest login"] > 1 {
+	if got := loadOnce(t, load.FullLink, labtest.EarlyOK, "--attached")["kegress+attached"]; got["all downloads"] == 0 || got["logins failed"] > 0 || got["slowest login"] > 1 {
 		t.Errorf("got %v", got)
 	}
 }

@@ -119,12 +119,15 @@ func TestRealNetworks(t *testing.T) {
 			labtest.Eventually(t, 2*time.Second, w.works("https://sso.corp.test"))
 		})
 		kegress.Kill()
-		for _, kind := range []gatewayKind{inAgentPod, asService} {
+		for _, kind := range []gatewayKind{inAgentPod, asService, attached} {
 			t.Run(kind.name, func(t *testing.T) {
 				gateway := w.startGateway(t, kind)
 				kegress := w.serve(t, mode, kind.name, flags+kind.flags)
 				w.checkRoutes(t, kegress, func(flags string) *process.Process { return w.serve(t, mode, "anonymous-"+kind.name, flags+kind.flags) })
 				gateway.carriedAll(t, kegress)
+				if kind.name == attached.name && !strings.Contains(w.read("squid-access.log"), "CONNECT "+serverIP+":8091 alice") {
+					t.Error("the gateway did not go through the cluster's proxy")
+				}
 			})
 		}
 	})

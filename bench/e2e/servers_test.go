@@ -109,14 +109,14 @@ const (
 
 func (w *world) startKonnectivity(t *testing.T, mode, clients string) (server *process.Process) {
 	server = w.start(t, "konnectivity-server", nil, benchProgram+" "+lab.ServerRole+" --mode="+mode+" "+clients+
-		" --agent-port=8091 --cluster-ca-cert=DIR/ca.crt --cluster-cert=DIR/server.crt --cluster-key=DIR/server.key")
+		" --proxy-strategies=destHost,defaultRoute --agent-port=8091 --cluster-ca-cert=DIR/ca.crt --cluster-cert=DIR/server.crt --cluster-key=DIR/server.key")
 	labtest.Check(t, server.Await(process.Listening("tcp", "127.0.0.1:8091"))) // it opens this one last
 	return server
 }
 
 func (w *world) startAgent(t *testing.T, server *process.Process) *process.Process {
 	agent := w.start(t, "konnectivity-agent", w.dataPlane, benchProgram+" "+lab.AgentRole+" --proxy-server-host="+serverIP+
-		" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms")
+		" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms --agent-identifiers=default-route=true")
 	labtest.Check(t, server.Await(func() error { return exec.Command("curl", "-fsS", "http://127.0.0.1:8092/readyz").Run() }))
 	return agent
 }

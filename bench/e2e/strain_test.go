@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -64,6 +65,9 @@ func vanish(t *testing.T, sidecar subject.Endpoint) {
 	labtest.Check(t, sidecar.Process.Freeze())
 }
 
+// maxServerMemory is what HyperShift's server requests.
+const maxServerMemory = 50 << 20
+
 // A server's socket holds least with CUBIC, which most nodes use, and at a pod network's MTU.
 func TestALostSidecarFreezesNoAgent(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up", "mtu", "1400")
@@ -71,7 +75,7 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 	useCUBIC(t)
 	loginsGoOn := func(t *testing.T, options lab.TunnelOptions, gateway string, lose func(*testing.T, subject.Endpoint)) error {
 		l, tunnel := labtest.Start(t, options)
-		labtest.Must(l.StartGateways(lab.TLSGatewayURL))(t)
+		labtest.Must(tunnel.StartGateways("", cmp.Or(gateway, lab.TLSGatewayURL)))(t)
 		lost, other := startSidecar(t, shipped, subject.At(l, tunnel), "--gateway="+gateway), startSidecar(t, shipped, subject.At(l, tunnel), "")
 		var readers sync.WaitGroup
 		t.Cleanup(readers.Wait)
@@ -80,7 +84,15 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		lose(t, lost)
-		return logInFor(l, other, 1500*time.Millisecond)
+		if gateway != lab.Attached {
+			return logInFor(l, other, 1500*time.Millisecond)
+		}
+		// Another sidecar of the same gateway, and a client of the agent, as "kubectl exec" is.
+		err := errors.Join(logInFor(l, startSidecar(t, shipped, subject.At(l, tunnel), "--gateway=attached"), time.Second), logInFor(l, other, time.Second))
+		if held := labtest.Must(tunnel.Servers[0].Process().Usage())(t).Private; held > maxServerMemory {
+			t.Errorf("the server holds %d MiB", held>>20)
+		}
+		return err
 	}
 	labtest.EachMode(t, func(t *testing.T, mode string) {
 		for _, version := range []string{labtest.EarlyOK, labtest.BuiltIn} {
@@ -90,6 +102,7 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 			// The delay has a session put all that it may on its way.
 			options := lab.TunnelOptions{Mode: mode, RTT: 20 * time.Millisecond, Konnectivity: lab.Binaries{Server: labtest.Konnectivity(t, version).Server}}
 			t.Run(version+"/vanishes", func(t *testing.T) { labtest.Check(t, loginsGoOn(t, options, lab.TLSGatewayURL, vanish)) })
+			t.Run(version+"/attached", func(t *testing.T) { labtest.Check(t, loginsGoOn(t, options, lab.Attached, vanish)) })
 			t.Run(version+"/hangs", func(t *testing.T) {
 				labtest.Check(t, loginsGoOn(t, options, lab.TLSGatewayURL, func(t *testing.T, s subject.Endpoint) { labtest.Check(t, s.Process.Freeze()) }))
 			})

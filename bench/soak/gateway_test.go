@@ -17,13 +17,13 @@ import (
 )
 
 type gateway struct {
-	lab       *lab.Lab
+	tunnel    *lab.Tunnel
 	at        string
 	processes lab.Gateways
 }
 
 func (g *gateway) start() (err error) {
-	g.processes, err = g.lab.StartGateways(g.at)
+	g.processes, err = g.tunnel.StartGateways("", g.at)
 	return err
 }
 

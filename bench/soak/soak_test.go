@@ -54,6 +54,10 @@ func TestSoakWithTLSGateway(t *testing.T) {
 	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, lab.TLSGatewayURL) })
 }
 
+func TestSoakWithAttachedGateway(t *testing.T) {
+	labtest.EachMode(t, func(t *testing.T, mode string) { run(t, mode, lab.Attached) })
+}
+
 func run(t *testing.T, mode, gatewayAt string) {
 	t.Parallel()
 	l := labtest.Must(lab.Start(lab.Options{Quiet: true}))(t)
@@ -64,7 +68,7 @@ func run(t *testing.T, mode, gatewayAt string) {
 	link := labtest.Must(l.StartLink(0, server.Address))(t)
 	settings := subject.Settings{CloudDirect: true, MgmtProxy: true, Flags: "--idle-timeout=2s --stall-timeout=2s --log-level=error --admin-address={admin}"}
 	kegress, place := labtest.Must(subject.Kegress("../../bin/kegress"))(t), subject.Place{Lab: l, Mode: mode, Address: link.Address}
-	gateway, withGateway := &gateway{lab: l, at: gatewayAt}, gatewayAt != ""
+	gateway, withGateway := &gateway{tunnel: server, at: gatewayAt}, gatewayAt != ""
 	if withGateway {
 		kegress = kegress.WithGateway(gatewayAt)
 		labtest.Check(t, gateway.start())

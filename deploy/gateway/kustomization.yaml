@@ -1,10 +1,12 @@
-# Two gateways for a hosted cluster. Apply this there, and give its sidecars
-#   --gateway=tls://kegress-gateway.kube-system.svc.cluster.local:8097 --gateway-name=konnectivity-agent
+# Two gateways that attach to a hosted cluster's Konnectivity servers. Apply this in that cluster,
+# and give its sidecars --gateway=attached.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-# HyperShift keeps the agents' certificate and its CA here.
+# HyperShift keeps the agents, their certificate and its CA here.
 namespace: kube-system
-resources: [deployment.yaml, service.yaml, disruptionbudget.yaml]
+resources: [base, rbac.yaml]
+patches:
+  - path: attached.yaml
 images:
   - name: kegress
     newName: registry.example/kegress

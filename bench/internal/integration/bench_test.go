@@ -30,10 +30,11 @@ func bench(t *testing.T, code int, args []string, wants ...string) string {
 func TestKegressPassesEveryCase(t *testing.T) {
 	t.Run("old server", func(t *testing.T) { passesEveryCase(t, labtest.EarlyOK, lab.HTTPConnect, "") })
 	if testing.Short() {
-		t.Run("new server, gRPC, and a TLS gateway", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.GRPC, "--tls-gateway") })
+		t.Run("new server, gRPC, and attached gateways", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.GRPC, "--attached") })
 		return
 	}
 	t.Run("new server, gRPC", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.GRPC, "") })
+	t.Run("old server, and attached gateways", func(t *testing.T) { passesEveryCase(t, labtest.EarlyOK, lab.HTTPConnect, "--attached") })
 	t.Run("new server, and a TLS gateway", func(t *testing.T) { passesEveryCase(t, labtest.BuiltIn, lab.HTTPConnect, "--tls-gateway") })
 	t.Run("old server, gRPC, and a gateway", func(t *testing.T) { passesEveryCase(t, labtest.EarlyOK, lab.GRPC, "--gateway") })
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -53,6 +54,9 @@ func (t *Tunnel) newReplica(name string) (_ *Replica, err error) {
 
 // Process returns the server's latest process.
 func (r *Replica) Process() *process.Process { return r.process }
+
+// AgentPort is where it takes agents, at 127.0.0.1.
+func (r *Replica) AgentPort() string { return strings.TrimPrefix(r.forAgents, "127.0.0.1:") }
 
 // Kill ends the server. New connections go to the others.
 func (r *Replica) Kill() { r.process.Kill() }

@@ -5,7 +5,6 @@
 #   clusters-acme:
 #     image: registry.example/kegress:v0.2.0
 #     monitor: [https://login.acme.example/.well-known/openid-configuration, ldaps://dc1.acme.example]
-#     gateway: tls://kegress-gateway.kube-system.svc.cluster.local:8097
-#     gateway-name: konnectivity-agent
+#     gateway: attached
 #     direct-allow: [10.20.0.0/24]
 {}

@@ -45,6 +45,12 @@ func TestCommands(t *testing.T) {
 		{"kegress gateway --listen=0.0.0.0:8097", 1, []string{"must be a loopback address"}},
 		{"kegress gateway --listen=tls://:8097", 1, []string{"--listen-cert-path", "--listen-client-ca-path"}},
 		{"kegress gateway --listen=tls://8097", 1, []string{"tls://host:port"}},
+		{"kegress gateway --proxy-server-host=a.test", 1, []string{"needs", "--agent-cert"}},
+		{"kegress gateway --ca-cert=/c --agent-cert=/c --agent-key=/k --proxy-server-host=a.test --listen=tls://:1", 1, []string{"listens nowhere"}},
+		{"kegress gateway --ca-cert=/c --agent-cert=/c --agent-key=/k --proxy-server-host=https://a.test", 1, []string{"--proxy-server-host"}},
+		{"kegress gateway --ca-cert=/nonexistent/c --agent-cert=/c --agent-key=/k --proxy-server-host=a.test", 1, []string{"no such file"}},
+		{"kegress gateway --ca-cert=/c --agent-cert=/c --agent-key=/k --agent-daemonset=konnectivity-agent", 1, []string{"namespace/name"}},
+		{"kegress gateway --ca-cert=/c --agent-cert=/c --agent-key=/k --agent-daemonset=a/b --proxy-server-port=443", 1, []string{"takes the place"}},
 		{"kegress gateway --listen-client-name=a", 1, []string{"needs a tls:// listener"}},
 		{"kegress gateway --listen=tls://:8097 --listen-client-name=", 1, []string{"--listen-client-name is empty"}},
 		{"kegress gateway --listen=tls://:8097 --listen-cert-path=/nonexistent/c --listen-key-path=/k --listen-client-ca-path=/ca", 1, []string{"--listen", "no such file"}},
@@ -108,7 +114,7 @@ func TestFlagReference(t *testing.T) {
 			fmt.Fprintf(&doc, "| `%s` | %s | %s |\n", strings.TrimSpace("--"+f.Name+" "+kind), value, usage)
 		})
 	}
-	doc.WriteString("\n## kegress gateway\n\nThese are flags only: the [gateway](gateway.md) reads no variable and no config file.\n\n| Flag | Default | Meaning |\n|---|---|---|\n")
+	doc.WriteString("\n## kegress gateway\n\nThe [gateway](gateway.md) has no config file, and these flags have no variables.\n\n| Flag | Default | Meaning |\n|---|---|---|\n")
 	GatewayCommand(nil).Flags().VisitAll(func(f *pflag.Flag) {
 		kind, usage := pflag.UnquoteUsage(f)
 		fmt.Fprintf(&doc, "| `%s` | %s | %s |\n", strings.TrimSpace("--"+f.Name+" "+kind), shown(f.DefValue), usage)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -20,6 +21,8 @@ type Gateway struct {
 	ServerHost    string
 	ServerPort    uint16
 	CA, Cert, Key string
+	// DaemonSet takes the place of ServerHost and ServerPort.
+	DaemonSet string
 
 	Listen, AdminAddress    string
 	ClientNames             list
@@ -38,6 +41,7 @@ func (g *Gateway) AddFlags(f *pflag.FlagSet) {
 	f.SortFlags, g.flags = false, f
 	f.StringVar(&g.ServerHost, "proxy-server-host", "", "`host` of the Konnectivity servers to attach to, as the agents have it; the gateway then listens nowhere, and obeys HTTPS_PROXY and NO_PROXY for that host")
 	f.Uint16Var(&g.ServerPort, "proxy-server-port", 8091, "their `port` for agents")
+	f.StringVar(&g.DaemonSet, "agent-daemonset", "", "`namespace/name` of the agents' DaemonSet, to take the host, the port and those variables from it and follow them; it is read with KUBECONFIG, or the pod's service account")
 	f.StringVar(&g.CA, "ca-cert", "", "`file` with their CA")
 	f.StringVar(&g.Cert, "agent-cert", "", "`file` with the agents' certificate")
 	f.StringVar(&g.Key, "agent-key", "", "`file` with its key")
@@ -55,30 +59,39 @@ func (g *Gateway) AddFlags(f *pflag.FlagSet) {
 
 // Attached reports whether the gateway connects to the servers, and listens nowhere.
 func (g *Gateway) Attached() bool {
-	return slices.ContainsFunc([]string{"proxy-server-host", "proxy-server-port", "ca-cert", "agent-cert", "agent-key"}, g.flags.Changed)
+	return slices.ContainsFunc([]string{"proxy-server-host", "proxy-server-port", "agent-daemonset", "ca-cert", "agent-cert", "agent-key"}, g.flags.Changed)
 }
 
-// servers returns their address.
-func (g *Gateway) servers() (Listener, error) {
-	to, err := target.New(g.ServerHost, g.ServerPort)
-	switch {
-	case slices.Contains([]string{g.ServerHost, g.CA, g.Cert, g.Key}, ""):
-		err = errors.New("an attached gateway needs --proxy-server-host, --ca-cert, --agent-cert and --agent-key, as the agents have them")
+func (g *Gateway) checkServers() error {
+	namespace, name, _ := strings.Cut(g.DaemonSet, "/")
+	switch _, err := target.New(g.ServerHost, g.ServerPort); {
+	case slices.Contains([]string{g.ServerHost + g.DaemonSet, g.CA, g.Cert, g.Key}, ""):
+		return errors.New("an attached gateway needs --proxy-server-host or --agent-daemonset, and --ca-cert, --agent-cert and --agent-key, as the agents have them")
 	case g.flags.Changed("listen"):
-		err = errors.New("an attached gateway listens nowhere; leave out --listen or --proxy-server-host")
-	case err != nil:
-		err = fmt.Errorf("--proxy-server-host and --proxy-server-port: %w", err)
+		return errors.New("an attached gateway listens nowhere; leave out --listen, or the agent's flags")
+	case g.DaemonSet == "" && err != nil:
+		return fmt.Errorf("--proxy-server-host and --proxy-server-port: %w", err)
+	case g.DaemonSet == "":
+	case g.ServerHost != "" || g.flags.Changed("proxy-server-port"):
+		return errors.New("--agent-daemonset takes the place of --proxy-server-host and --proxy-server-port; leave those out")
+	case namespace == "" || name == "" || strings.Contains(name, "/"):
+		return errors.New("--agent-daemonset must be namespace/name, such as kube-system/konnectivity-agent")
 	}
-	return Listener{Address: to.String()}, err
+	return nil
 }
 
-// Check returns where to listen or attach, or names what is wrong with the flags.
+// Profile is the TLS profile. [Gateway.Check] has seen it.
+func (g *Gateway) Profile() secrets.Profile {
+	profile, _ := g.shared.tlsProfile()
+	return profile
+}
+
+// Check returns where to listen, or names what is wrong with the flags.
 func (g *Gateway) Check() (l Listener, _ error) {
 	var errs []error
 	err := l.parse(g.Listen)
 	if g.Attached() {
-		l, err = g.servers()
-		errs = append(errs, err)
+		l, errs = Listener{}, append(errs, g.checkServers())
 	} else if at, _ := target.Parse(l.Address); l.TLS && err != nil {
 		errs = append(errs, errors.New("--listen: write tls://host:port, or tls://:port for all addresses"))
 	} else if !l.TLS && !at.Addr.IsLoopback() {
@@ -105,14 +118,13 @@ func (g *Gateway) Files() []string { return append(g.shared.Files(), g.CA, g.Cer
 
 // TLS reads the files of a tls:// listener, or those for the servers.
 func (g *Gateway) TLS() (*tls.Config, error) {
-	profile, _ := g.shared.tlsProfile() // Check has seen it
+	profile := g.Profile()
 	if g.Attached() {
 		id, err := secrets.LoadIdentity(secrets.Files{CA: secrets.PEM{File: g.CA}, Cert: secrets.PEM{File: g.Cert}, Key: secrets.PEM{File: g.Key}}, "--ca-cert", "the agents'")
 		if err != nil {
 			return nil, err
 		}
-		to, _ := target.New(g.ServerHost, g.ServerPort)
-		id.TLS.ServerName, id.TLS.NextProtos, id.TLS.DynamicRecordSizingDisabled = to.Host, []string{"h2"}, true
+		id.TLS.NextProtos, id.TLS.DynamicRecordSizingDisabled = []string{"h2"}, true
 		return profile.Apply(id.TLS), nil
 	}
 	config, err := g.shared.ListenerTLS(profile)

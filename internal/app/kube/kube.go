@@ -1,9 +1,10 @@
-// Package kube reads Services from an API server. It uses client-go for the
+// Package kube reads Services, and the agents' DaemonSet, from an API server. It uses client-go for the
 // kubeconfig and its credentials only; the typed clientset would double the binary.
 package kube
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -41,6 +42,8 @@ const (
 type Client struct {
 	// Kubeconfig is a path, or several as in KUBECONFIG.
 	Kubeconfig string
+	// OwnCluster is the pod's own, by its service account, if Kubeconfig is empty.
+	OwnCluster bool
 	Profile    secrets.Profile
 
 	mu    sync.Mutex
@@ -75,13 +78,16 @@ func (c *Client) current() (*api, error) {
 	defer c.mu.Unlock()
 	if c.api.Load() == nil || c.api.Due() {
 		if c.api.Read = c.load; c.api.Reload() != nil && c.api.Load() == nil {
-			return nil, fmt.Errorf("kubeconfig %s: %w", c.Kubeconfig, c.api.Err)
+			return nil, fmt.Errorf("kubeconfig %s: %w", cmp.Or(c.Kubeconfig, "is not set"), c.api.Err)
 		}
 	}
 	return c.api.Load(), nil
 }
 
-func (c *Client) load(files *watch.Files) (*api, error) {
+func (c *Client) restConfig(files *watch.Files) (*rest.Config, error) {
+	if c.OwnCluster && c.Kubeconfig == "" {
+		return rest.InClusterConfig()
+	}
 	paths := filepath.SplitList(c.Kubeconfig)
 	files.Add(paths...)
 	rules := &clientcmd.ClientConfigLoadingRules{Precedence: paths}
@@ -93,7 +99,11 @@ func (c *Client) load(files *watch.Files) (*api, error) {
 		return nil, withoutContents(err, paths)
 	}
 	// Not the deferred loader: that would fall back to the management cluster's API.
-	config, err := clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
+	return clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
+}
+
+func (c *Client) load(files *watch.Files) (*api, error) {
+	config, err := c.restConfig(files)
 	if err != nil {
 		return nil, err
 	}
@@ -141,18 +151,26 @@ func withoutContents(loadErr error, paths []string) error {
 
 // Service is a [resolver.ServiceLookup].
 func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.Service, error) {
-	api, err := c.current()
+	body, err := c.get(ctx, resolver.ErrNoService, "api/v1/namespaces", namespace, "services", name)
 	if err != nil {
 		return resolver.Service{}, err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, api.base.JoinPath("api/v1/namespaces", namespace, "services", name).String(), nil)
+	return decode(body)
+}
+
+func (c *Client) get(ctx context.Context, notFound error, path ...string) ([]byte, error) {
+	api, err := c.current()
 	if err != nil {
-		return resolver.Service{}, err
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, api.base.JoinPath(path...).String(), nil)
+	if err != nil {
+		return nil, err
 	}
 	req.Header.Set("Accept", "application/json")
 	resp, err := api.transport.RoundTrip(req)
 	if err != nil {
-		return resolver.Service{}, err
+		return nil, err
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, usualService))
@@ -163,15 +181,15 @@ func (c *Client) Service(ctx context.Context, namespace, name string) (resolver.
 	}
 	switch {
 	case err != nil:
-		return resolver.Service{}, err
+		return nil, err
 	case resp.StatusCode == http.StatusNotFound:
-		return resolver.Service{}, resolver.ErrNoService
+		return nil, notFound
 	case resp.StatusCode != http.StatusOK:
-		return resolver.Service{}, fmt.Errorf("the API server answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
+		return nil, fmt.Errorf("the API server answered %d %s", resp.StatusCode, http.StatusText(resp.StatusCode))
 	case len(body) > maxService:
-		return resolver.Service{}, fmt.Errorf("the API server's answer is larger than %d MiB", maxService>>20)
+		return nil, fmt.Errorf("the API server's answer is larger than %d MiB", maxService>>20)
 	}
-	return decode(body)
+	return body, nil
 }
 
 func decode(body []byte) (resolver.Service, error) {

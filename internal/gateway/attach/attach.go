@@ -27,9 +27,8 @@ const (
 
 // Config describes a [Listener]. Its functions must not be nil.
 type Config struct {
-	// Address is the servers' "host:port". Dial returns a connection to any of them, with its TLS.
-	Address string
-	Dial    func(context.Context) (net.Conn, error)
+	// Dial returns a connection to any of the servers, with its TLS.
+	Dial func(context.Context) (net.Conn, error)
 	// Foreign connects to a target for another client of a server, as an agent would. serve is then given that client.
 	Foreign func(ctx context.Context, address string) (serve func(net.Conn), err error)
 	Log     *slog.Logger
@@ -71,7 +70,7 @@ func (l *Listener) seek() {
 		l.running.Go(func() {
 			defer close(looked)
 			if err := l.look(); err != nil && l.life.Err() == nil && l.missing() {
-				l.failures.Do(func() { l.Log.Warn("a Konnectivity server cannot be attached to", "address", l.Address, "error", err) })
+				l.failures.Do(func() { l.Log.Warn("a Konnectivity server cannot be attached to", "error", err) })
 			}
 		})
 		select {

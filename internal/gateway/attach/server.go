@@ -75,7 +75,7 @@ func (l *Listener) look() error {
 // greet learns who the server is, and how many there are.
 func (s *server) greet(ctx context.Context, below net.Conn) (count int, err error) {
 	var taken atomic.Bool
-	if s.conn, err = grpc.NewClient("passthrough:///"+s.Address,
+	if s.conn, err = grpc.NewClient("passthrough:///konnectivity-server",
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if taken.Swap(true) { // another would lead to any server
 				return nil, net.ErrClosed

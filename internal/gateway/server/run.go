@@ -58,7 +58,7 @@ func Run(o *config.Gateway, translate func(string) string, logs io.Writer, signa
 	var l net.Listener
 	serving, where := func() bool { return true }, at.String()
 	if o.Attached() {
-		attached, err := attachTo(at.Address, server, certificates.Load, registry)
+		attached, err := attachTo(o, server, certificates.Load, registry)
 		if err != nil {
 			return err
 		}

@@ -25,7 +25,7 @@ func (w *world) login() time.Duration {
 
 func TestALoginGoesAheadOfDownloads(t *testing.T) {
 	const rate = 50e6 / 8
-	inWorld(t, func(l *link) { l.delay, l.rate = 10*time.Millisecond, rate }, func(w *world) {
+	inWorld(t, func(l *link) { l.delay = 10 * time.Millisecond; l.rate.Store(rate) }, func(w *world) {
 		var downloads []*counter
 		for range 100 {
 			near, far := w.open()

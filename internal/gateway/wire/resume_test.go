@@ -295,3 +295,93 @@ func TestTheOrderOfTimeouts(t *testing.T) {
 		}
 	}
 }
+
+func TestASuspendedSidecarIsToldTheTrueReason(t *testing.T) {
+	inWorld(t, nil, func(w *world) {
+		near, _ := w.open()
+		synctest.Wait()
+		// Its timers run late, after the gateway has given the session up.
+		w.session.mu.Lock()
+		w.session.timer.Stop()
+		w.session.mu.Unlock()
+		w.each((*link).freeze)
+		time.Sleep(72 * time.Second)
+		w.each((*link).cut)
+		if _, err := near.Read(make([]byte, 1)); !errors.Is(err, errExpired) {
+			w.Errorf("got %v", err)
+		}
+	})
+}
+
+func TestAnIdleSessionThatIsCutIsNoLoss(t *testing.T) {
+	inWorld(t, nil, func(w *world) {
+		near, far := w.open()
+		_, _ = far.Close(), near.Close()
+		w.reach(w.newServer("here"))
+		w.each((*link).cut)
+		if <-w.session.Done(); w.session.Err() != nil {
+			w.Error(w.session.Err())
+		}
+	})
+}
+
+func TestALinkThatSlowsDownKeepsItsCarrier(t *testing.T) {
+	inWorld(t, func(l *link) { l.delay = 10 * time.Millisecond; l.rate.Store(6e6) }, func(w *world) {
+		got := w.download()
+		time.Sleep(3 * time.Second)
+		w.each(func(l *link) { l.rate.Store(250e3) })
+		before := got.Load()
+		for range 100 {
+			if time.Sleep(100 * time.Millisecond); !w.session.Usable() {
+				w.Fatal("new streams are refused")
+			}
+		}
+		if w.each(func(*link) {}); len(w.links) != 1 || got.Load()-before < 2e6 {
+			w.Errorf("%d carriers, and %d bytes in 10 s", len(w.links), got.Load()-before)
+		}
+	})
+}
+
+// In the agent's pod, each attempt reaches one node's gateway by chance.
+func TestASessionFindsItsGatewayAmongAHundredNodes(t *testing.T) {
+	for seed := range uint64(30) {
+		inWorld(t, func(l *link) { l.delay = 10 * time.Millisecond }, func(w *world) {
+			near, far := w.open()
+			own, other, rng := w.server, w.newServer("another node"), rand.New(rand.NewPCG(seed, 0))
+			shape := w.shape
+			w.shape = func(l *link) {
+				if w.server = other; rng.IntN(100) == 0 {
+					w.server = own
+				}
+				shape(l)
+			}
+			w.each((*link).cut)
+			w.works(near, far)
+		})
+	}
+}
+
+func TestAnOutageCostsFewDialsOutOfStep(t *testing.T) {
+	last := map[time.Duration]bool{}
+	for range 5 {
+		inWorld(t, nil, func(w *world) {
+			w.open()
+			dials, start := make(chan time.Duration, 1000), time.Now()
+			w.client.Dial = func(context.Context) (net.Conn, error) {
+				dials <- time.Since(start)
+				return nil, errNoAgent
+			}
+			w.each((*link).cut)
+			if time.Sleep(8 * time.Second); len(dials) > 25 {
+				w.Errorf("%d dials", len(dials))
+			}
+			for len(dials) > 1 {
+				<-dials
+			}
+			last[<-dials] = true
+		})
+	}
+	if len(last) < 5 {
+		t.Errorf("five sidecars made their last dials at %v", last)
+	}
+}

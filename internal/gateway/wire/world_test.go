@@ -130,7 +130,7 @@ func (w *world) open() (near, far *Stream) {
 // link stands for a Konnectivity stream. Its queue has no bound, so only the protocol limits what it holds.
 type link struct {
 	delay time.Duration // each way
-	rate  int           // bytes a second each way, unless 0
+	rate  atomic.Int64  // bytes a second each way, unless 0
 	// After so many bytes up, or down, fail is called.
 	failAt [2]int64
 	fail   func(*link)
@@ -210,8 +210,8 @@ func (l *link) pass(way int) {
 			if now := time.Now(); free.Before(now) {
 				free = now
 			}
-			if l.queued[way].Add(int64(n)); l.rate > 0 {
-				free = free.Add(time.Duration(n) * time.Second / time.Duration(l.rate))
+			if l.queued[way].Add(int64(n)); l.rate.Load() > 0 {
+				free = free.Add(time.Duration(n) * time.Second / time.Duration(l.rate.Load()))
 			}
 			pieces <- piece{slices.Clone(buf[:n]), free.Add(l.delay)}
 		}

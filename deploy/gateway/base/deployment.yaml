@@ -3,41 +3,33 @@ kind: Deployment
 metadata:
   name: kegress-gateway
 spec:
-  # With one worker, set 1: a second that cannot be placed would block that worker's drain.
+  # No disruption budget and no required anti-affinity, so that a NodePool can scale to one node or none.
   replicas: 2
   strategy:
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1} # two workers have no room for a third
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
     matchLabels: {app: kegress-gateway}
   template:
     metadata:
       labels: {app: kegress-gateway}
+      # Without this, the autoscaler leaves a node alone that has a pod of kube-system.
+      annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "true"}
     spec:
-      automountServiceAccountToken: false
+      
       priorityClassName: system-cluster-critical
-      # The longest that the cluster autoscaler waits by default. A gateway exits with its last stream.
+      # The longest that the cluster autoscaler waits by default. A gateway exits once its streams have ended, or are all idle.
       terminationGracePeriodSeconds: 600
-      affinity:
-        podAntiAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            - topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels: {app: kegress-gateway}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app: kegress-gateway}
+          matchLabelKeys: [pod-template-hash]
       containers:
         - name: kegress-gateway
           image: kegress
-          args:
-            - gateway
-            - --listen=tls://:8097
-            - --listen-cert-path=/etc/kegress/identity/tls.crt
-            - --listen-key-path=/etc/kegress/identity/tls.key
-            - --listen-client-ca-path=/etc/kegress/ca/ca.crt
-            # The same CA signs the agents' certificate, which every node has.
-            - --listen-client-name=konnectivity-client
-            - --admin-address=:8098
-            - --drain-timeout=590s
           ports:
-            - {name: gateway, containerPort: 8097}
             - {name: metrics, containerPort: 8098}
           readinessProbe:
             httpGet: {port: 8098, path: /readyz}
