@@ -80,6 +80,7 @@ dc.other 30 A %[3]s
 	w.awaitInDataPlane(w.start(t, "squid", w.dataPlane, "squid -N -n customer -f "+w.squidConfig("squid", squidIP, `hosts_file DIR/squid-hosts
 dns_nameservers `+dnsIP+`
 auth_param basic program /usr/lib/squid/basic_ncsa_auth DIR/passwords
+acl SSL_ports port 8091
 acl known proxy_auth REQUIRED
 http_access allow known`)), ":3128")
 	mgmt := w.start(t, "mgmt-squid", nil, "squid -N -n mgmt -f "+w.squidConfig("mgmt-squid", mgmtSquidIP, "http_access allow localnet"))
@@ -116,7 +117,7 @@ func (w *world) startKonnectivity(t *testing.T, mode, clients string) (server *p
 
 func (w *world) startAgent(t *testing.T, server *process.Process) *process.Process {
 	agent := w.start(t, "konnectivity-agent", w.dataPlane, benchProgram+" "+lab.AgentRole+" --proxy-server-host="+serverIP+
-		" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms --agent-identifiers=default-route=true")
+		" --ca-cert=DIR/ca.crt --agent-cert=DIR/client.crt --agent-key=DIR/client.key --sync-interval=100ms --agent-identifiers=default-route=true&host=agent.test") // readiness goes by the first strategy
 	labtest.Check(t, server.Await(func() error { return exec.Command("curl", "-fsS", "http://127.0.0.1:8092/readyz").Run() }))
 	return agent
 }
