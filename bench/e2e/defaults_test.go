@@ -133,10 +133,11 @@ func TestLookingForALostAgentCostsTheServerLittle(t *testing.T) {
 	}
 }
 
+// And all the streams that it has taken may then speak.
 func TestAGatewayAtItsMemoryLimitTakesNoSession(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
-	labtest.Must(l.StartRealGateways(labtest.Confine(t, shipped, 32<<20).Program, lab.GatewayAddress))(t)
+	defer labtest.Must(l.StartRealGateways(labtest.Confine(t, shipped, 32<<20).Program, lab.GatewayAddress))(t).Kill()
 	first := startSidecar(t, shipped, subject.At(l, tunnel), "--gateway="+lab.GatewayAddress)
 	var held []*net.TCPConn
 	for len(held) < 5000 {

@@ -3,6 +3,7 @@
 //
 //	13/16   Go's collector works to stay below this
 //	7/8     memory is full: new streams are refused, and bulk is slowed
+//	        (sooner if thousands of idle streams could not all wake in the rest)
 //	then    streams whose reader has stopped are cut (stopped.go)
 package memory
 
@@ -26,6 +27,8 @@ const (
 	measureEvery = 2 * time.Millisecond
 	// dialCost is what a dial may yet allocate. It makes a burst wait, and refuses nothing.
 	dialCost = 32 << 10
+	// wakeCost is what an idle stream's stacks grow by when it speaks. Nothing can refuse that.
+	wakeCost = 4 << 10
 	// bulk is more than a login sends at once.
 	bulk = 16 << 10
 )
@@ -84,7 +87,12 @@ func (g *Guard) room() int64 {
 		}
 		g.measuring.Unlock()
 	}
-	return g.limit.Load()/8*7 - g.used.Load()
+	return g.full() - g.used.Load()
+}
+
+func (g *Guard) full() int64 {
+	limit := g.limit.Load()
+	return max(limit/4*3, min(limit/8*7, limit/16*15-g.open.Load()*wakeCost))
 }
 
 // measure runs with measuring held.
@@ -94,12 +102,12 @@ func (g *Guard) measure() {
 		used, runtimeLimit = g.group.used(g.group.dirs[0], limit/4*3), limit/16*13
 	}
 	// Garbage is no reason to refuse. Collecting it takes a tenth of the time at most.
-	if now := time.Now(); limit > 0 && used >= limit/8*7 && now.After(g.mayCollect) {
+	if now := time.Now(); limit > 0 && used >= g.full() && now.After(g.mayCollect) {
 		debug.FreeOSMemory()
 		used, g.mayCollect = g.group.used(g.group.dirs[0], 0), now.Add(10*time.Since(now))
 		g.short.Store(true)
 	}
-	if used < limit/8*7 {
+	if used < g.full() {
 		g.short.Store(false)
 	}
 	if limit > 0 && used >= limit/4*3 {
@@ -136,7 +144,9 @@ func (g *Guard) Admit() error {
 }
 
 // Tight reports that memory is full, or soon would be with more work.
-func (g *Guard) Tight() bool { return g.started() && g.room() <= g.limit.Load()/16 }
+func (g *Guard) Tight() bool {
+	return g.started() && g.room() <= g.limit.Load()/16 && g.used.Load() >= g.limit.Load()/4*3
+}
 
 // Reserve admits a dial, whose caller calls Release when it has ended. A burst has
 // allocated nothing yet, so it waits here until the dials before it show what is left.

@@ -28,6 +28,7 @@ type Stream interface {
 // streams is the part of a Guard that follows open streams.
 type streams struct {
 	watching atomic.Bool
+	open     atomic.Int64 // len(accounts)
 	mu       sync.Mutex
 	accounts map[*Account]struct{}
 }
@@ -50,6 +51,7 @@ func (g *Guard) Account(stream Stream) *Account {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.accounts[a] = struct{}{}
+	g.open.Store(int64(len(g.accounts)))
 	return a
 }
 
@@ -59,6 +61,7 @@ func (a *Account) Close() {
 		a.guard.mu.Lock()
 		defer a.guard.mu.Unlock()
 		delete(a.guard.accounts, a)
+		a.guard.open.Store(int64(len(a.guard.accounts)))
 	}
 }
 
