@@ -18,7 +18,6 @@ func TestSoakInASmallContainer(t *testing.T) {
 				s := pressure.Start(t, "../../bin/kegress", mode, gateway, false)
 				for start := time.Now(); time.Since(start) < *duration/4 && !t.Failed(); {
 					for _, pattern := range pressure.Patterns {
-
 						if once, tenfold := s.Withstand(t, pattern, 1), s.Withstand(t, pattern, 10); tenfold > 15*once {
 							t.Errorf("%s: ten times the work took %.0f times the CPU", pattern.Name, tenfold.Seconds()/once.Seconds())
 						}

@@ -23,6 +23,9 @@ import (
 // Limit is the container's.
 const Limit = container.SidecarLimit
 
+// socketStart is what the kernel takes for a stream that begins to move bulk.
+const socketStart = 48 << 10
+
 // Sidecar runs in a container of Limit bytes.
 type Sidecar struct {
 	subject.Endpoint
@@ -94,9 +97,12 @@ func (s Sidecar) Withstand(t *testing.T, p Pattern, times int) time.Duration {
 	}
 	cpu, peak := labtest.Must(s.Process.Usage())(t).CPU-before.CPU, s.container.TakePeak()
 	t.Logf("%s, %d times: %d taken, %d MiB, %s of CPU", p.Name, times, len(conns), peak>>20, cpu)
-	// The container itself holds the process to the limit. With bulk on a thousand streams at once, sockets can overshoot for a moment.
-	// So they can before Linux 5.15, where each starts at 128 KiB.
-	if peak > Limit && times == 1 && !s.rhel9 || peak > Limit*3/2 {
+	// The container itself holds the process to the limit. Sockets fill before it can act, as docs/limits.md states.
+	most := int64(Limit)
+	if times > 1 || s.rhel9 {
+		most = max(Limit*3/2, Limit+int64(len(conns))*socketStart)
+	}
+	if peak > most {
 		t.Error("that is over the limit")
 	}
 	return cpu

@@ -2,8 +2,8 @@
 // says is in use. It does nothing below three quarters of the limit. Then:
 //
 //	13/16   Go's collector works to stay below this
-//	7/8     memory is full: new streams are refused, and bulk is slowed
-//	        (sooner if thousands of idle streams could not all wake in the rest)
+//	7/8     memory is full: bulk is slowed, and new streams are refused. They
+//	        are refused sooner if the idle ones could not all wake in the rest
 //	then    streams whose reader has stopped are cut (stopped.go)
 package memory
 
@@ -27,8 +27,8 @@ const (
 	measureEvery = 2 * time.Millisecond
 	// dialCost is what a dial may yet allocate. It makes a burst wait, and refuses nothing.
 	dialCost = 32 << 10
-	// wakeCost is what an idle stream's stacks grow by when it speaks. Nothing can refuse that.
-	wakeCost = 4 << 10
+	// wakeCost is what an idle stream's stacks and TLS buffers grow by when it speaks. Nothing can refuse that.
+	wakeCost = 6 << 10
 	// bulk is more than a login sends at once.
 	bulk = 16 << 10
 )
@@ -83,14 +83,26 @@ func (g *Guard) room() int64 {
 	if due := func() bool { return int64(time.Since(g.start)) >= g.due.Load() }; due() {
 		g.measuring.Lock()
 		if due() {
-			g.measure()
+			var apart sync.WaitGroup // on a stream's own stack, it would double that for good
+			apart.Go(g.measure)
+			apart.Wait()
 		}
 		g.measuring.Unlock()
 	}
-	return g.full() - g.used.Load()
+	return g.limit.Load()/8*7 - g.used.Load()
 }
 
-func (g *Guard) full() int64 {
+// vacancy is the room for new streams.
+func (g *Guard) vacancy() int64 {
+	room := g.room()
+	if room == math.MaxInt64 {
+		return room
+	}
+	return g.closedAt() - g.used.Load()
+}
+
+// closedAt is the use from which streams are refused.
+func (g *Guard) closedAt() int64 {
 	limit := g.limit.Load()
 	return max(limit/4*3, min(limit/8*7, limit/16*15-g.open.Load()*wakeCost))
 }
@@ -102,26 +114,32 @@ func (g *Guard) measure() {
 		used, runtimeLimit = g.group.used(g.group.dirs[0], limit/4*3), limit/16*13
 	}
 	// Garbage is no reason to refuse. Collecting it takes a tenth of the time at most.
-	if now := time.Now(); limit > 0 && used >= g.full() && now.After(g.mayCollect) {
+	if now := time.Now(); limit > 0 && used >= g.closedAt() && now.After(g.mayCollect) {
 		debug.FreeOSMemory()
 		used, g.mayCollect = g.group.used(g.group.dirs[0], 0), now.Add(10*time.Since(now))
-		g.short.Store(true)
+		if g.short.Swap(true) { // the last did not help either
+			g.mayCollect = now.Add(50 * time.Since(now))
+		}
 	}
-	if used < g.full() {
+	if used < g.closedAt() {
 		g.short.Store(false)
 	}
 	if limit > 0 && used >= limit/4*3 {
 		g.watch()
 		// Sockets take from the runtime's share, but not so much that it would only collect.
 		total, needed := runtimeUse()
-		runtimeLimit = max(runtimeLimit-max(0, used-total), needed+limit/16)
+		runtimeLimit = max(runtimeLimit-max(0, used-total), needed+min(max(limit/32, (limit-used)/2), limit/16))
 	}
 	if step := limit / 64; g.tunesRuntime && max(runtimeLimit-g.runtimeLimit, g.runtimeLimit-runtimeLimit) > step { // each stops the world
 		g.runtimeLimit = runtimeLimit
 		debug.SetMemoryLimit(runtimeLimit)
 	}
 	g.used.Store(used)
-	g.due.Store(int64(time.Since(g.start) + measureEvery))
+	next := measureEvery
+	if limit > 0 && used >= limit/4*3 { // what is left can go in a few milliseconds
+		next /= 4
+	}
+	g.due.Store(int64(time.Since(g.start) + next))
 }
 
 // runtimeUse returns all that Go holds, and what it would hold without garbage and free pages.
@@ -137,7 +155,7 @@ func runtimeUse() (total, needed int64) {
 
 // Admit returns ErrShort while memory is full.
 func (g *Guard) Admit() error {
-	if g.room() <= 0 {
+	if g.vacancy() <= 0 {
 		return ErrShort
 	}
 	return nil
@@ -145,7 +163,7 @@ func (g *Guard) Admit() error {
 
 // Tight reports that memory is full, or soon would be with more work.
 func (g *Guard) Tight() bool {
-	return g.started() && g.room() <= g.limit.Load()/16 && g.used.Load() >= g.limit.Load()/4*3
+	return g.started() && g.vacancy() <= g.limit.Load()/16 && g.used.Load() >= g.limit.Load()/4*3
 }
 
 // Reserve admits a dial, whose caller calls Release when it has ended. A burst has
@@ -153,7 +171,7 @@ func (g *Guard) Tight() bool {
 func (g *Guard) Reserve(ctx context.Context) error {
 	g.dialGate.Lock()
 	defer g.dialGate.Unlock()
-	for room := g.room(); room <= g.dials.Load()*dialCost; room = g.room() {
+	for room := g.vacancy(); room <= g.dials.Load()*dialCost; room = g.vacancy() {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return ctx.Err()
 		} else if room <= 0 && g.short.Load() || ctx.Err() != nil {

@@ -113,7 +113,7 @@ type reader struct {
 
 func (r *reader) Cut() { r.cut.Store(true) }
 
-func (r *reader) Waiting() (held, mark int64) {
+func (r *reader) Waiting(bool) (held, mark int64) {
 	r.mark += r.takes
 	return r.held, r.mark
 }

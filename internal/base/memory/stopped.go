@@ -3,10 +3,13 @@ package memory
 import (
 	"cmp"
 	"maps"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 const (
@@ -20,7 +23,8 @@ const (
 // Stream is what an [Account] is kept for.
 type Stream interface {
 	// Waiting returns what it holds, or 0 unless data waits for one of its readers. mark changes when a reader takes any.
-	Waiting() (held, mark int64)
+	// While bulk is slowed, it would take long to fill a reader's socket, so what lies unread there counts too.
+	Waiting(slowed bool) (held, mark int64)
 	// Cut resets it for want of memory.
 	Cut()
 }
@@ -65,16 +69,25 @@ func (a *Account) Close() {
 	}
 }
 
-// Pace is [Guard.Pace] for one direction of the stream. moved counts its bytes, and is reset once they are bulk.
-func (a *Account) Pace(moved *int64) {
+// Pace is [Guard.Pace] for one direction of the stream, which writes to conn. moved counts its bytes, and
+// is reset once they are bulk. A reader that keeps up only waits its turn: what it takes frees memory.
+func (a *Account) Pace(moved *int64, conn net.Conn) {
 	if a == nil || *moved < bulk {
 		return
 	}
-	if a.guard.Pace(*moved); a.guard.limit.Load() == 0 {
+	if a.guard.limit.Load() == 0 {
 		a.guard.watch()
+	} else if a.guard.room() <= 0 {
+		if sock.IsFlushed(conn) && int64(sock.PeerOf(conn).Unread) <= *moved {
+			*moved /= 16
+		}
+		a.guard.Pace(*moved)
 	}
 	*moved = 0
 }
+
+// Short reports that no new stream was admitted when memory was last measured.
+func (a *Account) Short() bool { return a != nil && a.guard.short.Load() }
 
 // watch starts to look for stopped readers, unless that is under way.
 func (g *Guard) watch() {
@@ -86,19 +99,19 @@ func (g *Guard) watch() {
 		for wasFull, again := false, true; again; {
 			time.Sleep(lookEvery)
 			full := g.room() <= 0
-			again, wasFull = g.look(full && wasFull), full // refusals come first
+			again, wasFull = g.look(full, full && wasFull), full // refusals come first
 		}
 	}()
 }
 
 // look cuts the streams that have been stopped for longest, as far as needed. It reports whether to look again.
-func (g *Guard) look(full bool) bool {
+func (g *Guard) look(slowed, full bool) bool {
 	g.mu.Lock()
 	accounts := slices.Collect(maps.Keys(g.accounts))
 	g.mu.Unlock()
 	now, waiting, excess := time.Now(), false, int64(-maxStopped)
 	stopped := slices.DeleteFunc(accounts, func(a *Account) bool {
-		held, mark := a.stream.Waiting()
+		held, mark := a.stream.Waiting(slowed)
 		if held == 0 || a.held == 0 || mark != a.mark {
 			a.since = now
 		}

@@ -28,7 +28,7 @@ const Sip = 16 << 10
 var smallBuffers = []struct {
 	size int
 	pool sync.Pool
-}{{size: 2 << 10}, {size: Sip + 4<<10}}
+}{{size: 2 << 10}, {size: 6 << 10}, {size: Sip + 4<<10}}
 
 // Pass writes b's first n bytes and releases it. A few bytes do not keep it while they wait.
 func (b *Buffer) Pass(dst io.Writer, n int) (int, error) {

@@ -14,6 +14,7 @@ var errNoMemory = fault.Newf(fault.Kegress, fault.Overloaded, "memory ran short,
 // direction follows the writes to one of a stream's two ends.
 type direction struct {
 	steps atomic.Int64 // odd during a write, or the wait for room
+	bulk  atomic.Bool  // it has moved more than a login does
 	// The writer's own: all bytes, and those since it was last paced.
 	total, unpaced int64
 }
@@ -28,19 +29,22 @@ func (d *direction) add(n int, from func() net.Conn) {
 	before := d.total
 	d.total, d.unpaced = d.total+int64(n), d.unpaced+int64(n)
 	if before < sock.Sip/2 && d.total >= sock.Sip/2 || before < proven && d.total >= proven {
+		d.bulk.Store(true)
 		sock.HoldWindow(from(), d.total < proven)
 	}
 }
 
 // room is [sock.Roomy]'s. A stream of the gateway's tells it. Any other moves in sips until its reader has proven to read.
 func (d *direction) room(account *memory.Account, conn net.Conn) int {
-	account.Pace(&d.unpaced)
+	account.Pace(&d.unpaced, conn)
 	window, ok := sock.Unwrap(conn).(sock.Roomy)
 	switch {
 	case ok:
 		d.steps.Add(1)
 		defer d.steps.Add(1)
 		return window.Room()
+	case account.Short():
+		return sock.Sip / 8
 	case d.total < proven:
 		return sock.Sip
 	}
@@ -82,12 +86,13 @@ func (b buffers) far() net.Conn {
 	return b.stall.far.Conn
 }
 
-func (b buffers) Waiting() (held, mark int64) {
-	if !b.in.waiting() && !b.out.waiting() {
+func (b buffers) Waiting(slowed bool) (held, mark int64) {
+	forClient := b.in.waiting() || slowed && b.in.bulk.Load() && b.Peer().Unread >= sock.Sip/2
+	if !forClient && !b.out.waiting() {
 		return 0, 0
 	}
 	far := b.far()
-	if b.in.waiting() {
+	if forClient {
 		mark = b.progress()
 	} else {
 		mark = b.out.steps.Load()<<40 + int64(sock.Undelivered(far))

@@ -67,6 +67,14 @@ func Start(client *Client, far path.Conn, observer Observer) {
 	go r.up()
 }
 
+// growStack takes now the stack that the first bytes would, so that the memory guard has seen it before it admits the next stream.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [2 << 10]byte
+	return frame[i]
+}
+
 func (r *relay) abort() {
 	r.mu.Lock()
 	defer r.unlock()
@@ -130,6 +138,7 @@ func (r toClient) isGoodbye(refused int, err error) bool {
 }
 
 func (r *relay) up() {
+	growStack(0)
 	_, err := r.client.WriteTo(toFar{r})
 	passed := err == nil && r.passFIN()
 	r.mu.Lock()
@@ -153,6 +162,7 @@ func (r *relay) passFIN() bool {
 }
 
 func (r *relay) down() {
+	growStack(0)
 	_, err := sock.Copy(toClient{r}, r.far.Conn)
 	r.mu.Lock()
 	defer r.unlock()

@@ -72,13 +72,17 @@ func (u *upstream) awaitHead(guard *memory.Guard) (httphead.Head, error) {
 			return "", err
 		}
 	}
-	for limit := path.MaxReplyHead / 32; ; limit *= 2 {
+	const usual = path.MaxReplyHead / 32
+	for limit := usual; ; limit *= 2 {
 		head, err := httphead.AwaitReply(&u.Prefixed, limit)
-		if limit == path.MaxReplyHead || !errors.Is(err, httphead.ErrTooLong) {
-			return head, err
+		more := limit < path.MaxReplyHead && errors.Is(err, httphead.ErrTooLong)
+		if more || len(head) > usual { // which is about to be copied
+			if err := guard.Admit(); err != nil {
+				return "", fault.New(fault.Kegress, fault.Overloaded, err)
+			}
 		}
-		if err := guard.Admit(); err != nil {
-			return "", fault.New(fault.Kegress, fault.Overloaded, err)
+		if !more {
+			return head, err
 		}
 	}
 }
