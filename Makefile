@@ -70,6 +70,7 @@ docs:
 	go test ./internal/app/cli -run TestFlagReference -update
 	{ printf '%s\n' '# Made from deploy/alerts.yaml by "make docs".' 'apiVersion: monitoring.coreos.com/v1' 'kind: PrometheusRule' \
 		'metadata:' '  name: kegress' 'spec:'; sed '/^ *#/d; /^$$/d; s/^/  /' deploy/alerts.yaml; } >deploy/monitoring/prometheusrule.yaml
+	sh deploy/ocm/addon.sh >deploy/ocm/gateway.yaml
 
 # Needs GNU tar. For example, "make release VERSION=v0.1.0".
 release:

@@ -157,3 +157,36 @@ tests:
         exp_samples:
           - {labels: '{alertname="KegressCertificateExpiring",instance="six",owner="platform"}', value: 1}
           - {labels: '{alertname="KegressTargetCertificateExpiring",instance="six",owner="customer"}', value: 1}
+
+  - name: old totals are no news after a gap in scrapes, but new failures are
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kegress",instance="a"}', values: 1x30 stale _x9 1x60}
+      - {series: 'process_start_time_seconds{job="kegress",instance="a"}', values: 0x30 stale _x9 0x60}
+      - {series: 'kegress_connections_total{job="kegress",instance="a",route="tunnel-proxy",result="proxy-407"}', values: 9x30 stale _x9 9x60}
+      - {series: 'kegress_connections_total{job="kegress",instance="a",route="mgmt-proxy",result="proxy-407"}', values: 9x30 stale _x9 9x60}
+      - {series: 'kegress_failures_total{job="kegress",instance="a",hop="kegress",cause="overloaded"}', values: 9x30 stale _x9 9x60}
+      - {series: 'kegress_gateway_misses_total{job="kegress",instance="a"}', values: 9x30 stale _x9 9x60}
+      - {series: 'kegress_fallbacks_total{job="kegress",instance="a"}', values: 9x30 stale _x9 9x60}
+      - {series: 'kegress_log_records_dropped_total{job="kegress",instance="a"}', values: 9x30 stale _x9 9x60}
+      - {series: 'kegress_failures_total{job="kegress",instance="a",route="direct",hop="kegress",cause="overloaded"}', values: _x70 1x30}
+    promql_expr_test:
+      - {eval_time: 42m, expr: ALERTS, exp_samples: []}
+      - {eval_time: 49m, expr: ALERTS, exp_samples: []}
+      - eval_time: 72m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="KegressOverloaded",instance="a",owner="platform",hop="kegress"}', value: 1}]
+
+  - name: the webhook
+    interval: 1m
+    input_series:
+      - {series: 'kegress_inject_certificate_valid{instance="a"}', values: 1x4 0x10}
+      - {series: 'kegress_inject_reviews_total{instance="a",result="injected"}', values: 0+5x15}
+      - {series: 'kegress_inject_reviews_total{instance="a",result="puzzled"}', values: 0x9 1x5}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="KegressWebhookCertificateInvalid",instance="a",owner="platform"}', value: 1}
+          - {labels: '{alertname="KegressPodsNotInjected",instance="a",owner="platform"}', value: 1}

@@ -63,7 +63,7 @@ func TestPodNetworkGetsOnlyMetrics(t *testing.T) {
 	if admin := found(t, patch, `KEGRESS_ADMIN_ADDRESS, value: "(.*)"`)[0]; !strings.HasPrefix(admin, "127.0.0.1:") {
 		t.Errorf("the admin address is %s", admin)
 	}
-	if selector := found(t, "deploy/monitoring/podmonitor.yaml", `matchLabels: (.+)`)[0]; !strings.Contains(repoFile(t, patch), "labels: "+selector) {
+	if selector := found(t, "deploy/monitoring/podmonitor.yaml", `key: kegress, operator: In, values: \[(\w+)`)[0]; !strings.Contains(repoFile(t, patch), "labels: {kegress: "+selector+"}") {
 		t.Errorf("the pods lack the labels %s", selector)
 	}
 }

@@ -6,6 +6,9 @@ import (
 	"os"
 
 	"github.com/kegress/kegress/internal/app/inject"
+	"github.com/kegress/kegress/internal/app/rollout"
 )
 
-func main() { os.Exit(inject.Main(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr)) }
+func main() {
+	os.Exit(inject.Main(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr, rollout.Commands()...))
+}

@@ -1,4 +1,4 @@
-# Scrapes every pod that deploy/sidecar or kegress-inject has given metrics. It needs the Prometheus Operator.
+# Scrapes every pod that deploy/sidecar or kegress-inject has given metrics, and the webhook. It needs the Prometheus Operator.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -6,7 +6,7 @@ metadata:
 spec:
   namespaceSelector: {any: true}
   selector:
-    matchLabels: {kegress: sidecar}
+    matchExpressions: [{key: kegress, operator: In, values: [sidecar, webhook]}]
   podMetricsEndpoints:
     - port: kegress-metrics
       interval: 30s

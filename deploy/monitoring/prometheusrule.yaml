@@ -18,15 +18,17 @@ spec:
         - {record: "kegress:hop:info", expr: vector(1), labels: {hop: customer-proxy, owner: customer, section: customers-proxy}}
         - {record: "kegress:hop:info", expr: vector(1), labels: {hop: dns, owner: customer, section: dns}}
         - {record: "kegress:hop:info", expr: vector(1), labels: {hop: target, owner: customer, section: target}}
+        - record: kegress:unseen10m
+          expr: time() - process_start_time_seconds{job="kegress"} > 600 unless on (job, instance) up offset 10m == 1
         - record: kegress:connections:increase10m
           expr: |
             sum without (route, class, result) (
-              (kegress_connections_total unless kegress_connections_total offset 10m)
+              (kegress_connections_total unless kegress_connections_total offset 10m unless on (job, instance) kegress:unseen10m)
                 or increase(kegress_connections_total[10m])) > 0
         - record: kegress:failures:increase10m
           expr: |
             sum without (route) (
-              (kegress_failures_total{cause!~"canceled|denied"} unless kegress_failures_total offset 10m)
+              (kegress_failures_total{cause!~"canceled|denied"} unless kegress_failures_total offset 10m unless on (job, instance) kegress:unseen10m)
                 or increase(kegress_failures_total{cause!~"canceled|denied"}[10m])) > 0
         - alert: KegressTunnelDown
           expr: kegress_tunnel_up == 0 and on (job, instance) kegress:connections:increase10m
@@ -75,7 +77,7 @@ spec:
           expr: |
             increase(kegress_connections_total{result="proxy-407", route!="mgmt-proxy"}[10m]) > 0
               or (kegress_connections_total{result="proxy-407", route!="mgmt-proxy"} > 0
-                unless kegress_connections_total{result="proxy-407", route!="mgmt-proxy"} offset 10m)
+                unless kegress_connections_total{result="proxy-407", route!="mgmt-proxy"} offset 10m unless on (job, instance) kegress:unseen10m)
           for: 5m
           labels: {severity: warning, owner: customer}
           annotations:
@@ -85,7 +87,7 @@ spec:
           expr: |
             increase(kegress_connections_total{result="proxy-407", route="mgmt-proxy"}[10m]) > 0
               or (kegress_connections_total{result="proxy-407", route="mgmt-proxy"} > 0
-                unless kegress_connections_total{result="proxy-407", route="mgmt-proxy"} offset 10m)
+                unless kegress_connections_total{result="proxy-407", route="mgmt-proxy"} offset 10m unless on (job, instance) kegress:unseen10m)
           for: 5m
           labels: {severity: warning, owner: platform}
           annotations:
@@ -94,7 +96,7 @@ spec:
         - alert: KegressGatewayBypassed
           expr: |
             (increase(kegress_gateway_misses_total[10m]) > 0
-              or (kegress_gateway_misses_total > 0 unless kegress_gateway_misses_total offset 10m))
+              or (kegress_gateway_misses_total > 0 unless kegress_gateway_misses_total offset 10m unless on (job, instance) kegress:unseen10m))
             unless kegress_tunnel_up == 0
           for: 15m
           labels: {severity: warning, owner: platform}
@@ -104,7 +106,7 @@ spec:
         - alert: KegressFallingBack
           expr: |
             increase(kegress_fallbacks_total[10m]) > 0
-              or (kegress_fallbacks_total > 0 unless kegress_fallbacks_total offset 10m)
+              or (kegress_fallbacks_total > 0 unless kegress_fallbacks_total offset 10m unless on (job, instance) kegress:unseen10m)
           for: 30m
           labels: {severity: info, owner: platform}
           annotations:
@@ -122,7 +124,7 @@ spec:
           for: 1h
           labels: {severity: warning, owner: platform}
           annotations:
-            summary: The tunnel's {{ $labels.certificate }} certificate expires within a week.
+            summary: The {{ $labels.certificate }} certificate expires within a week.
             runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#certificates
         - alert: KegressTargetCertificateExpiring
           expr: kegress_monitor_certificate_expiry_timestamp_seconds - time() < 7 * 86400
@@ -134,7 +136,7 @@ spec:
         - alert: KegressLogRecordsDropped
           expr: |
             increase(kegress_log_records_dropped_total[10m]) > 0
-              or (kegress_log_records_dropped_total > 0 unless kegress_log_records_dropped_total offset 10m)
+              or (kegress_log_records_dropped_total > 0 unless kegress_log_records_dropped_total offset 10m unless on (job, instance) kegress:unseen10m)
           for: 5m
           labels: {severity: info, owner: platform}
           annotations:
@@ -145,5 +147,18 @@ spec:
           for: 10m
           labels: {severity: warning, owner: platform}
           annotations:
-            summary: The sidecar cannot be scraped, so its other alerts are silent.
+            summary: The sidecar or the webhook cannot be scraped, so its other alerts are silent.
             runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#kegress-itself
+        - alert: KegressWebhookCertificateInvalid
+          expr: kegress_inject_certificate_valid == 0
+          for: 5m
+          labels: {severity: warning, owner: platform}
+          annotations:
+            summary: The webhook's certificate has expired, so new pods keep HyperShift's sidecars.
+            runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#certificates
+        - alert: KegressPodsNotInjected
+          expr: increase(kegress_inject_reviews_total{result=~"puzzled|unreadable"}[30m]) > 0
+          labels: {severity: info, owner: platform}
+          annotations:
+            summary: The webhook has left pods with HyperShift's sidecars.
+            runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#the-webhook

@@ -8,9 +8,14 @@ spec:
     matchLabels: {app: kegress-inject}
   template:
     metadata:
-      labels: {app: kegress-inject}
+      labels: {app: kegress-inject, kegress: webhook}
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: kegress-inject
+      priorityClassName: kegress-inject
+      # It may run wherever control planes do, but on the nodes that are kept for one of them.
+      tolerations:
+        - {key: hypershift.openshift.io/control-plane, operator: Exists, effect: NoSchedule}
+        - {key: node-role.kubernetes.io/infra, operator: Exists, effect: NoSchedule}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: kegress
-resources: [namespace.yaml, deployment.yaml, service.yaml, webhook.yaml]
+resources: [namespace.yaml, priorityclass.yaml, rbac.yaml, deployment.yaml, service.yaml, webhook.yaml]
 configurations: [images.yaml]
 configMapGenerator:
   - name: kegress-inject

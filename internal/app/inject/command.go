@@ -21,28 +21,27 @@ type options struct {
 }
 
 // Main runs the command line and returns the exit code. The webhook stops with ctx, or at a signal.
-func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer, more ...*cobra.Command) int {
 	var o options
 	root := &cobra.Command{
-		Use: "kegress-inject --image IMAGE < manifests", Short: "Give HyperShift's sidecars kegress's image, in Pods and Deployments",
+		Use: "kegress-inject --image IMAGE < manifests", Short: "Give HyperShift's sidecars kegress's image, in manifests, in new pods, or across a fleet",
 		Version: version.String(), Args: cobra.NoArgs, SilenceUsage: true, SilenceErrors: true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		RunE: func(*cobra.Command, []string) error {
 			if o.output != "yaml" && o.output != "json" {
 				return errors.New("--output must be yaml or json")
 			}
-			settings, err := loadSettings(o.image, o.config)
+			warn := func(err error) { fmt.Fprintln(stderr, "warning:", err) }
+			settings, err := loadSettings(o.image, o.config, warn)
 			if err != nil {
 				return err
 			}
-			return rewriter{settings, o.output == "json", func(err error) { fmt.Fprintln(stderr, "warning:", err) }}.rewrite(stdin, stdout)
+			return rewriter{settings, o.output == "json", warn}.rewrite(stdin, stdout)
 		},
 	}
-	root.PersistentFlags().StringVar(&o.image, "image", "", "kegress's `image`")
-	root.PersistentFlags().StringVar(&o.config, "config", "", "YAML `file` that turns on metrics, monitors and the gateway, for all namespaces or for one")
 	root.Flags().StringVarP(&o.output, "output", "o", "yaml", "`format`: yaml or json")
 	serve := &cobra.Command{
-		Use: "serve", Short: "Do that as a mutating admission webhook, at /inject", Args: cobra.NoArgs,
+		Use: "serve", Short: "Serve the mutating admission webhook, at /inject", Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 			defer stop()
@@ -53,11 +52,15 @@ func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io
 	serve.Flags().StringVar(&o.cert, "listen-cert-path", "/etc/kegress/tls/tls.crt", "`file` with the certificate")
 	serve.Flags().StringVar(&o.key, "listen-key-path", "/etc/kegress/tls/tls.key", "`file` with its key")
 	serve.Flags().StringVar(&o.metrics, "metrics-address", ":8091", "`host:port` for /healthz, /readyz and /metrics")
-	root.AddCommand(serve)
+	for _, cmd := range []*cobra.Command{root, serve} {
+		cmd.Flags().StringVar(&o.image, "image", "", "kegress's `image`")
+		cmd.Flags().StringVar(&o.config, "config", "", "YAML `file` with the sidecars' settings")
+	}
+	root.AddCommand(append(more, serve)...)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	root.SetArgs(append([]string{}, args...)) // nil would make cobra read os.Args
-	if err := root.Execute(); err != nil {
+	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(stderr, "kegress-inject:", err)
 		return 1
 	}

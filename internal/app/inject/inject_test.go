@@ -3,7 +3,6 @@ package inject
 import (
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -153,7 +152,7 @@ namespaces:
 		}
 		got := p.Metadata.Labels["kegress"]
 		for _, s := range p.sidecars() {
-			got += fmt.Sprint(" ", s.Image, " ", s.Env, " ", s.Ports)
+			got += strings.ReplaceAll(fmt.Sprint(" ", s.Image, " ", namesAndValues(s.Env), " ", s.Ports), `"`, "")
 		}
 		if got != want {
 			t.Errorf("%s:\n got %s\nwant %s", namespace, got, want)
@@ -167,11 +166,19 @@ namespaces:
 func TestSettingsThatWouldStopASidecarAreRefused(t *testing.T) {
 	for settings, want := range map[string]string{
 		"metric: true": "line 1: field metric is not one of image, metrics",
-		"namespaces: {a: {monitor: ['ht tp:/']}}": "namespace a: --monitor, item 1",
-		"direct-allow: [10.*]":                    "write a CIDR",
-		"gateway: nowhere":                        "gateway",
-		"namespaces:\n\ta: {}":                    "not tabs",
-		"image: a b":                              "must name kegress's image",
+		"namespaces: {a: {monitor: ['ht tp:/']}}":                  "namespace a: --monitor, item 1",
+		"direct-allow: [10.*]":                                     "write a CIDR",
+		"gateway: nowhere":                                         "gateway",
+		"namespaces:\n\ta: {}":                                     "not tabs",
+		"image: registry.test/kegress:v2:v1":                       "must name kegress's image",
+		"namespaces: {a: {image: 'registry.test/kegress:${TAG}'}}": "namespace a: --image",
+		"monitor-ca: text":                                         "monitor-ca",
+		"memory-limit: 64m":                                        "30Mi or more",
+		"cloud-controllers: [AWS]":                                 "not one of aws",
+		"flags: {dial-timeot: 5s}":                                 "no flag",
+		"flags: {dial-timeout: 5}":                                 "cannot read its arguments",
+		"flags: {admin-address: ':1'}":                             "share a pod",
+		"image: a b":                                               "must name kegress's image",
 	} {
 		if _, errs, code := run(t, "", settings); code != 1 || !strings.Contains(errs, want) {
 			t.Errorf("%s: %s", settings, errs)
@@ -181,7 +188,7 @@ func TestSettingsThatWouldStopASidecarAreRefused(t *testing.T) {
 
 func TestTheWebhookAllowsEveryPod(t *testing.T) {
 	registry := prometheus.NewRegistry()
-	w := newWebhook(func() *settings { return &settings{All: features{Image: image}} }, slog.New(slog.DiscardHandler), registry)
+	w := webhookFor(t, "", nil, registry)
 	pod := asJSON(t, oauthPod)
 	review := func(operation, kind, object string) string {
 		return fmt.Sprintf(`{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"uid":"7","operation":%q,"kind":{"version":"v1","kind":%q},"object":%s}}`, operation, kind, object)
@@ -189,7 +196,7 @@ func TestTheWebhookAllowsEveryPod(t *testing.T) {
 	counts := map[string]float64{}
 	for _, c := range []struct{ body, want string }{
 		{review("CREATE", "Pod", pod), injected},
-		{review("CREATE", "Pod", strings.ReplaceAll(pod, "SIDECAR", image)), unchanged},
+		{review("CREATE", "Pod", `{"spec": {"containers": [{"name": "app"}]}}`), unchanged},
 		{review("UPDATE", "Pod", pod), unchanged},
 		{review("CREATE", "Secret", pod), unchanged},
 		{review("CREATE", "Pod", strings.Replace(pod, "--serving-port", "--new", 1)), puzzled},
@@ -222,6 +229,51 @@ func TestEachNamespaceHasItsOwnPrivateNetworks(t *testing.T) {
 			"direct-allow: [10.9.0.0/24]\nnamespaces: {one: {direct-allow: [10.1.0.0/16, 'fd00::/8']}, two: {direct-allow: []}}")
 		if got := strings.Count(asJSON(t, out), `"KEGRESS_DIRECT_ALLOW","value":"`+want); got != min(2, len(want)) {
 			t.Errorf("%s: %d sidecars have %q in\n%s%s", namespace, got, want, out, errs)
+		}
+	}
+}
+
+func namesAndValues(env []variable) (pairs []struct{ name, value string }) {
+	for _, v := range env {
+		pairs = append(pairs, struct{ name, value string }{v.Name, v.Value})
+	}
+	return pairs
+}
+
+func TestEveryKindWithAPodIsChanged(t *testing.T) {
+	template := asJSON(t, oauthPod)
+	for _, object := range []string{
+		`"batch/v1","kind":"CronJob","spec":{"jobTemplate":{"spec":{"template":POD}}}`, `"batch/v1","kind":"Job","spec":{"template":POD}`,
+		`"apps/v1","kind":"StatefulSet","spec":{"template":POD}`, `"v1","kind":"PodTemplate","template":POD`,
+		`"apps/v1","kind":"DaemonSetList","items":[{"spec":{"template":POD}}]`,
+	} {
+		if out, errs, _ := run(t, `{"apiVersion":`+strings.Replace(object, "POD", template, 1)+"}", ""); strings.Count(out, image) != 2 {
+			t.Errorf("%s: %s%s", object, errs, out)
+		}
+	}
+}
+
+func TestAKeyMayReplaceAMergedOneButNotItsOwn(t *testing.T) {
+	const pod = `apiVersion: v1
+kind: Pod
+spec:
+  containers:
+  - &proxy {name: first, image: old, command: [/usr/bin/konnectivity-https-proxy]}
+  - <<: *proxy
+    name: second
+`
+	if out, errs, _ := run(t, pod, ""); strings.Count(out, image) != 2 || !strings.Contains(out, "name: second") {
+		t.Error(errs, out)
+	}
+	if _, errs, code := run(t, pod+"    name: third\n", ""); code != 1 {
+		t.Error("a key was given twice:", errs)
+	}
+}
+
+func TestAnEmptyFileIsWarnedOf(t *testing.T) {
+	for settings, want := range map[string]bool{"\n": true, "\ufeff": true, "{}": false} {
+		if _, errs, code := run(t, "", settings); code != 0 || strings.Contains(errs, "is empty") != want {
+			t.Errorf("%q: %s", settings, errs)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"strings"
 
+	strictyaml "go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
@@ -23,7 +24,7 @@ const maxManifests = 256 << 20
 
 // rewriter changes manifests as the webhook would change their pods.
 type rewriter struct {
-	settings *settings
+	settings *Settings
 	asJSON   bool
 	// puzzled is told of each object whose sidecars are left as they are.
 	puzzled func(error)
@@ -89,7 +90,11 @@ func jsonValues(document []byte) (values [][]byte) {
 func (r rewriter) document(document []byte) (result []byte, err error) {
 	object, isJSON := document, json.Valid(document)
 	if !isJSON {
-		if object, err = yaml.YAMLToJSONStrict(document); err != nil {
+		// This one refuses a key that is given twice, and lets a key replace one that was merged in.
+		if err = strictyaml.Unmarshal(document, new(any)); err == nil {
+			object, err = yaml.YAMLToJSON(document)
+		}
+		if err != nil {
 			return nil, config.SyntaxError(err, document)
 		}
 	}
@@ -137,9 +142,15 @@ type header struct {
 func (r rewriter) patch(object []byte, list header) (patch []operation) {
 	var o struct {
 		header
-		Items []json.RawMessage `json:"items"`
-		Spec  struct {
+		Items    []json.RawMessage `json:"items"`
+		Template json.RawMessage   `json:"template"`
+		Spec     struct {
 			Template json.RawMessage `json:"template"`
+			Job      struct {
+				Spec struct {
+					Template json.RawMessage `json:"template"`
+				} `json:"spec"`
+			} `json:"jobTemplate"`
 		} `json:"spec"`
 	}
 	_ = json.Unmarshal(object, &o) // another kind's fields may have other types
@@ -147,20 +158,28 @@ func (r rewriter) patch(object []byte, list header) (patch []operation) {
 	kind := cmp.Or(o.Kind, strings.TrimSuffix(list.Kind, "List"))
 	switch cmp.Or(o.APIVersion, list.APIVersion) + " " + kind {
 	case "v1 Pod":
-	case "apps/v1 Deployment":
+	case "v1 PodTemplate":
+		object, prefix = o.Template, "/template"
+	case "batch/v1 CronJob":
+		object, prefix = o.Spec.Job.Spec.Template, "/spec/jobTemplate/spec/template"
+	case "apps/v1 Deployment", "apps/v1 StatefulSet", "apps/v1 DaemonSet", "apps/v1 ReplicaSet", "batch/v1 Job", "v1 ReplicationController":
 		object, prefix = o.Spec.Template, "/spec/template"
-	case "v1 List", "v1 PodList", "apps/v1 DeploymentList":
+	default:
 		for i, item := range o.Items {
-			patch = append(patch, under(fmt.Sprint("/items/", i), r.patch(item, o.header))...)
+			if strings.HasSuffix(kind, "List") {
+				patch = append(patch, under(fmt.Sprint("/items/", i), r.patch(item, o.header))...)
+			}
 		}
 		return patch
-	default:
-		return nil
 	}
 	if len(object) == 0 {
 		return nil
 	}
-	patch, err := patchPod(object, r.settings.of(o.Metadata.Namespace))
+	f, _ := r.settings.Wanted(o.Metadata.Namespace, nil) // the file has been checked
+	p, err := parsePod(object)
+	if err == nil {
+		patch, err = r.settings.patchPod(p, f, false)
+	}
 	if err != nil {
 		r.puzzled(fmt.Errorf("%s %q is left as it is: %w", kind, o.Metadata.Name, err))
 	}

@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 
+	"github.com/kegress/kegress/internal/app/kube"
 	"github.com/kegress/kegress/internal/app/process"
 	"github.com/kegress/kegress/internal/base/version"
 	"github.com/kegress/kegress/internal/base/watch"
@@ -28,9 +31,10 @@ func follow[T any](v *watch.Value[T], log *slog.Logger) (ok bool) {
 
 // serve runs the webhook until ctx ends.
 func (o *options) serve(ctx context.Context, log *slog.Logger) error {
-	current := &watch.Value[settings]{Read: func(files *watch.Files) (*settings, error) {
+	process.WarnOfFIPS(process.KernelFIPS, log)
+	current := &watch.Value[Settings]{Read: func(files *watch.Files) (*Settings, error) {
 		files.Add(o.config)
-		return loadSettings(o.image, o.config)
+		return loadSettings(o.image, o.config, func(err error) { log.Warn(err.Error()) })
 	}}
 	certificate := &watch.Value[tls.Certificate]{Read: func(files *watch.Files) (*tls.Certificate, error) {
 		files.Add(o.cert, o.key)
@@ -46,9 +50,26 @@ func (o *options) serve(ctx context.Context, log *slog.Logger) error {
 	registry := prometheus.NewRegistry()
 	reloadOK := prometheus.NewGauge(prometheus.GaugeOpts{Name: "kegress_last_reload_successful", Help: "Whether the files on disk are the ones in force."})
 	reloadOK.Set(1)
-	registry.MustRegister(reloadOK)
+	// With a certificate that the API server refuses, pods would keep HyperShift's sidecars in silence.
+	valid := func() bool {
+		leaf, now := certificate.Load().Leaf, time.Now()
+		return !now.Before(leaf.NotBefore) && now.Before(leaf.NotAfter)
+	}
+	registry.MustRegister(reloadOK, prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "kegress_inject_certificate_valid", Help: "Whether the webhook's certificate is within its dates.",
+	}, func() float64 { return map[bool]float64{true: 1}[valid()] }), prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "kegress_certificate_expiry_timestamp_seconds", Help: "When a certificate expires.", ConstLabels: prometheus.Labels{"certificate": "webhook"},
+	}, func() float64 { return float64(certificate.Load().Leaf.NotAfter.Unix()) }))
+	api := &kube.Client{Kubeconfig: os.Getenv("KUBECONFIG"), OwnCluster: true}
+	annotations := api.Annotations
+	if err := api.Check(); err != nil && api.Kubeconfig != "" {
+		return err
+	} else if err != nil {
+		log.Warn("there is no API server to ask, so only the file has settings, and none can be rolled out", "error", err)
+		annotations = func(context.Context, string) (map[string]string, error) { return nil, nil }
+	}
 	routes := http.NewServeMux()
-	routes.Handle("POST /inject", newWebhook(current.Load, log, registry))
+	routes.Handle("POST /inject", newWebhook(current.Load, annotations, log, registry))
 	secure := &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate.Load(), nil }}
 
 	stop, err := process.ServeHTTP("--listen", o.listen, routes, patience, secure, log)
@@ -56,13 +77,19 @@ func (o *options) serve(ctx context.Context, log *slog.Logger) error {
 		return err
 	}
 	defer stop()
-	state := process.Admin{Ready: func() bool { return ctx.Err() == nil }, Metrics: registry}
+	state := process.Admin{Ready: func() bool { return ctx.Err() == nil && valid() }, Metrics: registry}
 	if stop, err = state.Serve("--metrics-address", o.metrics, log); err != nil {
 		return err
 	}
 	defer stop()
 	log.Info("serving", "address", o.listen, "image", current.Load().All.Image, "version", version.String())
+	complain := rate.Sometimes{Interval: time.Minute}
 	for ticks := time.Tick(watch.Interval); ; {
+		if !valid() {
+			complain.Do(func() {
+				log.Error("the certificate has expired or is not valid yet, so the webhook is unready", "file", o.cert)
+			})
+		}
 		select {
 		case <-ticks:
 			if a, b := follow(current, log), follow(certificate, log); a && b {

@@ -17,87 +17,96 @@ import (
 	"github.com/kegress/kegress/internal/app/config"
 )
 
-// settings is the file of --config.
-type settings struct {
-	All        features            `yaml:",inline"`
-	Namespaces map[string]features `yaml:"namespaces"`
+// These are on a namespace, which a tenant cannot change.
+const (
+	// Label enrols it with "enabled", and keeps it out with "disabled".
+	Label = "kegress-inject"
+	// OwnSettings is an annotation with its [Features], in YAML.
+	OwnSettings = "kegress-settings"
+	// RolledOut is an annotation with all those that a rollout gave it. It keeps them until the next.
+	RolledOut = "kegress-rolled-out"
+)
+
+// Settings is the file of --config.
+type Settings struct {
+	All        Features            `yaml:",inline"`
+	Namespaces map[string]Features `yaml:"namespaces"`
+
+	starts starts
 }
 
-// features is what a sidecar gets. A key that one namespace leaves out has the value for all.
-type features struct {
-	Image       string    `yaml:"image"`
-	Metrics     *bool     `yaml:"metrics"`
-	Monitor     *[]string `yaml:"monitor"`
-	Gateway     *string   `yaml:"gateway"`
-	GatewayName *string   `yaml:"gateway-name"`
-	DirectAllow *[]string `yaml:"direct-allow"`
+// Wanted returns a namespace's features. Each key comes from the first that has it: its annotation, its entry in the file, the file.
+func (s *Settings) Wanted(namespace string, annotations map[string]string) (Features, error) {
+	var own Features
+	if err := decode([]byte(annotations[OwnSettings]), &own); err != nil {
+		return own, fmt.Errorf("the annotation %s: %w", OwnSettings, err)
+	}
+	f := own.over(s.Namespaces[namespace].over(s.All))
+	return f, s.check(f)
 }
 
-func (s *settings) of(namespace string) features {
-	own, all := s.Namespaces[namespace], s.All
-	return features{
-		cmp.Or(own.Image, all.Image), cmp.Or(own.Metrics, all.Metrics), cmp.Or(own.Monitor, all.Monitor),
-		cmp.Or(own.Gateway, all.Gateway), cmp.Or(own.GatewayName, all.GatewayName), cmp.Or(own.DirectAllow, all.DirectAllow),
+// InForce returns the features that a new pod gets.
+func (s *Settings) InForce(namespace string, annotations map[string]string) (f Features, err error) {
+	text, pinned := annotations[RolledOut]
+	if !pinned {
+		return s.Wanted(namespace, annotations)
 	}
+	if err := decode([]byte(text), &f); err != nil {
+		return f, fmt.Errorf("the annotation %s: %w", RolledOut, err)
+	}
+	return f, s.check(f)
 }
 
-func valueOf[T any](p *T) (value T) {
-	if p != nil {
-		value = *p
+// check refuses what a sidecar would not start with.
+func (s *Settings) check(f Features) error {
+	if err := f.check(); err != nil {
+		return err
 	}
-	return value
+	return s.starts.check(config.HTTPS, f.arguments(), f.environment(valueOf(f.Monitor)))
 }
 
-// environment returns the sidecar's variables, with these monitors.
-func (f features) environment(monitors []string) (env []variable) {
-	if len(monitors) > 0 {
-		env = append(env, variable{config.EnvName("monitor"), strings.Join(monitors, " ")})
+// loadSettings reads the file at path, unless that is empty.
+func loadSettings(image, path string, warn func(error)) (*Settings, error) {
+	if path == "" {
+		return ParseSettings(image, nil)
 	}
-	if networks := valueOf(f.DirectAllow); len(networks) > 0 {
-		env = append(env, variable{config.EnvName("direct-allow"), strings.Join(networks, ",")})
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
 	}
-	if gateway := valueOf(f.Gateway); gateway != "" {
-		env = append(env, variable{config.EnvName("gateway"), gateway})
-		if name := valueOf(f.GatewayName); name != "" {
-			env = append(env, variable{config.EnvName("gateway-name"), name})
-		}
+	if len(bytes.Trim(data, " \t\r\n\ufeff")) == 0 {
+		warn(fmt.Errorf("%s is empty, as a file is that was not written to its end; write {} for no settings", path))
 	}
-	return env
+	s, err := ParseSettings(image, data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return s, nil
 }
 
-// loadSettings refuses what a sidecar would not start with. path may be empty.
-func loadSettings(image, path string) (*settings, error) {
-	s := new(settings)
-	if path != "" {
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		if err := s.decode(data); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
+// ParseSettings takes the file's contents. image is for the namespaces that it gives none.
+func ParseSettings(image string, data []byte) (*Settings, error) {
+	s := &Settings{starts: newStarts()}
+	if err := decode(data, s); err != nil {
+		return nil, err
 	}
 	s.All.Image = cmp.Or(s.All.Image, image)
-	for _, namespace := range slices.Insert(slices.Sorted(maps.Keys(s.Namespaces)), 0, "") {
-		f := s.of(namespace)
-		err := wouldStart(config.HTTPS, nil, f.environment(valueOf(f.Monitor)))
-		if f.Image == "" || len(strings.Fields(f.Image)) != 1 || strings.TrimSpace(f.Image) != f.Image || strings.Contains(f.Image, "$(") {
-			err = errors.New("--image, or the key image, must name kegress's image")
-		}
-		if err != nil && namespace != "" {
-			return nil, fmt.Errorf("%s, namespace %s: %w", path, namespace, err)
-		} else if err != nil {
-			return nil, err
+	if err := s.check(s.All); err != nil {
+		return nil, err
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(s.Namespaces)) {
+		if _, err := s.Wanted(namespace, nil); err != nil {
+			return nil, fmt.Errorf("namespace %s: %w", namespace, err)
 		}
 	}
 	return s, nil
 }
 
-func (s *settings) decode(data []byte) error {
+func decode[T Settings | Features](data []byte, into *T) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	for {
-		if err := decoder.Decode(s); errors.Is(err, io.EOF) {
+		if err := decoder.Decode(into); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return config.SyntaxError(errors.New(inPlainWords.Replace(err.Error())), data)
@@ -105,8 +114,10 @@ func (s *settings) decode(data []byte) error {
 	}
 }
 
+const keys = "image, metrics, monitor, monitor-ca, gateway, gateway-name, direct-allow, memory-limit, cloud-controllers"
+
 var inPlainWords = strings.NewReplacer(
-	"yaml: unmarshal errors:\n  ", "", "yaml: ", "", "into []string", "into a list",
-	"not found in type inject.settings", "is not one of image, metrics, monitor, gateway, gateway-name, direct-allow and namespaces",
-	"not found in type inject.features", "is not one of image, metrics, monitor, gateway, gateway-name and direct-allow",
+	"yaml: unmarshal errors:\n  ", "", "yaml: ", "", "into []string", "into a list", "into inject.Features", "into keys with values",
+	"not found in type inject.Settings", "is not one of "+keys+", flags and namespaces",
+	"not found in type inject.Features", "is not one of "+keys+" and flags",
 )

@@ -2,11 +2,14 @@ package inject
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,8 +20,10 @@ import (
 const (
 	// maxReview is the API server's own limit on a request, and room for what it adds.
 	maxReview = 4 << 20
-	// maxReviews bounds the memory of those under way. Each takes about a millisecond.
-	maxReviews = 8
+	// maxReviews bounds the memory of those under way. Most take about a millisecond.
+	maxReviews = 16
+	// readTimeout leaves time to answer within the webhook's timeoutSeconds.
+	readTimeout = 2 * time.Second
 	// patience is for each wait. The API server has less.
 	patience = 5 * time.Second
 )
@@ -33,14 +38,16 @@ const (
 
 // webhook allows every pod.
 type webhook struct {
-	settings func() *settings
-	log      *slog.Logger
-	reviews  *prometheus.CounterVec
-	turns    chan struct{}
+	settings func() *Settings
+	// annotations returns a namespace's.
+	annotations func(ctx context.Context, namespace string) (map[string]string, error)
+	log         *slog.Logger
+	reviews     *prometheus.CounterVec
+	turns       chan struct{}
 }
 
-func newWebhook(settings func() *settings, log *slog.Logger, registry prometheus.Registerer) *webhook {
-	w := &webhook{settings, log, prometheus.NewCounterVec(prometheus.CounterOpts{
+func newWebhook(settings func() *Settings, annotations func(context.Context, string) (map[string]string, error), log *slog.Logger, registry prometheus.Registerer) *webhook {
+	w := &webhook{settings, annotations, log, prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "kegress_inject_reviews_total", Help: "Admission requests, by what became of their pod.",
 	}, []string{"result"}), make(chan struct{}, maxReviews)}
 	for _, result := range []string{injected, unchanged, puzzled, unreadable} {
@@ -72,10 +79,10 @@ func (w *webhook) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 		return
 	}
 	out.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(out).Encode(admission.AdmissionReview{TypeMeta: review.TypeMeta, Response: w.review(review.Request)}) // only the client's leaving can fail it
+	_ = json.NewEncoder(out).Encode(admission.AdmissionReview{TypeMeta: review.TypeMeta, Response: w.review(r.Context(), review.Request)}) // only the client's leaving can fail it
 }
 
-func (w *webhook) review(r *admission.AdmissionRequest) *admission.AdmissionResponse {
+func (w *webhook) review(ctx context.Context, r *admission.AdmissionRequest) *admission.AdmissionResponse {
 	response, result := &admission.AdmissionResponse{UID: r.UID, Allowed: true}, unchanged
 	defer func() { w.reviews.WithLabelValues(result).Inc() }()
 	// To change a running pod's image would restart its sidecar.
@@ -84,8 +91,8 @@ func (w *webhook) review(r *admission.AdmissionRequest) *admission.AdmissionResp
 	}
 	var named meta.PartialObjectMetadata
 	_ = json.Unmarshal(r.Object.Raw, &named) // patchPod reports it
-	log, features := w.log.With("namespace", r.Namespace, "pod", cmp.Or(r.Name, named.GenerateName)), w.settings().of(r.Namespace)
-	patch, err := patchPod(r.Object.Raw, features)
+	log := w.log.With("namespace", r.Namespace, "pod", cmp.Or(r.Name, named.GenerateName), "dry_run", valueOf(r.DryRun))
+	patch, features, err := w.patch(ctx, r)
 	if err == nil && len(patch) > 0 {
 		response.Patch, err = json.Marshal(patch)
 	}
@@ -94,7 +101,26 @@ func (w *webhook) review(r *admission.AdmissionRequest) *admission.AdmissionResp
 		log.Warn("the pod keeps HyperShift's sidecars", "error", err)
 	} else if len(patch) > 0 {
 		result, response.PatchType = injected, new(admission.PatchTypeJSONPatch)
-		log.Info("injected", "image", features.Image)
+		log.Info("injected", "image", features.Image, "settings", features.Digest())
 	}
 	return response
+}
+
+// patch reads the namespace afresh, so that a pod never gets settings that have been replaced. Few pods have sidecars.
+func (w *webhook) patch(ctx context.Context, r *admission.AdmissionRequest) (patch []operation, f Features, _ error) {
+	p, err := parsePod(r.Object.Raw)
+	if err != nil || !slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), func(c container) bool { return Concerns(c.Command, c.Args) }) {
+		return nil, f, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	defer cancel()
+	annotations, err := w.annotations(ctx, r.Namespace)
+	if err != nil {
+		return nil, f, fmt.Errorf("its namespace cannot be read: %w", err)
+	}
+	settings := w.settings()
+	if f, err = settings.InForce(r.Namespace, annotations); err == nil {
+		patch, err = settings.patchPod(p, f, true)
+	}
+	return patch, f, err
 }

@@ -1,4 +1,4 @@
-// Package kube reads Services, and the agents' DaemonSet, from an API server. It uses client-go for the
+// Package kube reads the few objects that kegress needs from an API server. It uses client-go for the
 // kubeconfig and its credentials only; the typed clientset would double the binary.
 package kube
 
@@ -96,7 +96,7 @@ func (c *Client) restConfig(files *watch.Files) (*rest.Config, error) {
 	}
 	raw, err := rules.Load()
 	if err != nil {
-		return nil, withoutContents(err, paths)
+		return nil, WithoutContents(err, paths)
 	}
 	// Not the deferred loader: that would fall back to the management cluster's API.
 	return clientcmd.NewDefaultClientConfig(*raw, nil).ClientConfig()
@@ -134,9 +134,9 @@ func (c *Client) load(files *watch.Files) (*api, error) {
 
 var lineNumber = regexp.MustCompile(`yaml: (line \d+):`)
 
-// withoutContents replaces an error of client-go's loader, which may quote the
+// WithoutContents replaces an error of client-go's loader, which may quote the
 // users and their tokens.
-func withoutContents(loadErr error, paths []string) error {
+func WithoutContents(loadErr error, paths []string) error {
 	for _, path := range paths {
 		// Of several files, some may be missing.
 		if _, err := os.ReadFile(path); err != nil && (len(paths) == 1 || !errors.Is(err, fs.ErrNotExist)) {
@@ -214,4 +214,16 @@ func decode(body []byte) (resolver.Service, error) {
 		}
 	}
 	return service, nil
+}
+
+// Annotations returns a namespace's.
+func (c *Client) Annotations(ctx context.Context, namespace string) (map[string]string, error) {
+	var object struct {
+		Metadata struct{ Annotations map[string]string }
+	}
+	body, err := c.get(ctx, errors.New("it does not exist"), "api/v1/namespaces", namespace)
+	if err == nil {
+		err = json.Unmarshal(body, &object)
+	}
+	return object.Metadata.Annotations, err
 }

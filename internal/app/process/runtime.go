@@ -19,6 +19,7 @@ func Tune(guard *memory.Guard, fit func(limit int64), log *slog.Logger) (tend fu
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > maxProcs {
 		runtime.GOMAXPROCS(maxProcs)
 	}
+	WarnOfFIPS(KernelFIPS, log)
 	guard.Start("/", os.Getenv("GOMEMLIMIT") == "", fit, log)
 	var trimmer memoryTrimmer
 	return func(streams int) {
