@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, soak]
+  build-tags: [e2e, soak, cluster]
 linters:
   enable: [copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]
   exclusions:

@@ -6,7 +6,7 @@ SHORT = $(if $(FULL),,-short)
 # For the lab's programs, which so share one build cache. cmd/kegress/build.sh has the sidecar's flags.
 LABFLAGS := -trimpath -tags grpcnotrace
 
-.PHONY: build demo unit test lint compat e2e konnectivity conformance bench soak fuzz docs release emulated clean
+.PHONY: build demo unit test lint compat e2e cluster konnectivity conformance bench soak fuzz docs release emulated clean
 
 build:
 	VERSION='$(VERSION)' FIPS='$(FIPS)' sh cmd/kegress/build.sh -o bin/
@@ -30,7 +30,7 @@ test: unit
 
 lint:
 	go build ./...
-	go vet -tags e2e,soak ./...
+	go vet -tags e2e,soak,cluster ./...
 	golangci-lint run
 
 # Fails if the tree has lost a name that the release's docs show, or cannot read its files. It lists the deliberate breaks.
@@ -40,6 +40,10 @@ compat:
 # Needs root and the programs that .ci/run installs.
 e2e: build
 	go test -race -vet off -count 1 -timeout 25m $(SHORT) -tags e2e ./bench/e2e
+
+# docs/adopting.md on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
+cluster: build konnectivity-v0.30.3
+	bench/cluster/run.sh $(ARGS)
 
 # Servers and agents on their own, each from its module in bench/konnectivity.
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))
