@@ -41,9 +41,9 @@ compat:
 e2e: build
 	go test -race -vet off -count 1 -timeout 25m $(SHORT) -tags e2e ./bench/e2e
 
-# docs/adopting.md on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
+# The docs on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
 cluster: build konnectivity-v0.30.3
-	bench/cluster/run.sh $(ARGS)
+	set -e; for test in Adopting Troubleshooting TwoThousand; do bench/cluster/run.sh -test.run $$test; done # each on a new node
 
 # Servers and agents on their own, each from its module in bench/konnectivity.
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))

@@ -17,5 +17,5 @@
 // A [Dialer] makes a [Decision] for each target, without I/O, and follows it.
 // A failure is an [Error] that names the hop and the cause. A [Server] offers a
 // Dialer to other processes as a SOCKS5 and HTTP proxy; it is the sidecar. The
-// package has no global state and reads no environment variable.
+// package reads no environment variable.
 package proxy

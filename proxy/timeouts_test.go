@@ -6,7 +6,9 @@ import (
 	"go/parser"
 	"go/token"
 	"go/types"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -69,5 +71,18 @@ func TestTimeoutsAreInOrder(t *testing.T) {
 		if shorter, longer := timeout(t, c.shorter), timeout(t, c.longer); shorter >= longer {
 			t.Errorf("%s (%s) must be shorter than %s (%s), or %s", c.shorter, shorter, c.longer, longer, c.orElse)
 		}
+	}
+}
+
+func TestTheTableOfTimeoutsIsTrue(t *testing.T) {
+	page, _ := os.ReadFile("../docs/architecture.md")
+	rows := regexp.MustCompile("\\| ([\\d.]+m?s?) \\| `(\\S+)` \\|").FindAllStringSubmatch(string(page), -1)
+	for _, row := range rows {
+		if stated, is := timeout(t, row[1]), timeout(t, row[2]); stated != is {
+			t.Errorf("%s is %s, not %s", row[2], is, stated)
+		}
+	}
+	if len(rows) < 12 {
+		t.Errorf("only %d rows were read", len(rows))
 	}
 }

@@ -4,8 +4,6 @@ package cluster
 
 import (
 	"encoding/json"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -43,10 +41,7 @@ func TestAdopting(t *testing.T) {
 	n.startKubelet()
 	n.startControlPlane()
 	defer n.keepLoggingIn()()
-	p := &page{node: n}
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllSubmatch(labtest.Must(os.ReadFile(repo+"/docs/adopting.md"))(t), -1)[1:] { // the first builds
-		p.blocks = append(p.blocks, string(block[1]))
-	}
+	p := &page{n, labtest.Blocks(t, repo+"/docs/adopting.md", "sh")[1:]} // the first builds
 
 	n.fails(status, "is not installed here")
 	n.secret("kegress", "kegress-inject-tls", n.ca.Issue(webhookHost))
@@ -102,10 +97,10 @@ func (n *node) enrolsANewCluster() {
 
 func (n *node) withstandsBadReleases() {
 	for settings, want := range map[string][]string{
-		"image: registry.test/kegress:v2:v1":     {"nothing was changed", "must name kegress's image"},
-		"image: registry.test/kegress:missing":   {"it cannot run registry.test/kegress:missing", "it was not changed"},
-		"image: registry.test/kegress:broken":    {"does not start", "it was put back"},
-		"monitor: [ldaps://closed.acme.example]": {"a monitored login fails", "target: refused", "it was put back"},
+		"image: registry.test/kegress:v2:v1":   {"nothing was changed", "must name kegress's image"},
+		"image: registry.test/kegress:missing": {"it cannot run registry.test/kegress:missing", "it was not changed"},
+		"image: registry.test/kegress:broken":  {"does not start", "it was put back"},
+		"monitor: [ldaps://dc1.acme.example]":  {"a monitored login fails", "target: refused", "it was put back"},
 	} {
 		n.set(settings)
 		n.fails("kegress-inject rollout --all", want...)

@@ -155,7 +155,7 @@ registry.mirrors."registry.test".endpoint = ["http://` + nodeIP + `:5000"]
     kubeconfig DIR/kubeconfig
   }
   hosts /dev/null acme.example {
-    ` + nodeIP + ` login.acme.example closed.acme.example
+    ` + nodeIP + ` login.acme.example proxy.acme.example dc1.acme.example
   }
 }`
 )

@@ -85,3 +85,15 @@ func TestAlertsLinkToTroubleshooting(t *testing.T) {
 		t.Errorf("%d alerts have %d links", len(alerts), len(links))
 	}
 }
+
+func TestOCMDeliversDeployGateway(t *testing.T) {
+	if sh(t, "sh", "../../deploy/ocm/addon.sh") != repoFile(t, "deploy/ocm/gateway.yaml") {
+		t.Error(`they differ; run "make docs"`)
+	}
+}
+
+func TestThePlatformsPrometheusSeesEveryNamespace(t *testing.T) {
+	if got := sh(t, "kubectl", "kustomize", "../../deploy/platform-monitoring"); strings.Count(got, "\n  namespace: kegress\n") != 2 || !strings.Contains(got, "any: true") {
+		t.Error(got)
+	}
+}

@@ -7,6 +7,6 @@ cloud-api-exclude: []
 rule:
   # Its own API server, and for KubeVirt the management cluster's.
   - kube-apiserver, kubernetes, kubernetes.default, .svc, .cluster.local = direct
-  # A proxy would answer with its own machine's metadata.
-  - 169.254.169.254, fd00:ec2::254, 168.63.129.16, fd20:ce::254, metadata.google.internal, api.metadata.cloud.ibm.com = direct
+  # Metadata and pod identity. A proxy would answer with its own machine's.
+  - 169.254.0.0/16, fd00:ec2::/32, 168.63.129.16, fd20:ce::254, metadata.google.internal, api.metadata.cloud.ibm.com = direct
 direct-deny: [127.0.0.0/8, "::1", 0.0.0.0/8, "::"]

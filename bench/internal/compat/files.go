@@ -63,6 +63,9 @@ var breaks = []struct{ heading, command string }{
 	{"`--deny-networks` applies to every name", "kegress explain --deny-networks 10.0.0.0/8 --disable-resolver ldap://a.example"},
 	{"A listener beyond loopback", "kegress explain --bind-address 0.0.0.0 https://a.example"},
 	{"`GOMEMLIMIT` is only Go's", ""},
+	{"`deploy/gateway` is the attached gateway", ""},
+	{"Registries under a cloud's domain", "kegress explain --connect-directly-to-cloud-apis https://000000000000.dkr.ecr.eu-west-1.amazonaws.com"},
+	{"The webhook reads namespaces", ""},
 	{"Wire format 1 is gone", ""},
 	{"Uploads are not held back", ""},
 }

@@ -36,7 +36,8 @@ func TestCheckNamesWhatWouldNotWork(t *testing.T) {
 	expired := ca.IssueUntil(time.Now().Add(-time.Hour), "old")
 	encode := base64.StdEncoding.EncodeToString
 	for name, text := range map[string]string{
-		"ca.crt":      string(ca.PEM),
+		"ca.crt":    string(ca.PEM),
+		"mixed.crt": string(ca.PEM) + string(other.Issue("a").TLS.Leaf.Raw), "der.crt": string(other.Issue("a").TLS.Leaf.Raw),
 		"damaged.crt": string(ca.PEM) + string(other.PEM[:200]),
 		"allow.yaml":  "allow: []",
 		"ldap.yaml":   `monitor: ["ldaps://dc1/ou=Domain Users,dc=b?uid,cn?sub?(mail=*@b)", dc2:636]`,
@@ -64,6 +65,9 @@ func TestCheckNamesWhatWouldNotWork(t *testing.T) {
 		"--tls-cert-path=good.key":                                              {"holds no PEM certificate", true},
 		"--https-proxy=http://http://bob:pw@proxy:3128":                         {"its scheme twice", true},
 		"--ca-cert-path=damaged.crt":                                            {want: fmt.Sprintf("damaged.crt, line %d: this entry is left out", bytes.Count(ca.PEM, []byte("\n"))+1)},
+		"--https-proxy=http://http:/bob:pw@p:1":                                 {"its scheme twice", true},
+		"--ca-cert-path=mixed.crt":                                              {want: "this entry is left out: it is in DER"},
+		"--ca-cert-path=der.crt":                                                {"but DER", true},
 		"--kubeconfig=kubeconfig":                                               {want: "the kubeconfig's client certificate expired on"},
 		"--tls-cert-path=old.crt --tls-key-path=old.key":                        {want: "the client certificate expired on"},
 		"--tls-cert-path=chain.crt --tls-key-path=chain.key":                    {want: "CN=intermediate"},

@@ -39,7 +39,7 @@ func TestTheCloudControllerStaysOnTheManagementSide(t *testing.T) {
 	explains(t, "cloud-controller/config.yaml", env, map[string]string{
 		// AWS
 		"https://ec2.us-east-1.amazonaws.com": proxied, "https://elasticloadbalancing.cn-north-1.amazonaws.com.cn": proxied,
-		"http://169.254.169.254": direct, "http://[fd00:ec2::254]": direct,
+		"http://169.254.169.254": direct, "http://[fd00:ec2::254]": direct, "http://169.254.170.23": direct, "http://169.254.170.2": direct, "http://[fd00:ec2::23]": direct,
 		// Azure
 		"https://management.azure.com": proxied, "https://login.microsoftonline.us": proxied, "http://168.63.129.16": direct,
 		// GCP

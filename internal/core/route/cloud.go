@@ -77,14 +77,14 @@ func (c cloudList) match(t target.Target) (string, bool) {
 // AWS and Azure name their customers' machines in the domains of their own APIs, and give those names private
 // addresses. Each new service adds a form, so it is the APIs that are known by their shape.
 var (
-	sharedDomain = regexp.MustCompile(`\.(amazonaws\.(com|com\.cn|eu)|api\.aws(\.ic\.gov|\.scloud)?|api\.amazonwebservices\.(com\.cn|eu)|(c2s|hci)\.ic\.gov|` +
+	sharedDomain = regexp.MustCompile(`\.(amazonaws\.(com|com\.cn|eu)|api\.aws(\.ic\.gov|\.hci\.ic\.gov|\.scloud)?|api\.amazonwebservices\.(com\.cn|eu)|(c2s|(csp\.)?hci)\.ic\.gov|` +
 		`sc2s\.sgov\.gov|(cloud|api\.cloud-aws)\.adc-e\.uk|azure\.com|usgovcloudapi\.net|chinacloudapi\.cn)$`)
 	// What stands before that domain.
 	apiShape = regexp.MustCompile(`^(` + strings.Join([]string{
 		`((api|data|portal|runtime|streams|oidc)\.)?[^.]+(\.dualstack)?\.[a-z]{2,4}(-[a-z]+)+-\d+`, // SERVICE.REGION
-		`[^.]+(\.(us-gov|global))?`,                    // a service without a region
-		`(.+\.)?s3(-[^.]+)?(\.dualstack)?(\.[^.]+\d)?`, // buckets, which are at S3's own addresses
-		`\d+\.dkr[.-]ecr(-fips)?\.[^.]+\d`,             // and so for registries, storage accounts and vaults
+		`[^.]+(\.(us-gov|global))?|management\.core`,                                               // a service without a region
+		`(.+\.)?s3(-[^.]+)?(\.dualstack)?(\.[^.]+\d)?`,                                             // buckets, which are at S3's own addresses
+		`\d+\.dkr[.-]ecr(-fips)?\.[^.]+\d`,                                                         // and so for registries, storage accounts and vaults
 		`[^.]+\.((blob|dfs|file|queue|table)\.core|vault|managedhsm|management)`,
 	}, "|") + `)$`)
 )

@@ -3,6 +3,8 @@ package route
 import (
 	"strings"
 	"testing"
+
+	"github.com/kegress/kegress/internal/base/target"
 )
 
 func TestACloudsAPIsAreToldFromItsCustomersNames(t *testing.T) {
@@ -26,4 +28,33 @@ func TestACloudsAPIsAreToldFromItsCustomersNames(t *testing.T) {
 			}
 		}
 	}
+}
+
+// The domains and regions are those of partitions.json in aws-sdk-go-v2 v1.49.0, and of azcore's three clouds.
+func TestEachPartitionsAPIsAreToldFromItsRegistriesAndCustomers(t *testing.T) {
+	table, err := NewTable(Config{Routing: Routing{CloudAPIsDirect: true}, Customer: Upstream{HTTPS: "proxy.test:3128"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	check := func(want Route, hosts ...string) {
+		for _, host := range hosts {
+			if d := table.Decide(target.Target{Host: host, Port: 443}, HTTPS); d.Route != want || d.Ownable {
+				t.Errorf("%s goes %s, and ownable is %t", host, d.Route, d.Ownable)
+			}
+		}
+	}
+	for _, p := range [][3]string{
+		{"eu-west-1", "amazonaws.com", "api.aws"}, {"us-gov-west-1", "amazonaws.com", "api.aws"},
+		{"cn-north-1", "amazonaws.com.cn", "api.amazonwebservices.com.cn"}, {"eusc-de-east-1", "amazonaws.eu", "api.amazonwebservices.eu"},
+		{"us-iso-east-1", "c2s.ic.gov", "api.aws.ic.gov"}, {"us-isob-east-1", "sc2s.sgov.gov", "api.aws.scloud"},
+		{"eu-isoe-west-1", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"}, {"us-isof-east-1", "csp.hci.ic.gov", "api.aws.hci.ic.gov"},
+	} {
+		region, domain := "."+p[0], "."+p[1]
+		check(Direct, "ec2"+region+domain, "sts-fips"+region+domain, "api.ecr"+region+domain, "bucket.s3"+region+domain, "ec2"+region+"."+p[2])
+		check(TunnelProxy, "000000000000.dkr.ecr"+region+domain, "000000000000.dkr.ecr-fips"+region+domain, "000000000000.dkr-ecr"+region+".on.aws",
+			"a"+region+".elb"+domain, "a.elb"+region+domain, "ec2-1-2-3-4"+region+".compute"+domain)
+	}
+	check(Direct, "management.azure.com", "management.usgovcloudapi.net", "management.chinacloudapi.cn", "management.core.windows.net",
+		"management.core.usgovcloudapi.net", "management.core.chinacloudapi.cn", "login.microsoftonline.com", "login.microsoftonline.us", "login.chinacloudapi.cn")
+	check(TunnelProxy, "a.azurecr.io", "a.azurecr.us", "a.azurecr.cn", "a.z1.web.core.usgovcloudapi.net", "gcr.io", "europe-docker.pkg.dev", "de.icr.io", "public.ecr.aws")
 }

@@ -80,20 +80,27 @@ func Defaults() Routing {
 			".microsoftonline.us", ".usgovcloudapi.net", ".chinacloudapi.cn", ".microsoftonline.cn", ".vault.azure.cn",
 			".googleapis.com", ".cloud.ibm.com", ".cloud-object-storage.appdomain.cloud",
 		},
-		// Customers' own load balancers, machines and web sites.
-		CloudAPIExclude: []string{
-			".elb.amazonaws.com", ".elb.*.amazonaws.com", ".compute.amazonaws.com", ".compute-1.amazonaws.com",
-			".elb.amazonaws.com.cn", ".elb.*.amazonaws.com.cn", ".compute.amazonaws.com.cn",
-			".elb.amazonaws.eu", ".elb.*.amazonaws.eu", ".compute.amazonaws.eu",
+		// Registries, and customers' own load balancers, machines and web sites.
+		CloudAPIExclude: append(inEachPartition(".dkr.ecr.*", ".dkr.ecr-fips.*", ".elb", ".elb.*", ".compute"), ".compute-1.amazonaws.com",
 			".cloudapp.azure.com", ".cloudapp.usgovcloudapi.net", ".cloudapp.chinacloudapi.cn",
-			".web.core.windows.net", ".s3-web.*.cloud-object-storage.appdomain.cloud",
-		},
+			".web.core.windows.net", ".web.core.usgovcloudapi.net", ".web.core.chinacloudapi.cn", ".s3-web.*.cloud-object-storage.appdomain.cloud",
+		),
 		DirectDeny: networks(
 			"127.0.0.0/8", "::1/128", "169.254.0.0/16", "fe80::/10", "0.0.0.0/8", "::/128",
 			// The metadata of AWS, Azure and GCP that is not link-local.
 			"fd00:ec2::254/128", "168.63.129.16/32", "fd20:ce::254/128",
 		),
 	}
+}
+
+// inEachPartition puts each prefix before each of the domains that AWS's SDK lists as a partition's.
+func inEachPartition(prefixes ...string) (patterns []string) {
+	for _, domain := range []string{"amazonaws.com", "amazonaws.com.cn", "amazonaws.eu", "c2s.ic.gov", "sc2s.sgov.gov", "cloud.adc-e.uk", "csp.hci.ic.gov"} {
+		for _, prefix := range prefixes {
+			patterns = append(patterns, prefix+"."+domain)
+		}
+	}
+	return patterns
 }
 
 func (r *Routing) fillDefaults() {

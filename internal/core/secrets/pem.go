@@ -34,12 +34,15 @@ func (p PEM) describe(what string) string {
 // entry is one block of a file. encoding/pem would pass over a damaged one in silence.
 type entry struct {
 	line  int
-	block *pem.Block // nil if it is damaged
+	block *pem.Block // nil if it is damaged, or DER
+	der   bool
 }
 
 var (
-	begin  = []byte("-----BEGIN ")
-	indent = regexp.MustCompile(`(?m)^[ \t]+`)
+	begin = []byte("-----BEGIN ")
+	// derStart begins a certificate in DER, and is in no text.
+	derStart = []byte{0x30, 0x82}
+	indent   = regexp.MustCompile(`(?m)^[ \t]+`)
 )
 
 // entries also finds those of files that were joined without a newline, or indented.
@@ -59,11 +62,15 @@ func (p PEM) entries(what string) (entries []entry, err error) {
 	line := 1
 	for i, text := range bytes.Split(bytes.ReplaceAll(data, []byte(byteOrderMark), nil), begin) {
 		before := line
-		if line += bytes.Count(text, []byte("\n")); i == 0 {
-			continue
+		line += bytes.Count(text, []byte("\n"))
+		text, _, binary := bytes.Cut(text, derStart)
+		if i > 0 {
+			block, _ := pem.Decode(slices.Concat(begin, indent.ReplaceAll(text, nil)))
+			entries = append(entries, entry{line: before, block: block})
 		}
-		block, _ := pem.Decode(slices.Concat(begin, indent.ReplaceAll(text, nil)))
-		entries = append(entries, entry{before, block})
+		if binary {
+			entries = append(entries, entry{line: before + bytes.Count(text, []byte("\n")), der: true})
+		}
 	}
 	return entries, nil
 }
@@ -84,7 +91,9 @@ func (p PEM) certificates(what string) (certs []*x509.Certificate, skipped []str
 	entries, err := p.entries(what)
 	for _, e := range entries {
 		problem := "it is cut off, or is not Base64"
-		if e.block != nil {
+		if e.der {
+			problem = "it is in DER; convert it with openssl x509 -inform der"
+		} else if e.block != nil {
 			cert, err := x509.ParseCertificate(e.block.Bytes)
 			if err == nil {
 				certs = append(certs, cert)
@@ -96,7 +105,9 @@ func (p PEM) certificates(what string) (certs []*x509.Certificate, skipped []str
 		}
 		skipped = append(skipped, fmt.Sprintf("%s, line %d: this entry is left out: %s", p.describe(what), e.line, problem))
 	}
-	if err == nil && len(certs) == 0 {
+	if err == nil && len(certs) == 0 && len(entries) > 0 && entries[0].der {
+		err = fmt.Errorf("%s holds no PEM certificate, but DER; convert it with openssl x509 -inform der", p.describe(what))
+	} else if err == nil && len(certs) == 0 {
 		err = fmt.Errorf("%s holds no PEM certificate", p.describe(what))
 	}
 	return certs, skipped, err

@@ -72,7 +72,7 @@ func ParseURL(s string) (u URL, err error) {
 var (
 	perScheme    = regexp.MustCompile(`(?i)^(https?|ftp|socks)=`)
 	proxyScheme  = regexp.MustCompile(`(?i)^(https?|ftp|socks[45]?[ah]?)(://|=)`)
-	secondScheme = regexp.MustCompile(`(?i)^(https?|socks[45]?[ah]?)://`)
+	secondScheme = regexp.MustCompile(`(?i)^(https?|socks[45]?[ah]?)(:/|//)`)
 	hasPassword  = regexp.MustCompile(`:.*@`)
 	hasQuery     = regexp.MustCompile(`^[^:]*(:\d+)?[^:]*\?\w+=`)
 )

@@ -105,7 +105,7 @@ func dropHopByHop(h http.Header, connection []string) {
 			}
 		}
 	}
-	for _, name := range [...]string{"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization", "Te", "Transfer-Encoding", "Upgrade"} {
+	for _, name := range [...]string{"Connection", "Http2-Settings", "Keep-Alive", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authentication-Info", "Proxy-Authorization", "Te", "Transfer-Encoding", "Upgrade"} {
 		delete(h, name)
 	}
 }

@@ -158,6 +158,7 @@ func (r *request) authority() string {
 func (r *request) outbound(toProxy bool) string {
 	h := r.Header
 	trailers := httpguts.HeaderValuesContainsToken(h["Te"], "trailers")
+	settings := h["Http2-Settings"]
 	dropHopByHop(h, h["Connection"])
 	delete(h, "Host")
 	if trailers && r.ProtoAtLeast(1, 1) {
@@ -165,6 +166,13 @@ func (r *request) outbound(toProxy bool) string {
 	}
 	if len(r.upgrade) > 0 {
 		h["Upgrade"], h["Connection"] = r.upgrade, append(h["Connection"], "Upgrade")
+	}
+	// A server must refuse h2c without them (RFC 7540, 3.2.1).
+	if httpguts.HeaderValuesContainsToken(r.upgrade, "h2c") && settings != nil {
+		h["Http2-Settings"], h["Connection"] = settings, append(h["Connection"], "HTTP2-Settings")
+	}
+	if options := h["Connection"]; len(options) > 1 { // some servers read only the first line
+		h.Set("Connection", strings.Join(options, ", "))
 	}
 	if !r.ProtoAtLeast(1, 1) {
 		delete(h, "Expect")
