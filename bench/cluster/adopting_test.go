@@ -50,9 +50,9 @@ func TestAdopting(t *testing.T) {
 	n.playServiceCA()
 	n.refusesToBegin()
 	p.next("would get registry.test/kegress:v0.1.0, and have 2 pods renewed", "clusters-acme yes 2 0 0")
-	p.next("addontemplate.addon.open-cluster-management.io/kegress-gateway created")
 	p.next("successfully rolled out")
 	p.next("attached (in use)")
+	p.next("addontemplate.addon.open-cluster-management.io/kegress-gateway created")
 	p.next("done: 1 of 1")
 	n.enrolsANewCluster()
 	p.next("done: 2 of 2")
@@ -65,9 +65,10 @@ func TestAdopting(t *testing.T) {
 	registry.content.Delete("kegress:withdrawn")
 	n.sh("ctr -n k8s.io images remove registry.test/kegress:withdrawn; kubectl -n clusters-acme scale deployment oauth-openshift --replicas 3")
 	n.eventually(status, "is in ImagePullBackOff")
-	p.next("done: 2 of 2")
-	n.sh(status, "clusters-acme no 0 0 3")
-	n.sh("kubectl -n clusters-acme rollout status deployment oauth-openshift; kegress-inject rollout --all", "clusters-acme: skipped")
+	p.next("done: 2 of 2", "clusters-acme no 0 0 3")
+	n.sh(`kubectl -n clusters-acme rollout status deployment oauth-openshift
+		kubectl label namespace clusters-new --overwrite kegress-inject=disabled
+		kegress-inject rollout --all --dry-run`, "clusters-new: skipped", "clusters-acme: would get")
 	if p.next(); len(p.blocks) > 0 {
 		t.Errorf("these were not run: %q", p.blocks)
 	}

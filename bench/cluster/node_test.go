@@ -41,7 +41,7 @@ func (n *node) write(name, text string) {
 }
 
 func (n *node) environ() []string {
-	return append(os.Environ(), "HOME="+n.dir, "KUBECONFIG="+n.path("kubeconfig"), "HOSTED="+n.path("kubeconfig"), "REGISTRY=registry.test")
+	return append(os.Environ(), "HOME="+n.dir, "KUBECONFIG="+n.path("kubeconfig"), "HOSTED="+n.path("kubeconfig"), "REGISTRY=registry.test", "VERSION=v0.1.0")
 }
 
 // try runs a script in the folder that stands for the clone.

@@ -9,4 +9,4 @@ patches:
         path: /webhooks/0/namespaceSelector
         value:
           matchLabels: {hypershift.openshift.io/hosted-control-plane: "true"}
-          matchExpressions: [{key: kegress-inject, operator: NotIn, values: [disabled]}]
+          matchExpressions: [{key: kegress-inject, operator: NotIn, values: [disabled, rolled-back]}]

@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	enabled, disabled = "enabled", "disabled"
+	// The label's values. Unlike the operator's own "disabled", the last does not keep the next rollout away.
+	enabled, disabled, rolledBack = "enabled", "disabled", "rolled-back"
 	// undoAnnotation has a namespace's enrolment from before a rollout, until that has ended. So the next can put it back too.
 	undoAnnotation = "kegress-rollout-undo"
 )
@@ -145,8 +146,11 @@ func (j *job) enrols(label *string) bool {
 
 // optOut returns the label that keeps the namespace out.
 func (j *job) optOut() *string {
-	if j.enrols(nil) || j.namespace.Labels[inject.Label] == disabled {
+	switch {
+	case j.namespace.Labels[inject.Label] == disabled:
 		return new(disabled)
+	case j.enrols(nil):
+		return new(rolledBack)
 	}
 	return nil
 }

@@ -124,7 +124,8 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 // WriteTo passes on all that has gathered in one write, without a copy.
 func (c *Conn) WriteTo(w io.Writer) (total int64, err error) {
-	for n := 0; err == nil; total += int64(n) {
+	var n int
+	for ; err == nil; total += int64(n) {
 		sock.Room(w)
 		c.mu.Lock()
 		if err = c.await(); err != nil {

@@ -121,7 +121,7 @@ func (p *Pool) pick(patient bool) (*session, <-chan struct{}) {
 		p.attempting = true
 		go p.connect(ctx)
 	}
-	if p.down && !(patient && p.attempting) {
+	if p.down && (!patient || !p.attempting) {
 		return nil, nil
 	}
 	if p.changed == nil {

@@ -83,7 +83,7 @@ func (s *Server) Foreign(ctx context.Context, address string) (serve func(net.Co
 	}
 	return func(conn net.Conn) {
 		client := relay.NewClient(conn, 0)
-		s.add(client, true)
+		_ = s.add(client, true) // it refuses none of these
 		client.ChargeTo(s.Memory)
 		relay.Start(client, far, observer{s, client})
 	}, nil

@@ -143,9 +143,10 @@ func (m mode) Probe(ctx context.Context, host string) error {
 // answer is how a dial ends on a server that waits for it.
 func answer(ctx context.Context, fate byte) error {
 	wait, err := 2*hop, map[byte]error{'n': wire.ErrNoAgent, 'g': wire.ErrUnreachable, 'f': wire.ErrAgentSilent}[fate]
-	if fate == 'f' {
+	switch fate {
+	case 'f':
 		wait = server.AgentTimeout
-	} else if fate == 'l' {
+	case 'l':
 		wait = 2 * time.Second
 	}
 	select {
