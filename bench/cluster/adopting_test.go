@@ -58,6 +58,7 @@ func TestAdopting(t *testing.T) {
 	p.next("done: 2 of 2")
 	n.sh(status, "clusters-acme yes 2 0 0 registry.test/kegress:v0.2.0")
 	n.withstandsBadReleases()
+	n.leavesASingleReplica()
 	n.goesOnAfterAnInterruption()
 	n.expireTheCertificate()
 
@@ -130,4 +131,13 @@ func (n *node) expireTheCertificate() {
 	n.secret("kegress", "kegress-inject-tls", n.ca.Issue(webhookHost))
 	n.sh(restart)
 	n.eventually(`kubectl -n clusters-acme run trial --dry-run=server --image=old -o yaml --command -- /usr/bin/konnectivity-https-proxy`, "kegress:withdrawn")
+}
+
+// HyperShift gives such a pod a budget that is never met.
+func (n *node) leavesASingleReplica() {
+	n.sh(`kubectl -n clusters-new create poddisruptionbudget single --selector app=cloud-controller-manager --min-available 1
+		kubectl -n clusters-new wait poddisruptionbudget single --for=jsonpath='{.status.expectedPods}=1'
+		kubectl annotate namespace clusters-new --overwrite kegress-settings='{cloud-controllers: [aws], memory-limit: 64Mi}'`)
+	n.fails("kegress-inject rollout clusters-new", "never allows an eviction", "1 pods were left")
+	n.sh("kubectl -n clusters-new delete poddisruptionbudget single; kegress-inject status clusters-new", "clusters-new yes 0 1 0")
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -103,6 +104,10 @@ func (w *world) checkInject(t *testing.T) {
 	w.kubectl("label", "namespace", "opted-in", "kegress-inject=enabled")
 	creates("with the label", "opted-in", ours)
 	w.checkInjected(t, created[1:])
+	// "make cluster" has the rest of the operator's commands, which need a kubelet.
+	if got := sh(t, w.kegress+"-inject", "status", "opted-in", "left-out", "--kubeconfig", w.path("kubeconfig")); !regexp.MustCompile(`left-out +no +0 +0 +0 (?s:.*)opted-in +yes +0 +[1-9].*its settings have changed`).MatchString(got) {
+		t.Errorf("the webhook has other settings than its Deployment, but the status is:\n%s", got)
+	}
 	creates("without the label", "left-out", "operator")
 	trust(pki.New("second", false))
 	creates("with a new certificate", "opted-in", ours)

@@ -155,7 +155,7 @@ func runtimeUse() (total, needed int64) {
 
 // Admit returns ErrShort while memory is full.
 func (g *Guard) Admit() error {
-	if g.vacancy() <= 0 {
+	if g.room() <= 0 || g.vacancy() <= 0 && g.short.Load() {
 		return ErrShort
 	}
 	return nil
