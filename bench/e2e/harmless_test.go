@@ -55,9 +55,11 @@ func pool(t *testing.T, s subject.Endpoint, n int, first string) []*net.TCPConn 
 	return conns
 }
 
+var ways = []struct{ name, mode, gateway string }{{"plain", lab.HTTPConnect, ""}, {"grpc", lab.GRPC, ""}, {"gateway", lab.HTTPConnect, lab.TLSGatewayURL}}
+
 func TestBusyTrafficFitsTheLimit(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, rhel9 bool) {
-		for _, way := range []struct{ name, mode, gateway string }{{"plain", lab.HTTPConnect, ""}, {"grpc", lab.GRPC, ""}, {"gateway", lab.HTTPConnect, lab.TLSGatewayURL}} {
+		for _, way := range ways {
 			t.Run(way.name, func(t *testing.T) {
 				s := pressure.Start(t, shipped, way.mode, way.gateway, rhel9)
 				all(t, "logins", 800, 2*time.Millisecond, func(int) error {
@@ -71,6 +73,26 @@ func TestBusyTrafficFitsTheLimit(t *testing.T) {
 			})
 		}
 	})
+}
+
+// It takes no more streams than can all speak at once.
+func TestAFullSidecarServesAllItsStreams(t *testing.T) {
+	sh(t, "ip", "link", "set", "lo", "up")
+	t.Parallel()
+	for _, way := range ways {
+		t.Run(way.name, func(t *testing.T) {
+			s := pressure.Start(t, shipped, way.mode, way.gateway, true)
+			conns := pressure.Open(t, s.Endpoint, pressure.Echo, 3500, 10)
+			if len(conns) < 900 || len(conns) == 3500 {
+				t.Fatalf("it took %d streams", len(conns))
+			}
+			text := "echo -\n" + strings.Repeat(pressure.Message, 4)
+			all(t, "streams", len(conns), 0, func(i int) error { return client.Exchange(conns[i], text, text) })
+			for _, conn := range conns {
+				_ = conn.Close()
+			}
+		})
+	}
 }
 
 func TestAGatewayServesThousandsThatMoveAtOnce(t *testing.T) {

@@ -3,7 +3,7 @@
 //
 //	13/16   Go's collector works to stay below this
 //	7/8     memory is full: bulk is slowed, and new streams are refused. They
-//	        are refused sooner if the idle ones could not all wake in the rest
+//	        are refused sooner if, for a second, the idle ones could not all wake in the rest
 //	then    streams whose reader has stopped are cut (stopped.go)
 package memory
 
@@ -29,6 +29,8 @@ const (
 	dialCost = 32 << 10
 	// wakeCost is what an idle stream's stacks and TLS buffers grow by when it speaks. Nothing can refuse that.
 	wakeCost = 6 << 10
+	// passing is how long dials wait for a shortage to pass, as it does when a burst of logins has finished closing.
+	passing = time.Second
 	// bulk is more than a login sends at once.
 	bulk = 16 << 10
 )
@@ -44,14 +46,15 @@ type Guard struct {
 
 	limit, used atomic.Int64 // as last measured; a limit of 0 is none
 	short       atomic.Bool  // memory has been full since it was last collected
+	lasting     atomic.Bool  // and that has not passed
 	due         atomic.Int64 // of the next measurement, since start
 
-	measuring    sync.Mutex
-	mayCollect   time.Time
-	runtimeLimit int64
+	measuring              sync.Mutex
+	mayCollect, shortSince time.Time
+	runtimeLimit           int64
 
-	dialGate, bulkGate sync.Mutex // each lets one pass at a time
-	dials              atomic.Int64
+	dialGate, wakeGate, bulkGate sync.Mutex // each lets one pass at a time
+	dials                        atomic.Int64
 	streams
 }
 
@@ -117,12 +120,18 @@ func (g *Guard) measure() {
 	if now := time.Now(); limit > 0 && used >= g.closedAt() && now.After(g.mayCollect) {
 		debug.FreeOSMemory()
 		used, g.mayCollect = g.group.used(g.group.dirs[0], 0), now.Add(10*time.Since(now))
-		if g.short.Swap(true) { // the last did not help either
+		if g.short.Store(true); g.shortSince.IsZero() {
+			g.shortSince = now
+		} else if now.Sub(g.shortSince) >= passing { // collecting does not help
+			g.lasting.Store(true)
 			g.mayCollect = now.Add(50 * time.Since(now))
 		}
 	}
-	if used < g.closedAt() {
+	if spare := g.closedAt() - used; spare > 0 || limit == 0 {
 		g.short.Store(false)
+		if g.lasting.Store(false); spare > limit/16 {
+			g.shortSince = time.Time{}
+		}
 	}
 	if limit > 0 && used >= limit/4*3 {
 		g.watch()
@@ -155,7 +164,7 @@ func runtimeUse() (total, needed int64) {
 
 // Admit returns ErrShort while memory is full.
 func (g *Guard) Admit() error {
-	if g.room() <= 0 || g.vacancy() <= 0 && g.short.Load() {
+	if g.room() <= 0 || g.started() && g.lasting.Load() {
 		return ErrShort
 	}
 	return nil
@@ -174,7 +183,7 @@ func (g *Guard) Reserve(ctx context.Context) error {
 	for room := g.vacancy(); room <= g.dials.Load()*dialCost; room = g.vacancy() {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return ctx.Err()
-		} else if room <= 0 && g.short.Load() || ctx.Err() != nil {
+		} else if g.lasting.Load() || ctx.Err() != nil {
 			return ErrShort
 		}
 		time.Sleep(measureEvery)
@@ -189,11 +198,17 @@ func (g *Guard) Release() { g.dials.Add(-1) }
 // Pace is called after n bytes of bulk, before more is read. While memory is
 // full it waits, so that what is left lasts until the stopped readers are known.
 func (g *Guard) Pace(n int64) {
+	if g.started() {
+		g.pace(&g.bulkGate, n)
+	}
+}
+
+func (g *Guard) pace(gate *sync.Mutex, n int64) {
 	if g.room() > 0 {
 		return
 	}
-	g.bulkGate.Lock()
-	defer g.bulkGate.Unlock()
+	gate.Lock()
+	defer gate.Unlock()
 	if room, limit := g.room(), g.limit.Load(); room <= 0 {
 		time.Sleep(stoppedAfter * time.Duration(n) / time.Duration(max(limit/16+room, limit/64, bulk)))
 	}

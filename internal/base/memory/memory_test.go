@@ -159,3 +159,46 @@ func TestABurstOfDialsWaitsAndIsNotRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestADialOutwaitsAShortageThatPasses(t *testing.T) {
+	inContainer(t, func(m machine, g *Guard, _ *int64) {
+		for range 2000 { // which need the last quarter to wake in
+			g.Account(&reader{})
+		}
+		dial := func() (time.Duration, error) {
+			start := time.Now()
+			if err := g.Admit(); err != nil {
+				return 0, err
+			}
+			err := g.Reserve(t.Context())
+			return time.Since(start).Round(passing / 2), err
+		}
+		m.write("memory.current=52")
+		g.Refresh()
+		time.AfterFunc(passing/2, func() { m.write("memory.current=40") })
+		if took, err := dial(); err != nil || took != passing/2 {
+			t.Errorf("a shortage that passed: %v after %s", err, took)
+		}
+		m.write("memory.current=52")
+		g.Refresh()
+		for _, want := range []time.Duration{passing, 0} {
+			if took, err := dial(); !errors.Is(err, ErrShort) || took != want {
+				t.Errorf("one that lasts: %v after %s, not %s", err, took, want)
+			}
+		}
+	})
+}
+
+func TestStreamsThatWakeWaitOnlyWhileMemoryIsFull(t *testing.T) {
+	inContainer(t, func(m machine, g *Guard, _ *int64) {
+		account := g.Account(&reader{})
+		for used, waits := range map[int]bool{55: false, 57: true} {
+			m.write(fmt.Sprint("memory.current=", used))
+			g.Refresh()
+			start := time.Now()
+			if account.Wake(); time.Since(start) > 0 != waits {
+				t.Errorf("at %d MiB it waited %s", used, time.Since(start))
+			}
+		}
+	})
+}

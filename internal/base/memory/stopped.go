@@ -86,6 +86,14 @@ func (a *Account) Pace(moved *int64, conn net.Conn) {
 	*moved = 0
 }
 
+// Wake is called when a silent stream has data, before it takes a buffer. While memory is
+// full they pass one at a time, so that thousands which speak at once share a few buffers.
+func (a *Account) Wake() {
+	if a != nil {
+		a.guard.pace(&a.guard.wakeGate, wakeCost)
+	}
+}
+
 // Short reports that no new stream was admitted when memory was last measured.
 func (a *Account) Short() bool { return a != nil && a.guard.short.Load() }
 

@@ -27,12 +27,19 @@ type Codec struct{ encoding.CodecV2 }
 // NewCodec returns one for grpc.ForceCodecV2.
 func NewCodec() Codec { return Codec{encoding.GetCodecV2(proto.Name)} }
 
-// Marshal implements encoding.CodecV2.
+// Marshal implements encoding.CodecV2. It also takes what [Encode] returns.
 func (c Codec) Marshal(message any) (mem.BufferSlice, error) {
-	packet, ok := message.(*client.Packet)
-	if !ok {
-		return c.CodecV2.Marshal(message)
+	switch m := message.(type) {
+	case mem.BufferSlice:
+		return m, nil
+	case *client.Packet:
+		return Encode(m)
 	}
+	return c.CodecV2.Marshal(message)
+}
+
+// Encode copies a packet's data, so that it may be sent later.
+func Encode(packet *client.Packet) (mem.BufferSlice, error) {
 	buf := Buffers.Get(protobuf.Size(packet))
 	_, err := protobuf.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buf)[:0], packet)
 	return mem.BufferSlice{mem.NewBuffer(buf, Buffers)}, err
@@ -91,13 +98,13 @@ func afterTag(b []byte, field protowire.Number, kind protowire.Type) []byte {
 // Buffers is a pool for grpc that does not clear what it hands out. All of that is written before it is read.
 var Buffers mem.BufferPool = new(buffers)
 
-type buffers struct{ pools [3]sync.Pool }
+type buffers struct{ pools [len(sizes)]sync.Pool }
 
-var sizes = [3]int{4<<10 + 64, 16 << 10, 32<<10 + 64}
+var sizes = [...]int{2<<10 + 256, 4<<10 + 64, 8 << 10, 16 << 10, 32<<10 + 64}
 
 func (b *buffers) Get(size int) *[]byte {
 	class, _ := slices.BinarySearch(sizes[:], size)
-	if class == len(sizes) {
+	if class == len(sizes) || mem.IsBelowBufferPoolingThreshold(size) {
 		return new(make([]byte, size))
 	}
 	buf, ok := b.pools[class].Get().(*[]byte)

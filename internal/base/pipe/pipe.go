@@ -21,26 +21,23 @@ const Capacity = len(sock.Buffer{})
 // chunk is what one end has yet to read. An idle pipe holds no memory, and a few bytes hold no large buffer.
 type chunk struct {
 	data []byte
-	buf  *sock.Buffer
+	buf  *sock.Piece
 }
 
 func (c *chunk) put(p []byte) int {
-	const few = 2 << 10
-	if c.buf == nil && len(c.data)+len(p) > few {
-		c.buf = sock.Borrow()
-		c.data = append(c.buf[:0], c.data...)
+	if need := min(len(c.data)+len(p), Capacity); need > cap(c.data) && (c.buf == nil || cap(*c.buf) < Capacity) {
+		larger := sock.BorrowPiece(need)
+		c.data = append(*larger, c.data...)
+		c.buf.Release()
+		c.buf = larger
 	}
-	if c.buf != nil {
-		p = p[:min(len(p), cap(c.data)-len(c.data))]
-	}
+	p = p[:min(len(p), cap(c.data)-len(c.data))]
 	c.data = append(c.data, p...)
 	return len(p)
 }
 
 func (c *chunk) release() {
-	if c.buf != nil {
-		c.buf.Release()
-	}
+	c.buf.Release()
 	*c = chunk{}
 }
 

@@ -7,46 +7,8 @@ import (
 	"io"
 	"net"
 	"slices"
-	"sync"
 	"time"
 )
-
-// Buffer is borrowed while data moves.
-type Buffer [64 << 10]byte
-
-var buffers = sync.Pool{New: func() any { return new(Buffer) }}
-
-// Borrow returns a buffer, which the caller releases.
-func Borrow() *Buffer { return buffers.Get().(*Buffer) }
-
-// Release gives b back.
-func (b *Buffer) Release() { buffers.Put(b) }
-
-// Sip is a short read. What it brings, and the rest of a TLS record, holds no Buffer while it waits.
-const Sip = 16 << 10
-
-var smallBuffers = []struct {
-	size int
-	pool sync.Pool
-}{{size: 2 << 10}, {size: 6 << 10}, {size: Sip + 4<<10}}
-
-// Pass writes b's first n bytes and releases it. A few bytes do not keep it while they wait.
-func (b *Buffer) Pass(dst io.Writer, n int) (int, error) {
-	for i := range smallBuffers {
-		if class := &smallBuffers[i]; n <= class.size {
-			small, ok := class.pool.Get().(*[]byte)
-			if !ok {
-				small = new(make([]byte, class.size))
-			}
-			defer class.pool.Put(small)
-			copy(*small, b[:n])
-			b.Release()
-			return dst.Write((*small)[:n])
-		}
-	}
-	defer b.Release()
-	return dst.Write(b[:n])
-}
 
 // Copy writes what src delivers to dst, until an error or EOF. Unlike
 // io.Copy, it holds no large buffer while it waits.
@@ -64,6 +26,7 @@ func Copy(dst io.Writer, src io.Reader) (int64, error) {
 }
 
 // Roomy is a writer that [Copy] asks before each read, so that no buffer is held while it is full.
+// It asks again when a socket that was silent has data.
 type Roomy interface {
 	// Room waits until more should be read, and returns how much a write takes at once. 0 is not known.
 	Room() int
@@ -78,11 +41,13 @@ func Room(w io.Writer) int {
 }
 
 func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
-	for {
+	for s.yield = true; ; {
 		s.Limit = Room(dst)
 		buf, n, err := s.Next()
 		if err != nil {
 			return total, IgnoreEOF(err)
+		} else if buf == nil {
+			continue
 		}
 		n, err = buf.Pass(dst, n)
 		total += int64(n)

@@ -19,6 +19,8 @@ type Source struct {
 	n   int
 
 	fail error
+	// With yield, Next returns no buffer once it has waited, and its caller may ask again how much to read.
+	yield, waited bool
 }
 
 // NewSource returns nil unless r is a plain socket.
@@ -53,6 +55,10 @@ func (s *Source) Next() (*Buffer, int, error) {
 }
 
 func (s *Source) read(fd uintptr) (done bool) {
+	if s.waited {
+		s.waited, s.n, s.fail = false, 0, nil
+		return true
+	}
 	buf := Borrow()
 	p := buf[:]
 	if s.Limit > 0 {
@@ -71,6 +77,7 @@ func (s *Source) read(fd uintptr) (done bool) {
 	case err == nil:
 		s.n, s.fail = 0, io.EOF
 	case errors.Is(err, syscall.EAGAIN):
+		s.waited = s.yield
 		return false
 	default:
 		s.n, s.fail = 0, os.NewSyscallError("read", err)

@@ -15,8 +15,9 @@ var errNoMemory = fault.Newf(fault.Kegress, fault.Overloaded, "memory ran short,
 type direction struct {
 	steps atomic.Int64 // odd during a write, or the wait for room
 	bulk  atomic.Bool  // it has moved more than a login does
-	// The writer's own: all bytes, and those since it was last paced.
+	// The writer's own: all bytes, those since it was last paced, and whether none has come since it asked for room.
 	total, unpaced int64
+	silent         bool
 }
 
 func (d *direction) waiting() bool { return d.steps.Load()%2 == 1 }
@@ -27,7 +28,7 @@ const proven = 1 << 20
 // add counts bytes that are about to be written. Until the reader has proven to read, it keeps the socket that they came from small.
 func (d *direction) add(n int, from func() net.Conn) {
 	before := d.total
-	d.total, d.unpaced = d.total+int64(n), d.unpaced+int64(n)
+	d.total, d.unpaced, d.silent = d.total+int64(n), d.unpaced+int64(n), false
 	if before < sock.Sip/2 && d.total >= sock.Sip/2 || before < proven && d.total >= proven {
 		d.bulk.Store(true)
 		sock.HoldWindow(from(), d.total < proven)
@@ -36,6 +37,10 @@ func (d *direction) add(n int, from func() net.Conn) {
 
 // room is [sock.Roomy]'s. A stream of the gateway's tells it. Any other moves in sips until its reader has proven to read.
 func (d *direction) room(account *memory.Account, conn net.Conn) int {
+	if d.silent {
+		account.Wake()
+	}
+	d.silent = true
 	account.Pace(&d.unpaced, conn)
 	window, ok := sock.Unwrap(conn).(sock.Roomy)
 	switch {

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
 
 	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/packets"
@@ -74,6 +75,7 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 			grpc.WithStaticStreamWindowSize(streamWindow),
 			grpc.WithStaticConnWindowSize(16<<20),
 			grpc.WithWriteBufferSize(64<<10),
+			experimental.WithBufferPool(packets.Buffers), // its own gives 16 KiB to each of an agent's packets
 		)
 	}
 	if l.err = err; err != nil {

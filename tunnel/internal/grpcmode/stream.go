@@ -1,14 +1,15 @@
 package grpcmode
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -35,8 +36,8 @@ const (
 	eofTimeout = 5 * time.Second
 )
 
-// stream is one gRPC stream as a net.Conn. Its caller has one end of a pipe, which gives
-// it the deadlines that grpc lacks. One goroutine sends from the other end, and one receives.
+// stream is one gRPC stream as a net.Conn. grpc has no deadlines. So its caller reads from a pipe,
+// which a goroutine fills, and each packet is sent by a goroutine that an idle stream does not keep.
 type stream struct {
 	net.Conn
 	inner  *pipe.Conn
@@ -48,13 +49,20 @@ type stream struct {
 	rpc   client.ProxyService_ProxyClient
 	order packetOrder
 
-	closeSent chan struct{} // closed once CLOSE_REQ, the last packet, is sent
+	writing       sync.Mutex
+	turn          chan struct{} // full while a packet is being sent
+	writeDeadline deadline.Deadline
+	closeOnce     sync.Once
+	closing       chan struct{} // closed once no more data is taken
+	closeSent     chan struct{} // closed once CLOSE_REQ, the last packet, is sent
 }
 
 // dialStream opens a stream on l. It calls release when the stream is over,
 // whether or not the dial succeeded. A dial that is given up is kept for abandoned.
 func dialStream(ctx context.Context, l *link, address string, abandoned time.Duration, release func()) (net.Conn, error) {
-	s := &stream{link: l, order: packetOrder{random: rand.Int64()}, closeSent: make(chan struct{})}
+	s := &stream{link: l, order: packetOrder{random: rand.Int64()}}
+	s.turn, s.closing, s.closeSent = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	s.turn <- struct{}{} // the dial's
 	s.Conn, s.inner = pipe.New()
 	s.life, s.cancel = context.WithCancel(context.Background())
 	context.AfterFunc(s.life, release)
@@ -78,6 +86,7 @@ func dialStream(ctx context.Context, l *link, address string, abandoned time.Dur
 	if _ = s.Conn.Close(); errors.Is(err, wire.ErrStale) {
 		abandoned = 0
 	}
+	s.sendClose()
 	s.cancelAfter(abandoned)
 	return nil, err
 }
@@ -97,33 +106,72 @@ func (s *stream) dial(address string) (err error) {
 		return server.Lost(err)
 	}
 	if _, err = s.order.next(answer); err == nil {
-		go s.send()
+		<-s.turn
 		go func() { // the dial has doubled this stack, and an open stream would keep it
 			defer s.cancel()
 			s.inner.CloseWithError(s.receive())
+			s.sendClose()
 		}()
 	}
 	return err
 }
 
-func (s *stream) send() {
-	defer close(s.closeSent)
-	_, _ = s.inner.WriteTo(packetWriter{s}) // Recv reports a failure
-	_ = s.rpc.Send(packets.CloseRequest(s.order.id))
+func (s *stream) Write(p []byte) (n int, err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	for data := range slices.Chunk(p, packets.MaxData) {
+		if err := s.awaitTurn(); err != nil {
+			return n, err
+		}
+		packet, _ := packets.Encode(packets.Data(s.order.id, data)) // only text can be invalid
+		go func() {
+			_ = s.rpc.SendMsg(packet) // Recv reports a failure
+			<-s.turn
+		}()
+		n += len(data)
+	}
+	return n, nil
 }
 
-type packetWriter struct{ *stream }
-
-// Write sends from a goroutine of its own, since an idle stream would keep the stack that this takes.
-func (w packetWriter) Write(p []byte) (n int, err error) {
-	var wg sync.WaitGroup
-	wg.Go(func() {
-		for data := range slices.Chunk(p, packets.MaxData) {
-			err = cmp.Or(err, w.rpc.Send(packets.Data(w.order.id, data)))
+func (s *stream) awaitTurn() error {
+	expired := s.writeDeadline.Expired()
+	if !deadline.IsClosed(s.closing) && !deadline.IsClosed(expired) {
+		select {
+		case s.turn <- struct{}{}:
+			return nil
+		case <-s.closing:
+		case <-expired:
 		}
+	}
+	if deadline.IsClosed(s.closing) {
+		return syscall.EPIPE
+	}
+	return os.ErrDeadlineExceeded
+}
+
+// sendClose has CLOSE_REQ follow the last data, and keeps the turn.
+func (s *stream) sendClose() {
+	s.closeOnce.Do(func() {
+		close(s.closing)
+		s.writeDeadline.Set(time.Time{}) // stops its timer
+		go func() {
+			select {
+			case s.turn <- struct{}{}:
+				_ = s.rpc.Send(packets.CloseRequest(s.order.id))
+				close(s.closeSent)
+			case <-s.life.Done():
+			}
+		}()
 	})
-	wg.Wait()
-	return len(p), err
+}
+
+func (s *stream) SetWriteDeadline(t time.Time) error {
+	s.writeDeadline.Set(t)
+	return nil
+}
+
+func (s *stream) SetDeadline(t time.Time) error {
+	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
 }
 
 // receive returns nil for an orderly close.
@@ -148,12 +196,15 @@ func (s *stream) receive() error {
 // reports both alike, but fails a CLOSE_REQ only if the agent is gone.
 func (s *stream) confirmEOF() error {
 	s.cancelAfter(eofTimeout)
-	_ = s.inner.SetReadDeadline(deadline.Past)
+	s.sendClose()
 	go func() {
 		// Only now: the server forgets the stream with this, and deadlocks with
 		// an agent that is still sending on it.
-		<-s.closeSent
-		_ = s.rpc.CloseSend()
+		select {
+		case <-s.closeSent:
+			_ = s.rpc.CloseSend()
+		case <-s.life.Done():
+		}
 	}()
 	for {
 		packet, err := s.rpc.Recv()
@@ -174,6 +225,7 @@ func (s *stream) WriteTo(w io.Writer) (int64, error) { return sock.Copy(w, s.Con
 // Close has CLOSE_REQ sent after the last data, without making the caller wait.
 func (s *stream) Close() error {
 	s.cancelAfter(closeTimeout)
+	s.sendClose()
 	return s.Conn.Close()
 }
 
