@@ -45,6 +45,7 @@ type Guard struct {
 	log          *slog.Logger
 
 	limit, used atomic.Int64 // as last measured; a limit of 0 is none
+	peak        atomic.Int64 // of used, as the latest looks for stopped readers found it
 	short       atomic.Bool  // memory has been full since it was last collected
 	lasting     atomic.Bool  // and that has not passed
 	due         atomic.Int64 // of the next measurement, since start
@@ -53,8 +54,9 @@ type Guard struct {
 	mayCollect, shortSince time.Time
 	runtimeLimit           int64
 
-	dialGate, wakeGate, bulkGate sync.Mutex // each lets one pass at a time
-	dials                        atomic.Int64
+	dialGate           sync.Mutex // lets one pass at a time
+	wakeGate, bulkGate gate
+	dials              atomic.Int64
 	streams
 }
 
@@ -129,6 +131,7 @@ func (g *Guard) measure() {
 	}
 	if spare := g.closedAt() - used; spare > 0 || limit == 0 {
 		g.short.Store(false)
+		g.peak.Store(0)
 		if g.lasting.Store(false); spare > limit/16 {
 			g.shortSince = time.Time{}
 		}
@@ -194,33 +197,3 @@ func (g *Guard) Reserve(ctx context.Context) error {
 
 // Release ends a reservation.
 func (g *Guard) Release() { g.dials.Add(-1) }
-
-// Pace is called after n bytes of bulk, before more is read. While memory is
-// full it waits, so that what is left lasts until the stopped readers are known.
-func (g *Guard) Pace(n int64) {
-	if g.started() {
-		g.pace(&g.bulkGate, n)
-	}
-}
-
-func (g *Guard) pace(gate *sync.Mutex, n int64) {
-	if g.room() > 0 {
-		return
-	}
-	gate.Lock()
-	defer gate.Unlock()
-	if room, limit := g.room(), g.limit.Load(); room <= 0 {
-		time.Sleep(stoppedAfter * time.Duration(n) / time.Duration(max(limit/16+room, limit/64, bulk)))
-	}
-}
-
-type key struct{}
-
-// With gives g to a connection that reads ahead for many streams, and must Pace itself.
-func With(ctx context.Context, g *Guard) context.Context { return context.WithValue(ctx, key{}, g) }
-
-// From returns that guard, or nil.
-func From(ctx context.Context) *Guard {
-	g, _ := ctx.Value(key{}).(*Guard)
-	return g
-}

@@ -202,3 +202,20 @@ func TestStreamsThatWakeWaitOnlyWhileMemoryIsFull(t *testing.T) {
 		}
 	})
 }
+
+func TestBulkThatTakesNoMoreMemoryIsSlowedLess(t *testing.T) {
+	inContainer(t, func(m machine, g *Guard, _ *int64) {
+		mebibyte := func(used int) time.Duration {
+			m.write(fmt.Sprint("memory.current=", used))
+			g.Refresh()
+			start := time.Now()
+			g.Pace(mib / 4)
+			return 4 * time.Since(start)
+		}
+		first := mebibyte(57)
+		time.Sleep(time.Second)
+		if steady, growing := mebibyte(57), mebibyte(58); first < stoppedAfter/4 || steady > first/16 || growing < first {
+			t.Errorf("a MiB took %s at first, %s in steady use, and %s as that grew", first, steady, growing)
+		}
+	})
+}

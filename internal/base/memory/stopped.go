@@ -3,13 +3,10 @@ package memory
 import (
 	"cmp"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/kegress/kegress/internal/base/sock"
 )
 
 const (
@@ -69,34 +66,6 @@ func (a *Account) Close() {
 	}
 }
 
-// Pace is [Guard.Pace] for one direction of the stream, which writes to conn. moved counts its bytes, and
-// is reset once they are bulk. A reader that keeps up only waits its turn: what it takes frees memory.
-func (a *Account) Pace(moved *int64, conn net.Conn) {
-	if a == nil || *moved < bulk {
-		return
-	}
-	if a.guard.limit.Load() == 0 {
-		a.guard.watch()
-	} else if a.guard.room() <= 0 {
-		if sock.IsFlushed(conn) && int64(sock.PeerOf(conn).Unread) <= *moved {
-			*moved /= 16
-		}
-		a.guard.Pace(*moved)
-	}
-	*moved = 0
-}
-
-// Wake is called when a silent stream has data, before it takes a buffer. While memory is
-// full they pass one at a time, so that thousands which speak at once share a few buffers.
-func (a *Account) Wake() {
-	if a != nil {
-		a.guard.pace(&a.guard.wakeGate, wakeCost)
-	}
-}
-
-// Short reports that no new stream was admitted when memory was last measured.
-func (a *Account) Short() bool { return a != nil && a.guard.short.Load() }
-
 // watch starts to look for stopped readers, unless that is under way.
 func (g *Guard) watch() {
 	if g.watching.Load() || g.watching.Swap(true) {
@@ -107,6 +76,7 @@ func (g *Guard) watch() {
 		for wasFull, again := false, true; again; {
 			time.Sleep(lookEvery)
 			full := g.room() <= 0
+			g.peak.Store(max(g.used.Load(), g.peak.Load()-g.limit.Load()/256))
 			again, wasFull = g.look(full, full && wasFull), full // refusals come first
 		}
 	}()

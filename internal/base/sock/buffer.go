@@ -22,6 +22,11 @@ func Borrow() *Buffer {
 	}
 	making.Lock()
 	defer making.Unlock()
+	return BorrowAnother()
+}
+
+// BorrowAnother is for one who holds a Buffer, and must not keep that while it waits for its turn.
+func BorrowAnother() *Buffer {
 	if b, ok := buffers.Get().(*Buffer); ok {
 		return b
 	}

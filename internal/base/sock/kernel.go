@@ -69,8 +69,8 @@ func Control(c net.Conn, f func(fd int)) {
 	}
 }
 
-// IsFlushed reports that c is a socket, and that its peer has all that was written to it.
+// IsFlushed reports that c is a socket, and that its peer has had room for all that was written to it.
 func IsFlushed(c net.Conn) bool {
 	_, socket := Unwrap(c).(syscall.Conn)
-	return socket && Undelivered(c) == 0
+	return socket && unsent(c) == 0
 }

@@ -14,6 +14,8 @@ func Retransmitting(c net.Conn) bool { return tcpInfo(c).Retransmits > 0 }
 // Undelivered counts bytes written to c that the peer has not acknowledged.
 func Undelivered(c net.Conn) int { return queued(c, unix.SIOCOUTQ) }
 
+func unsent(c net.Conn) int { return queued(c, unix.SIOCOUTQNSD) }
+
 // Held counts the bytes in both of c's queues.
 func Held(c net.Conn) int { return Undelivered(c) + queued(c, unix.SIOCINQ) }
 

@@ -19,3 +19,5 @@ func HoldWindow(net.Conn, bool)              {}
 func DiagRefused() error                     { return nil }
 func socketWasReset(net.Conn) bool           { return false }
 func socketPeer(net.Conn) Peer               { return Peer{} }
+
+func unsent(net.Conn) int { return 0 }

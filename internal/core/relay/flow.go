@@ -41,14 +41,14 @@ func (d *direction) room(account *memory.Account, conn net.Conn) int {
 		account.Wake()
 	}
 	d.silent = true
-	account.Pace(&d.unpaced, conn)
+	short := account.Pace(&d.unpaced, conn)
 	window, ok := sock.Unwrap(conn).(sock.Roomy)
 	switch {
 	case ok:
 		d.steps.Add(1)
 		defer d.steps.Add(1)
 		return window.Room()
-	case account.Short():
+	case short:
 		return sock.Sip / 8
 	case d.total < proven:
 		return sock.Sip

@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"crypto/tls"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net"
@@ -32,6 +33,9 @@ type feed struct {
 	// drained makes Read time out rather than wait, which crypto/tls survives.
 	drained bool
 	sawEOF  bool
+	// The place in a record: its header so far, and what is left of its body.
+	header []byte
+	body   int
 }
 
 // Handshake starts TLS on conn, and closes conn if that fails.
@@ -74,12 +78,27 @@ func (w *feed) Read(p []byte) (n int, err error) {
 		}
 		w.rest = w.buf[:n]
 	}
-	n = copy(p, w.rest)
+	n = copy(p, w.rest[:w.advance(w.rest[:min(len(p), len(w.rest))])])
 	if w.rest = w.rest[n:]; len(w.rest) == 0 {
 		w.buf.Release()
 		w.buf, w.rest = nil, nil
 	}
 	return n, nil
+}
+
+// advance returns how much of p belongs to one record. Given more, crypto/tls would double its buffer, for good.
+func (w *feed) advance(p []byte) int {
+	const headerSize = 5 // TYPE(1) VERSION(2) LENGTH(2), RFC 8446 section 5.1
+	n := 0
+	if w.body == 0 {
+		n = min(len(p), headerSize-len(w.header))
+		if w.header = append(w.header, p[:n]...); len(w.header) == headerSize {
+			w.header, w.body = w.header[:0], int(binary.BigEndian.Uint16(w.header[3:]))
+		}
+	}
+	body := min(len(p)-n, w.body)
+	w.body -= body
+	return n + body
 }
 
 func (c *TLSConn) Write(p []byte) (int, error) { return c.corked.WriteThrough(c.Conn, p) }
@@ -105,7 +124,7 @@ func (c *TLSConn) WriteTo(w io.Writer) (total int64, err error) {
 		if n, err = c.Read(c.first[:]); n == 0 {
 			continue
 		}
-		buf := sock.Borrow()
+		buf := sock.BorrowAnother()
 		buf[0] = c.first[0]
 		if err == nil {
 			n, err = c.readReceived(buf[:], n)
