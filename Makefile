@@ -1,16 +1,17 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 FUZZTIME ?= 1m
 SOAKTIME ?= 10m
-# FULL=1 adds what would not fit CI's half hour: v0.34.0, more of the conformance matrix, another architecture, the release.
+# FULL=1 adds what would not fit CI's time: v0.34.0, more of the conformance matrix, another architecture, "go install", the release.
 SHORT = $(if $(FULL),,-short)
 # For the lab's programs, which so share one build cache. cmd/kegress/build.sh has the sidecar's flags.
 LABFLAGS := -trimpath -tags grpcnotrace
+LABENV := GOWORK='$(CURDIR)/bench/konnectivity/builtin.work' CGO_ENABLED=0
 
 .PHONY: build demo unit test lint compat e2e cluster konnectivity conformance bench soak fuzz docs release emulated clean
 
 build:
 	VERSION='$(VERSION)' FIPS='$(FIPS)' sh cmd/kegress/build.sh -o bin/
-	GOWORK='$(CURDIR)/bench/konnectivity/builtin.work' CGO_ENABLED=0 go build $(LABFLAGS) \
+	$(LABENV) go build $(LABFLAGS) \
 		-ldflags '-s -w -X github.com/kegress/kegress/internal/base/version.release=$(VERSION)' -o bin/ ./cmd/kegress-bench
 
 demo: build
@@ -28,14 +29,16 @@ unit:
 test: unit
 	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(SHORT) $(filter $(WITH_LAB),$(TESTED))
 
+# With the lab's dependencies, since Konnectivity's client-go takes minutes to compile. The tests have go.mod's.
 lint:
-	go build ./...
-	go vet -tags e2e,soak,cluster ./...
-	golangci-lint run
+	$(LABENV) go build $(LABFLAGS) ./...
+	$(LABENV) go vet -trimpath -tags grpcnotrace,e2e,soak,cluster ./...
+	$(LABENV) GOFLAGS=-trimpath golangci-lint run --build-tags grpcnotrace
 
 # Fails if the tree has lost a name that the release's docs show, or cannot read its files. It lists the deliberate breaks.
 compat:
-	go run ./bench/internal/compat -release b0faa9b -older 411e8f0
+	$(LABENV) go build $(LABFLAGS) -o out/ ./bench/internal/compat
+	out/compat -release b0faa9b -older 411e8f0
 
 # Needs root and the programs that .ci/run installs.
 e2e: build

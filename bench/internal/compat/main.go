@@ -53,9 +53,13 @@ func compare(commit, olderCommit string) error {
 	}
 	defer os.RemoveAll(dir)
 	// The release has the dependencies of bench/konnectivity/v0.37.2, so with the
-	// Makefile's flags it shares that build cache. The working tree shares go build's.
+	// Makefile's flags it shares that build cache. So does the working tree, in that workspace.
 	release := tree{filepath.Join(dir, "source"), filepath.Join(dir, "release"), []string{"CGO_ENABLED=0", "GOFLAGS=-trimpath -tags=grpcnotrace -buildvcs=false"}}
-	current := tree{".", filepath.Join(dir, "current"), nil}
+	workspace, err := filepath.Abs("bench/konnectivity/builtin.work")
+	if err != nil {
+		return err
+	}
+	current := tree{".", filepath.Join(dir, "current"), append([]string{"GOWORK=" + workspace}, release.env...)}
 	older := tree{filepath.Join(dir, "older-source"), filepath.Join(dir, "older"), release.env}
 	if err := errors.Join(extract(ctx, commit, release.source), extract(ctx, olderCommit, older.source)); err != nil {
 		return err

@@ -81,14 +81,21 @@ func TestReadmeInstalls(t *testing.T) {
 		if after := pins(t, dir); !maps.Equal(before, after) {
 			t.Fatalf("go get changed the pins\nfrom %v\n  to %v", before, after)
 		}
-		if got := shell(t, dir, fromClone+"go run ."); got != "tunnel <nil>\n" {
+		if got := shell(t, dir, fromClone+"go run -race ."); got != "tunnel <nil>\n" {
 			t.Errorf("the importer printed %q", got)
 		}
 	})
 
 	t.Run("commands", func(t *testing.T) {
-		dir := t.TempDir()
-		shell(t, dir, fromClone+"export GOBIN=$PWD\n"+quote(`(?m)^go install .*`))
+		dir, install := t.TempDir(), quote(`(?m)^go install .*`)
+		if testing.Short() { // go.mod's own Konnectivity takes minutes to compile, so stop once the build is planned
+			plan := shell(t, dir, fromClone+"export GOBIN=$PWD GOFLAGS=-n; exec 2>&1\n"+install)
+			if !strings.Contains(plan, dir+"/kegress\n") || !strings.Contains(plan, dir+"/kegress-bench\n") {
+				t.Errorf("it would not install both commands:\n%s", plan[max(0, len(plan)-2000):])
+			}
+			return
+		}
+		shell(t, dir, fromClone+"export GOBIN=$PWD\n"+install)
 		// The demo needs both commands, and must name the Konnectivity that go.mod gave it.
 		version := strings.TrimSpace(shell(t, labtest.Root(t), "go list -m -f {{.Version}} sigs.k8s.io/apiserver-network-proxy"))
 		run(t, 0, []string{filepath.Join(dir, "kegress-bench"), "demo"}, nil, "Konnectivity "+version, "reached by tunnel-proxy")

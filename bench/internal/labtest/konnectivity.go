@@ -1,10 +1,6 @@
 package labtest
 
 import (
-	"context"
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"testing"
@@ -37,27 +33,10 @@ func Konnectivity(t testing.TB, version string) lab.Binaries {
 	building.Lock()
 	defer building.Unlock()
 	if _, ok := built[version]; !ok {
-		built[version] = Must(buildKonnectivity(t.Context(), version))(t)
+		out := Must(buildForLab(version, filepath.Join("bench", "konnectivity", version), "tool"))(t)
+		built[version] = lab.Binaries{Server: out + "server", Agent: out + "agent"}
 	}
 	return built[version]
-}
-
-func buildKonnectivity(ctx context.Context, version string) (lab.Binaries, error) {
-	ctx, cancel := context.WithTimeout(ctx, buildTimeout)
-	defer cancel()
-	root, err := moduleRoot()
-	if err != nil {
-		return lab.Binaries{}, err
-	}
-	out := filepath.Join(dir, version) + "/"
-	// With the Makefile's flags, to share its build cache.
-	cmd := exec.CommandContext(ctx, "go", "build", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", out, "tool")
-	cmd.Dir = filepath.Join(root, "bench", "konnectivity", version)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if text, err := cmd.CombinedOutput(); err != nil {
-		return lab.Binaries{}, fmt.Errorf("building Konnectivity %s: %w\n%s", version, err, text)
-	}
-	return lab.Binaries{Server: out + "server", Agent: out + "agent"}, nil
 }
 
 // EachVersion runs test for each generation of server.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -57,16 +58,38 @@ func AwaitGoroutines(options ...goleak.Option) (err error) {
 	}
 }
 
-func build(name string, env []string, flags ...string) (string, error) {
-	path := filepath.Join(dir, name)
+// build runs "go build" in a directory of the repository, and returns where its programs are. They
+// stay there, since each takes seconds to link, and go build knows when one is up to date.
+func build(name, in string, env []string, args ...string) (string, error) {
+	root, err := moduleRoot()
+	if err != nil {
+		return "", err
+	}
+	out := filepath.Join(root, "out", "lab", name) + "/"
+	if err := os.MkdirAll(out, 0o750); err != nil {
+		return "", err
+	}
+	lock, err := os.Open(out) // against the tests of other packages
+	if err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		return "", err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), buildTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, "go", append(append([]string{"build", "-o", path}, flags...), "github.com/kegress/kegress/cmd/"+name)...)
-	cmd.Env = append(os.Environ(), env...)
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("building %s: %w\n%s", name, err, out)
+	cmd := exec.CommandContext(ctx, "go", append([]string{"build", "-o", out}, args...)...)
+	cmd.Dir, cmd.Env = filepath.Join(root, in), append(os.Environ(), env...)
+	if text, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building %s: %w\n%s", name, err, text)
 	}
-	return path, nil
+	return out, nil
+}
+
+// buildForLab has the Makefile's flags, to share its build cache.
+func buildForLab(name, in, target string, env ...string) (string, error) {
+	return build(name, in, append(env, "CGO_ENABLED=0"), "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w", target)
 }
 
 var (
@@ -80,22 +103,24 @@ var (
 		return filepath.Dir(strings.TrimSpace(string(goMod))), nil
 	})
 	kegress = sync.OnceValues(func() (string, error) {
-		binary, err := build("kegress", []string{"CGO_ENABLED=1"}, "-race")
+		out, err := build("race", ".", []string{"CGO_ENABLED=1"}, "-race", "./cmd/kegress")
 		if err != nil {
 			return "", err
 		}
 		// The lab gives a proxy no environment but its own, so a script sets this.
-		script := fmt.Sprintf("#!/bin/sh\nGORACE='log_path=%s/race atexit_sleep_ms=0' exec '%s' \"$@\"\n", dir, binary)
-		return binary + ".sh", os.WriteFile(binary+".sh", []byte(script), 0o700) //nolint:gosec // it is a program
+		script := fmt.Sprintf("#!/bin/sh\nGORACE='log_path=%s/race atexit_sleep_ms=0' exec '%s' \"$@\"\n", dir, dir+"/kegress")
+		if err := os.Symlink(out+"kegress", dir+"/kegress"); err != nil {
+			return "", err
+		}
+		return dir + "/kegress.sh", os.WriteFile(dir+"/kegress.sh", []byte(script), 0o700) //nolint:gosec // it is a program
 	})
-	// With the Makefile's flags, to share its build cache.
 	bench = sync.OnceValues(func() (string, error) {
 		root, err := moduleRoot()
 		if err != nil {
 			return "", err
 		}
-		env := []string{"CGO_ENABLED=0", "GOWORK=" + filepath.Join(root, "bench", "konnectivity", "builtin.work")}
-		return build("kegress-bench", env, "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w")
+		out, err := buildForLab(BuiltIn, ".", "./cmd/kegress-bench", "GOWORK="+filepath.Join(root, "bench", "konnectivity", "builtin.work"))
+		return out + "kegress-bench", err
 	})
 )
 
