@@ -27,7 +27,7 @@ unit:
 
 # The packages that start a lab run one at a time, since their deadlines are real.
 test: unit
-	go test -race -vet off -p 1 -parallel 4 -timeout 25m $(SHORT) $(filter $(WITH_LAB),$(TESTED))
+	go test -race -vet off -p 1 -parallel 6 -timeout 25m $(SHORT) $(filter $(WITH_LAB),$(TESTED))
 
 # With the lab's dependencies, since Konnectivity's client-go takes minutes to compile. The tests have go.mod's.
 lint:

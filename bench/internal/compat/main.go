@@ -52,15 +52,17 @@ func compare(commit, olderCommit string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	// The release has the dependencies of bench/konnectivity/v0.37.2, so with the
-	// Makefile's flags it shares that build cache. So does the working tree, in that workspace.
-	release := tree{filepath.Join(dir, "source"), filepath.Join(dir, "release"), []string{"CGO_ENABLED=0", "GOFLAGS=-trimpath -tags=grpcnotrace -buildvcs=false"}}
-	workspace, err := filepath.Abs("bench/konnectivity/builtin.work")
+	here, err := os.Getwd()
 	if err != nil {
 		return err
 	}
-	current := tree{".", filepath.Join(dir, "current"), append([]string{"GOWORK=" + workspace}, release.env...)}
-	older := tree{filepath.Join(dir, "older-source"), filepath.Join(dir, "older"), release.env}
+	// In the lab's workspace, and with the Makefile's flags, all share one build cache.
+	newTree := func(source, out string) tree {
+		return tree{source, filepath.Join(dir, out), []string{
+			"GOWORK=" + filepath.Join(source, "bench/konnectivity/builtin.work"), "CGO_ENABLED=0", "GOFLAGS=-trimpath -tags=grpcnotrace -buildvcs=false",
+		}}
+	}
+	release, current, older := newTree(filepath.Join(dir, "source"), "release"), newTree(here, "current"), newTree(filepath.Join(dir, "older-source"), "older")
 	if err := errors.Join(extract(ctx, commit, release.source), extract(ctx, olderCommit, older.source)); err != nil {
 		return err
 	}

@@ -103,7 +103,8 @@ var (
 		return filepath.Dir(strings.TrimSpace(string(goMod))), nil
 	})
 	kegress = sync.OnceValues(func() (string, error) {
-		out, err := build("race", ".", []string{"CGO_ENABLED=1"}, "-race", "./cmd/kegress")
+		// Beside kegress-bench, which looks for it there.
+		out, err := build(BuiltIn, ".", []string{"CGO_ENABLED=1"}, "-race", "./cmd/kegress")
 		if err != nil {
 			return "", err
 		}
