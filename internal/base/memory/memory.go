@@ -165,9 +165,9 @@ func runtimeUse() (total, needed int64) {
 	return of(0) - of(1), of(0) - of(1) - of(2) - of(3) + of(4)
 }
 
-// Admit returns ErrShort while memory is full.
+// Admit returns ErrShort while memory is full. Those who wait for a shortage to pass may add only a little to it.
 func (g *Guard) Admit() error {
-	if g.room() <= 0 || g.started() && g.lasting.Load() {
+	if g.room() <= 0 || g.started() && (g.lasting.Load() || g.short.Load() && g.vacancy() <= -g.limit.Load()/32) {
 		return ErrShort
 	}
 	return nil

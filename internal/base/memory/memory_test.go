@@ -173,13 +173,13 @@ func TestADialOutwaitsAShortageThatPasses(t *testing.T) {
 			err := g.Reserve(t.Context())
 			return time.Since(start).Round(passing / 2), err
 		}
-		m.write("memory.current=52")
+		m.write("memory.current=49")
 		g.Refresh()
 		time.AfterFunc(passing/2, func() { m.write("memory.current=40") })
 		if took, err := dial(); err != nil || took != passing/2 {
 			t.Errorf("a shortage that passed: %v after %s", err, took)
 		}
-		m.write("memory.current=52")
+		m.write("memory.current=49")
 		g.Refresh()
 		for _, want := range []time.Duration{passing, 0} {
 			if took, err := dial(); !errors.Is(err, ErrShort) || took != want {

@@ -76,10 +76,8 @@ func (u *upstream) awaitHead(guard *memory.Guard) (httphead.Head, error) {
 	for limit := usual; ; limit *= 2 {
 		head, err := httphead.AwaitReply(&u.Prefixed, limit)
 		more := limit < path.MaxReplyHead && errors.Is(err, httphead.ErrTooLong)
-		if more || len(head) > usual { // which is about to be copied
-			if err := guard.Admit(); err != nil {
-				return "", fault.New(fault.Kegress, fault.Overloaded, err)
-			}
+		if (more || len(head) > usual) && guard.Tight() { // it is about to be copied
+			return "", fault.New(fault.Kegress, fault.Overloaded, memory.ErrShort)
 		}
 		if !more {
 			return head, err
