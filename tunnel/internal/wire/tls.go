@@ -36,6 +36,7 @@ type feed struct {
 	// The place in a record: its header so far, and what is left of its body.
 	header []byte
 	body   int
+	fed    int64
 }
 
 // Handshake starts TLS on conn, and closes conn if that fails.
@@ -78,7 +79,12 @@ func (w *feed) Read(p []byte) (n int, err error) {
 		}
 		w.rest = w.buf[:n]
 	}
-	n = copy(p, w.rest[:w.advance(w.rest[:min(len(p), len(w.rest))])])
+	const bulk = 1 << 20 // is worth a larger buffer
+	if n = min(len(p), len(w.rest)); w.fed < bulk {
+		n = w.advance(w.rest[:n])
+		w.fed += int64(n)
+	}
+	copy(p, w.rest[:n])
 	if w.rest = w.rest[n:]; len(w.rest) == 0 {
 		w.buf.Release()
 		w.buf, w.rest = nil, nil
