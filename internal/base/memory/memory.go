@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
 	"sync"
@@ -51,6 +52,7 @@ type Guard struct {
 	due         atomic.Int64 // of the next measurement, since start
 
 	measuring              sync.Mutex
+	leastUsed              int64 // since the last collection
 	mayCollect, shortSince time.Time
 	runtimeLimit           int64
 
@@ -118,10 +120,16 @@ func (g *Guard) measure() {
 	if limit > 0 {
 		used, runtimeLimit = g.group.used(g.group.dirs[0], limit/4*3), limit/16*13
 	}
-	// Garbage is no reason to refuse. Collecting it takes a tenth of the time at most.
-	if now := time.Now(); limit > 0 && used >= g.closedAt() && now.After(g.mayCollect) {
+	// Garbage is no reason to refuse. Collecting it takes a tenth of the time at most, but for the start of a shortage.
+	g.leastUsed = min(g.leastUsed, used)
+	grown := !g.short.Load() && used > g.leastUsed+limit/16
+	if now := time.Now(); limit > 0 && used >= g.closedAt() && (grown || now.After(g.mayCollect)) {
+		if grown {
+			runtime.GC() // the first collection only moves pooled buffers aside
+		}
 		debug.FreeOSMemory()
 		used, g.mayCollect = g.group.used(g.group.dirs[0], 0), now.Add(10*time.Since(now))
+		g.leastUsed = used
 		if g.short.Store(true); g.shortSince.IsZero() {
 			g.shortSince = now
 		} else if now.Sub(g.shortSince) >= passing { // collecting does not help

@@ -81,6 +81,8 @@ func (u *upstream) awaitHead(guard *memory.Guard) (httphead.Head, error) {
 		}
 		if !more {
 			return head, err
+		} else if limit == usual { // or its socket would grow as the head is read, and fill with the body
+			sock.HoldWindow(u.Conn, true)
 		}
 	}
 }
