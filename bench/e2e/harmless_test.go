@@ -78,7 +78,6 @@ func TestBusyTrafficFitsTheLimit(t *testing.T) {
 // It takes no more streams than can all speak at once.
 func TestAFullSidecarServesAllItsStreams(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
-	t.Parallel()
 	for _, way := range ways {
 		t.Run(way.name, func(t *testing.T) {
 			s := pressure.Start(t, shipped, way.mode, way.gateway, true)
