@@ -226,8 +226,9 @@ func TestLinkPassesEachEndAsItIs(t *testing.T) {
 	}{{link, "late - 0\n", nil}, {link, "reset -\n", syscall.ECONNRESET}, {empty, "", syscall.ECONNRESET}} {
 		conn, err := client.Dial(c.link.Address)
 		if err == nil {
-			labtest.Must(io.WriteString(conn, c.send))(t)
-			_, err = io.ReadAll(conn)
+			if _, err = io.WriteString(conn, c.send); err == nil { // the dial, the write or the read may meet a reset
+				_, err = io.ReadAll(conn)
+			}
 			_ = conn.Close()
 		}
 		if !errors.Is(err, c.want) {
