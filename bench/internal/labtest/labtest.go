@@ -51,12 +51,17 @@ func Main(m *testing.M) {
 
 // AwaitGoroutines waits for all goroutines to end, but for those that options allow.
 func AwaitGoroutines(options ...goleak.Option) (err error) {
+	options = append(options, goleak.IgnoreTopFunction("github.com/kegress/kegress/bench/internal/labtest.keepThread"))
 	for deadline := time.Now().Add(15 * time.Second); ; {
 		if err = goleak.Find(options...); err == nil || time.Now().After(deadline) {
 			return err
 		}
 	}
 }
+
+// keepThread ends a goroutine that has locked its thread for good. If the thread ended,
+// so would each process that any test had ever started on it.
+func keepThread() { select {} }
 
 // build runs "go build" in a directory of the repository, and returns where its programs are. They
 // stay there, since each takes seconds to link, and go build knows when one is up to date.

@@ -30,11 +30,10 @@ func AsOnRHEL9(t testing.TB, start func()) {
 			load(firstArgument+16), unless(rule.thirdIs, 1), answer(unix.SECCOMP_RET_ERRNO|rule.errno))
 	}
 	filter = append(filter, answer(unix.SECCOMP_RET_ALLOW))
-	// The filter is one thread's, and passes to its children. They die with it, so it lives as long as the test.
 	done := make(chan struct{})
 	go func() {
-		runtime.LockOSThread()
-		defer func() { <-t.Context().Done() }()
+		runtime.LockOSThread() // the filter is one thread's, and passes to its children
+		defer keepThread()
 		defer close(done)
 		Check(t, unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
 		program := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
