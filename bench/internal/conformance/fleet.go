@@ -26,7 +26,16 @@ const (
 
 var threeAgents = lab.TunnelOptions{Servers: 2, Agents: 3}
 
-func (t *T) freezeAgent() { t.ok(t.tunnel.Agents[0].Freeze(), "an agent to freeze") }
+// freezeAgent takes the one that has dialled least. For 30 s after one slow dial, v0.37.2 gives an agent no more.
+func (t *T) freezeAgent() *lab.Agent {
+	dials := map[string]int{}
+	for _, dial := range t.lab.Journal.Find(lab.AgentDial, "") {
+		dials[dial.Agent]++
+	}
+	agent := slices.MinFunc(t.tunnel.Agents, func(a, b *lab.Agent) int { return dials[a.Name] - dials[b.Name] })
+	t.ok(agent.Freeze(), "an agent to freeze")
+	return agent
+}
 
 // inTurn is together, with a moment between the starts.
 func inTurn(n int, f func(i int) error) error {
@@ -104,7 +113,7 @@ func frozenIsCounted(t *T) {
 func sentOnce(t *T) {
 	t.goes(lab.ViaTunnel, client.LDAP, t.corp("389"))
 	watches := []*lab.Watch{t.lab.Watch(lab.LDAP, 0), t.lab.Watch(lab.HTTP, 0), t.lab.Watch(lab.Raw, 0)}
-	t.freezeAgent()
+	frozen := t.freezeAgent()
 	kinds := []client.Visit{{Protocol: client.LDAP, Target: "389"}, {Protocol: client.HTTP, Target: "80"}, {Protocol: client.Echo, Target: "7"}}
 	var visits []client.Visit
 	for i := range manyLogins {
@@ -122,7 +131,7 @@ func sentOnce(t *T) {
 		ended <- errs
 	}()
 	time.Sleep(loginLimit)
-	thawed, errs := t.tunnel.Agents[0].Thaw(), <-ended
+	thawed, errs := frozen.Thaw(), <-ended
 	t.ok(thawed, "the agent to wake")
 	time.Sleep(time.Second) // for it to work through its backlog
 	var received []byte

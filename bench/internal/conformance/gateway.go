@@ -34,6 +34,14 @@ func (t *T) useGateway(at string, flags ...string) {
 	t.startGateway(flags...)
 }
 
+// awaitSession lets a new proxy find the case's gateway. A stream would wait only a second, and then go by plain Konnectivity.
+func (t *T) awaitSession() {
+	// With --idle-timeout, it opens no session before its first stream.
+	if len(t.gateway) > 0 && !t.gateway[0].Exited(0) && strings.Contains(t.flags, "--gateway="+t.gatewayAt) && !strings.Contains(t.flags, "--idle-timeout") {
+		t.logged("new streams use the gateway")
+	}
+}
+
 // carrier makes a visit, and says whether the gateway dialled for it.
 func (t *T) carrier() (byGateway bool, err error) {
 	address := lab.AddressOf(t.token())

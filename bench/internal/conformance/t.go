@@ -72,6 +72,9 @@ func (t *T) setUp(c Case) {
 	}
 	c.settings.Flags = t.flags
 	t.useProxy(c.settings, c.sharing)
+	if c.fleet.Strategy == "" { // under another, no sidecar finds a gateway
+		t.awaitSession()
+	}
 }
 
 // useProxy points the case at a proxy with those settings, which it starts if need be.
