@@ -56,6 +56,13 @@ func (d *direction) room(account *memory.Account, conn net.Conn) int {
 	return 0
 }
 
+// HoldWindow keeps far's socket small until the client has proven to read. It is for the one who writes to the client.
+func (c *Client) HoldWindow(far net.Conn) {
+	if c.in.total < proven {
+		sock.HoldWindow(far, true)
+	}
+}
+
 // Room implements [sock.Roomy].
 func (c *Client) Room() int { return c.in.room(c.account, c.Conn) }
 

@@ -83,9 +83,9 @@ func (x *exchange) waitLonger() bool {
 
 func (x *exchange) readHead(first bool) *fault.Error {
 	u := x.upstream
-	head, err := u.awaitHead(x.conn.Memory)
+	head, err := u.awaitHead(x.conn.Session)
 	for errors.Is(err, os.ErrDeadlineExceeded) && x.waitLonger() {
-		head, err = u.awaitHead(x.conn.Memory)
+		head, err = u.awaitHead(x.conn.Session)
 	}
 	if err == nil {
 		_, err = head.Status()

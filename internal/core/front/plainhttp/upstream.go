@@ -10,6 +10,7 @@ import (
 	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/front/session"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
 	"github.com/kegress/kegress/internal/core/relay"
@@ -65,7 +66,7 @@ func (u *upstream) broke() bool {
 }
 
 // awaitHead reads until a reply's whole head is pending. A long one must find room as it grows.
-func (u *upstream) awaitHead(guard *memory.Guard) (httphead.Head, error) {
+func (u *upstream) awaitHead(s *session.Session) (httphead.Head, error) {
 	if read := u.read; read != nil {
 		u.read = nil
 		if err := <-read; err != nil {
@@ -76,13 +77,13 @@ func (u *upstream) awaitHead(guard *memory.Guard) (httphead.Head, error) {
 	for limit := usual; ; limit *= 2 {
 		head, err := httphead.AwaitReply(&u.Prefixed, limit)
 		more := limit < path.MaxReplyHead && errors.Is(err, httphead.ErrTooLong)
-		if (more || len(head) > usual) && guard.Tight() { // it is about to be copied
+		if (more || len(head) > usual) && s.Memory.Tight() { // it is about to be copied
 			return "", fault.New(fault.Kegress, fault.Overloaded, memory.ErrShort)
 		}
 		if !more {
 			return head, err
 		} else if limit == usual { // or its socket would grow as the head is read, and fill with the body
-			sock.HoldWindow(u.Conn, true)
+			s.Client.HoldWindow(u.Conn)
 		}
 	}
 }
