@@ -34,11 +34,14 @@ func (t *T) useGateway(at string, flags ...string) {
 	t.startGateway(flags...)
 }
 
-// awaitSession lets a new proxy find the case's gateway. A stream would wait only a second, and then go by plain Konnectivity.
+// awaitSession gives a new proxy time to find the case's gateway, if it looks before its first stream.
+// That stream would wait only a second, and then go by plain Konnectivity.
 func (t *T) awaitSession() {
-	// With --idle-timeout, it opens no session before its first stream.
-	if len(t.gateway) > 0 && !t.gateway[0].Exited(0) && strings.Contains(t.flags, "--gateway="+t.gatewayAt) && !strings.Contains(t.flags, "--idle-timeout") {
-		t.logged("new streams use the gateway")
+	if len(t.gateway) == 0 || t.gateway[0].Exited(0) || !strings.Contains(t.flags, "--gateway="+t.gatewayAt) {
+		return
+	}
+	for start := time.Now(); time.Since(start) < patience && !strings.Contains(t.proxy.Process.Log(), "new streams use the gateway"); {
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
