@@ -90,6 +90,9 @@ func TestOCMDeliversDeployGateway(t *testing.T) {
 	if sh(t, "sh", "../../deploy/ocm/addon.sh") != repoFile(t, "deploy/ocm/gateway.yaml") {
 		t.Error(`they differ; run "make docs"`)
 	}
+	if !strings.Contains(repoFile(t, "deploy/ocm/gateway.yaml"), "rolloutStrategy: {type: All}") {
+		t.Error("with another strategy, a cluster that is out of reach keeps new ones from their gateway")
+	}
 }
 
 func TestThePlatformsPrometheusSeesEveryNamespace(t *testing.T) {

@@ -33,7 +33,8 @@ spec:
     placements:
       - name: kegress-gateway
         namespace: kegress
-        rolloutStrategy: {type: Progressive, progressive: {maxConcurrency: 10%}}
+        # Progressive does not wait for a gateway to be ready, and clusters that are out of reach hold up all the others.
+        rolloutStrategy: {type: All}
 ---
 apiVersion: addon.open-cluster-management.io/v1alpha1
 kind: AddOnTemplate
