@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -99,16 +100,23 @@ func TestAGatewayServesThousandsThatMoveAtOnce(t *testing.T) {
 	const sidecars, each = 30, 100
 	confined := labtest.Confine(t, shipped, container.GatewayLimit)
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
-	labtest.Must(l.StartRealGateways(confined.Program, lab.GatewayAddress))(t)
+	gateway := labtest.Must(l.StartRealGateways(confined.Program, lab.GatewayAddress))(t)[0]
 	var conns []*net.TCPConn
 	for range sidecars {
 		s := startSidecar(t, shipped, subject.At(l, tunnel), "--log-level=warn --gateway="+lab.GatewayAddress)
 		conns = append(conns, pressure.Open(t, s, "127.0.0.1:"+l.TunnelPort(lab.Raw), each, 1)...)
 	}
-	text := "echo -\n" + strings.Repeat("x", 70_000)
+	if open := labtest.Must(gateway.Usage())(t).Descriptors; open < len(conns)*9/10 {
+		t.Fatalf("the gateway has only %d descriptors", open)
+	}
+	// The requests wait for the gateway, so all are under way at once however slow this client is.
+	labtest.Check(t, gateway.Freeze())
+	all(t, "requests", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "source - 70000\n", "") })
+	gateway.Signal(syscall.SIGCONT)
+	want := string(labtest.Must(io.ReadAll(lab.Pattern(70_000)))(t))
 	all(t, "streams", len(conns), 0, func(i int) error {
 		defer conns[i].Close()
-		return client.Exchange(conns[i], text, text)
+		return client.Exchange(conns[i], "", want)
 	})
 	if len(conns) != sidecars*each {
 		t.Errorf("it took %d streams", len(conns))
