@@ -107,8 +107,42 @@ func TestIdleStreamsGiveTheirWindowsBack(t *testing.T) {
 	})
 }
 
+func TestANewStreamIsSoonAtFullSpeed(t *testing.T) {
+	const size, rate, trip = 32 << 20, 200e6, 20 * time.Millisecond
+	for way, name := range map[int]string{up: "upload", down: "download"} {
+		inWorld(t, func(l *link) { distant(l); l.rate.Store(rate) }, func(w *world) {
+			w.widen()
+			var took time.Duration
+			for range 2 { // the first widens the flight
+				from, to := w.open()
+				if way == down {
+					from, to = to, from
+				}
+				start := time.Now()
+				go func() { _, _ = from.Write(make([]byte, size)) }()
+				must(io.CopyN(io.Discard, to, size))
+				took = time.Since(start)
+				_, _ = from.Close(), to.Close()
+			}
+			lost := took - trip/2 - time.Duration(size/rate*float64(time.Second))
+			if w.Logf("the %s lost %s", name, lost); lost > trip {
+				w.Fail()
+			}
+			w.open() // an idle one gives its head start back
+			time.Sleep(2 * time.Second)
+			w.holdsNothing()
+		})
+	}
+}
+
 func TestPausedReadersLeaveRoom(t *testing.T) {
+	t.Run("by an agent", func(t *testing.T) { pausedReadersLeaveRoom(t, func(*world) {}) })
+	t.Run("attached", func(t *testing.T) { pausedReadersLeaveRoom(t, (*world).widen) })
+}
+
+func pausedReadersLeaveRoom(t *testing.T, prepare func(*world)) {
 	inWorld(t, nil, func(w *world) {
+		prepare(w)
 		var paused []*Stream
 		for range 300 {
 			near, far := w.open()

@@ -37,7 +37,7 @@ func (w *world) transfer(wg *sync.WaitGroup, from, to *Stream, seed uint64, size
 func (w *world) holdsNothing() {
 	w.Helper()
 	time.Sleep(2 * time.Second)
-	for _, b := range []*Budget{w.client.Budget, w.servers[0].Budget} {
+	for _, b := range []*Budget{w.client.Budget, w.servers[0].Budget, w.servers[len(w.servers)-1].Budget} {
 		if b.Held() != 0 || b.promised.Load() != 0 {
 			w.Errorf("%d bytes are still held, and %d promised", b.Held(), b.promised.Load())
 		}

@@ -105,6 +105,7 @@ func (s *Session) Open(address string) (*Stream, error) {
 	st := s.newStream(s.nextID)
 	s.nextID += 2
 	s.send(st, kindOpen, []byte(address))
+	st.headStart()
 	s.tickWithin(slowAnswer)
 	return st, nil
 }

@@ -140,6 +140,7 @@ func (st *Stream) Grant() {
 	defer s.unlock()
 	if st.err == nil {
 		s.send(st, kindOpened, nil)
+		st.headStart()
 	}
 }
 

@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	// firstWindow is what a new stream may send unread. It holds a login's longest flight.
@@ -64,7 +67,7 @@ func (st *Stream) consumed(n int) {
 		return
 	}
 	s, now, window := st.session, time.Now(), st.window
-	if st.unreported < min(window/4, maxFlight/2) && now.Sub(st.reportedAt) < reportEvery {
+	if st.unreported < min(window/4, maxFlight/2, window-st.lap) && now.Sub(st.reportedAt) < reportEvery {
 		return // each report costs the server and the agent as much as a packet of data
 	}
 	st.reportedAt = now
@@ -82,6 +85,15 @@ func (st *Stream) consumed(n int) {
 		st.lap, st.lapStart = 0, now
 	}
 	st.report(window)
+}
+
+// headStart spares a new stream two of the round trips in which its window would grow, unless another
+// has a grown one. Through an agent it is the flight that holds a stream back.
+func (st *Stream) headStart() {
+	if s := st.session; s.maxFlight == wideFlight && s.budget.promised.Load() == 0 {
+		st.reportedAt = time.Now()
+		st.report(st.window + s.budget.promise(2*s.maxFlight-st.window, false))
+	}
 }
 
 // report tells the peer what was read, and the window from now on. A growth has been promised.
@@ -107,7 +119,7 @@ func (st *Stream) resize(window int) {
 // trimWindows takes back what idle streams have grown by.
 func (s *Session) trimWindows(now time.Time) {
 	for st := range s.grown {
-		if st.in.len == 0 && now.Sub(st.lapStart) > heartbeat+12*s.roundTrip {
+		if st.in.len == 0 && now.Sub(cmp.Or(st.lapStart, st.reportedAt)) > heartbeat+12*s.roundTrip {
 			st.lap, st.lapStart = 0, time.Time{}
 			st.report(firstWindow)
 		}

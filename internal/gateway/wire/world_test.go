@@ -65,6 +65,15 @@ func newWorld(t *testing.T, shape func(*link)) *world {
 	return w
 }
 
+// widen starts again, with a session as an attached gateway of 256 MiB has it.
+func (w *world) widen() {
+	w.session.Abort()
+	server := w.newServer("attached")
+	server.Wide, server.Budget, w.client.Wide = true, newBudget(4*testBudget), true
+	w.reach(server)
+	w.session = must(w.client.Connect(context.Background()))
+}
+
 func (w *world) close() {
 	w.session.Abort()
 	for _, server := range w.servers {
