@@ -48,10 +48,16 @@ func (b *Budget) Held() int64 { return b.held.Load() }
 // left is how much may be added before l is reached. It may be negative.
 func (b *Budget) left(l level) int { return int(b.size()/16*int64(l) - b.held.Load()) }
 
+// share is what windows may grow by.
+func (b *Budget) share() int { return int(min(b.size()/2, maxGrowth)) }
+
+// barelyPromised allows for one head start, which a name's lookup takes just before its stream comes.
+func (b *Budget) barelyPromised() bool { return int(b.promised.Load()) <= b.share()/8 }
+
 // promise returns how much of a growth may be granted. No stream gets all that is left, and
 // half is kept for proven readers: one that pauses at once looks fast until its socket is full.
 func (b *Budget) promise(growth int, proven bool) int {
-	share, promised := int(min(b.size()/2, maxGrowth)), int(b.promised.Load())
+	share, promised := b.share(), int(b.promised.Load())
 	most := (share/2 - promised) / 4
 	if proven {
 		most = (share - promised) / 4 * 3

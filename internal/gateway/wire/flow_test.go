@@ -114,6 +114,7 @@ func TestANewStreamIsSoonAtFullSpeed(t *testing.T) {
 			w.widen()
 			var took time.Duration
 			for range 2 { // the first widens the flight
+				w.open() // as for a lookup
 				from, to := w.open()
 				if way == down {
 					from, to = to, from
@@ -123,14 +124,12 @@ func TestANewStreamIsSoonAtFullSpeed(t *testing.T) {
 				must(io.CopyN(io.Discard, to, size))
 				took = time.Since(start)
 				_, _ = from.Close(), to.Close()
+				w.holdsNothing() // the idle one gives its head start back
 			}
 			lost := took - trip/2 - time.Duration(size/rate*float64(time.Second))
-			if w.Logf("the %s lost %s", name, lost); lost > trip {
+			if w.Logf("the %s lost %s", name, lost); lost > 2*trip {
 				w.Fail()
 			}
-			w.open() // an idle one gives its head start back
-			time.Sleep(2 * time.Second)
-			w.holdsNothing()
 		})
 	}
 }

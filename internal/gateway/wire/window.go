@@ -87,10 +87,10 @@ func (st *Stream) consumed(n int) {
 	st.report(window)
 }
 
-// headStart spares a new stream two of the round trips in which its window would grow, unless another
-// has a grown one. Through an agent it is the flight that holds a stream back.
+// headStart spares a new stream two of the round trips in which its window would grow.
+// Through an agent it is the flight that holds a stream back.
 func (st *Stream) headStart() {
-	if s := st.session; s.maxFlight == wideFlight && s.budget.promised.Load() == 0 {
+	if s := st.session; s.maxFlight == wideFlight && s.budget.barelyPromised() {
 		st.reportedAt = time.Now()
 		st.report(st.window + s.budget.promise(2*s.maxFlight-st.window, false))
 	}
