@@ -265,18 +265,27 @@ func (t trial) bulk(transfer func(net.Conn) error) ([]figure, error) {
 	if err := t.echoOnce(); err != nil {
 		return nil, err
 	}
+	once := func() error {
+		conn, err := t.dial()
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		_ = conn.SetDeadline(time.Now().Add(2 * time.Minute))
+		return transfer(conn)
+	}
+	// The agent's connection has opened its windows in earlier turns, but a gateway's is new in each.
+	if t.RTT > 0 {
+		if err := once(); err != nil {
+			return nil, err
+		}
+	}
 	const maxTransfers = 256
 	var moved float64
 	serverBefore, _ := t.server.Usage() // zero where the system does not tell
 	before, start := t.usage(), time.Now()
 	for i := 0; i == 0 || i < maxTransfers && time.Since(start) < t.Duration; i++ {
-		conn, err := t.dial()
-		if err != nil {
-			return nil, err
-		}
-		_ = conn.SetDeadline(time.Now().Add(2 * time.Minute))
-		err = transfer(conn)
-		if _ = conn.Close(); err != nil {
+		if err := once(); err != nil {
 			return nil, err
 		}
 		moved += bulkSize
