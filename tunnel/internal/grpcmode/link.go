@@ -24,6 +24,10 @@ import (
 // that a gateway has on its way through an agent, or a sidecar that hangs would freeze that agent.
 const streamWindow = 352 << 10
 
+// linkWindow is what waits in a link's socket when memory is short and its reads are slowed. The server is
+// nearby, so that costs no speed. It holds what several gateways have on their way.
+const linkWindow = 2 << 20
+
 // link is one connection to the server.
 type link struct {
 	cancel context.CancelFunc
@@ -73,7 +77,7 @@ func (l *link) connect(ctx context.Context, to *server.Server, ended func()) {
 			grpc.WithIdleTimeout(0),
 			// A fixed window bounds each stream's buffer and saves the probing pings.
 			grpc.WithStaticStreamWindowSize(streamWindow),
-			grpc.WithStaticConnWindowSize(16<<20),
+			grpc.WithStaticConnWindowSize(linkWindow),
 			grpc.WithWriteBufferSize(64<<10),
 			experimental.WithBufferPool(packets.Buffers), // its own gives 16 KiB to each of an agent's packets
 		)
