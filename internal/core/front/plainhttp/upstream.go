@@ -74,10 +74,14 @@ func (u *upstream) awaitHead(s *session.Session) (httphead.Head, error) {
 		}
 	}
 	const usual = path.MaxReplyHead / 32
-	for limit := usual; ; limit *= 2 {
+	// In small steps, since a buffer that has doubled takes its memory only as the bytes come.
+	for limit := usual / 8; ; limit += min(limit, usual) {
 		head, err := httphead.AwaitReply(&u.Prefixed, limit)
 		more := limit < path.MaxReplyHead && errors.Is(err, httphead.ErrTooLong)
-		if (more || len(head) > usual) && s.Memory.Tight() { // it is about to be copied
+		if more && limit < usual { // a thousand may come at once, and are not yet known to be long
+			s.Memory.Pace(2 * int64(limit))
+		}
+		if (more && limit >= usual || len(head) > usual) && s.Memory.Tight() { // it is about to be copied
 			return "", fault.New(fault.Kegress, fault.Overloaded, memory.ErrShort)
 		}
 		if !more {
