@@ -77,6 +77,18 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 		l, tunnel := labtest.Start(t, options)
 		labtest.Must(tunnel.StartGateways("", cmp.Or(gateway, lab.TLSGatewayURL)))(t)
 		lost, other := startSidecar(t, shipped, subject.At(l, tunnel), "--gateway="+gateway), startSidecar(t, shipped, subject.At(l, tunnel), "")
+		// A download that came too soon would go by plain Konnectivity, and so freeze the agent.
+		labtest.Eventually(t, client.Timeout, func() error {
+			if log := lost.Process.Log(); gateway != "" && !strings.Contains(log, "new streams use the gateway") {
+				return errors.New(log)
+			}
+			return nil
+		})
+		t.Cleanup(func() {
+			if t.Failed() {
+				t.Log(lost.Process.LogEnd(), other.Process.LogEnd(), sh(t, "ss", "-Htnm", "state", "established"))
+			}
+		})
 		var readers sync.WaitGroup
 		t.Cleanup(readers.Wait)
 		for _, conn := range download(t, lost, 40) {

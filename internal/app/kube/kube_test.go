@@ -137,12 +137,8 @@ func TestBadAnswers(t *testing.T) {
 }
 
 func TestSilentServer(t *testing.T) {
-	c := newCluster(t, func(_ http.ResponseWriter, r *http.Request) {
-		select {
-		case <-r.Context().Done():
-		case <-time.After(10 * time.Second):
-		}
-	})
+	// Not until the client leaves: the empty reply could overtake its close.
+	c := newCluster(t, func(http.ResponseWriter, *http.Request) { <-t.Context().Done() })
 	c.write(c.kubeconfig("token: " + token))
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
