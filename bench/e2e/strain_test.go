@@ -77,13 +77,9 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 		l, tunnel := labtest.Start(t, options)
 		labtest.Must(tunnel.StartGateways("", cmp.Or(gateway, lab.TLSGatewayURL)))(t)
 		lost, other := startSidecar(t, shipped, subject.At(l, tunnel), "--gateway="+gateway), startSidecar(t, shipped, subject.At(l, tunnel), "")
-		// A download that came too soon would go by plain Konnectivity, and so freeze the agent.
-		labtest.Eventually(t, client.Timeout, func() error {
-			if log := lost.Process.Log(); gateway != "" && !strings.Contains(log, "new streams use the gateway") {
-				return errors.New(log)
-			}
-			return nil
-		})
+		if gateway != "" { // a download that came too soon would go by plain Konnectivity, and so freeze the agent
+			labtest.Eventually(t, client.Timeout, logged(lost.Process, "new streams use the gateway"))
+		}
 		t.Cleanup(func() {
 			if t.Failed() {
 				t.Log(lost.Process.LogEnd(), other.Process.LogEnd(), sh(t, "ss", "-Htnm", "state", "established"))
