@@ -2,6 +2,8 @@ package bench
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -66,6 +68,7 @@ func loadCommand() *cobra.Command {
 			o.Subjects = append(o.Subjects, plain)
 		}
 		o.Bare, o.Modes, o.Port53, o.Progress = slices.Contains(references, load.Bare), who.modes, process.Isolated(), progress
+		o.LoginFailed = func(contender string, err error) { fmt.Fprintf(os.Stderr, "%s lost a login: %v\n", contender, err) }
 		o.Konnectivity = who.konnectivity
 		r := report.New()
 		r.Load, err = load.Run(cmd.Context(), o)

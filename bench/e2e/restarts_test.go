@@ -16,10 +16,10 @@ import (
 // It takes the shipped binary: with the race detector, two cores cannot keep up with the logins.
 func loadOnce(t *testing.T, scenario, version string, args ...string) map[string]map[string]float64 {
 	path := t.TempDir() + "/r.json"
-	sh(t, append([]string{
+	t.Log(sh(t, append([]string{
 		benchProgram, "load", "--scenario", scenario, "--rounds=1", "--route=tunnel", "--mode=http-connect", "--reference=none", "--json", path,
 		"--konnectivity-server=" + labtest.Konnectivity(t, version).Server,
-	}, args...)...)
+	}, args...)...))
 	figures := map[string]map[string]float64{}
 	for _, s := range labtest.Must(report.Read(path))(t).Load.Series {
 		if figures[s.Contender] == nil {

@@ -45,6 +45,8 @@ type Options struct {
 	Port53 bool
 	// Progress, if set, is told what is about to be measured.
 	Progress func(string)
+	// LoginFailed is told why each login failed that no fault struck.
+	LoginFailed func(contender string, err error)
 }
 
 // Series is one figure of one contender, over the rounds.

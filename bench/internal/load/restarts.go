@@ -48,6 +48,7 @@ type churn struct {
 	contender
 	running *subject.Running
 	fleet   *lab.Tunnel
+	tell    func(contender string, err error)
 	kinds   []login
 	// between is held to strike a fault, and keeps new logins from starting.
 	between  sync.Mutex
@@ -57,6 +58,8 @@ type churn struct {
 
 	mu                   sync.Mutex
 	made, failed         int
+	faults               int
+	lastFault            time.Time
 	struck, struckFailed int
 	slowest              time.Duration
 	cut, lookWhole       int
@@ -65,7 +68,7 @@ type churn struct {
 
 func (c contender) restarts(o Options) ([]figure, error) {
 	return c.onOwnTunnel(o, lab.TunnelOptions{Servers: fleetSize, Agents: fleetSize}, func(fleet *lab.Tunnel, running *subject.Running) ([]figure, error) {
-		return (&churn{contender: c, running: running, fleet: fleet}).run()
+		return (&churn{contender: c, running: running, fleet: fleet, tell: o.LoginFailed}).run()
 	})
 }
 
@@ -165,6 +168,9 @@ func (c *churn) strike(fault func()) {
 	}
 	ready.Wait()
 	fault()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.faults, c.lastFault = c.faults+1, time.Now()
 }
 
 // pausing stops a client before one of its writes.
@@ -190,6 +196,7 @@ func (c *churn) countLogin(kind login, n int) {
 	defer c.mu.Unlock()
 	if c.made++; err != nil {
 		c.failed++
+		c.tell(c.name, fmt.Errorf("%s to idp%d.%s, after %.3f s, and %.3f s after fault %d: %w", kind.protocol, n, kind.zone, took.Seconds(), time.Since(c.lastFault).Seconds(), c.faults, err))
 	}
 	c.slowest = max(c.slowest, took)
 }

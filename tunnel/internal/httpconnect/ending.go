@@ -66,9 +66,11 @@ type search struct {
 func (c *Client) explainEOF(replica *server.Replica, host string, opened time.Time) error {
 	c.mu.Lock()
 	s, isOld := c.search, time.Since(opened) > young
+	recent := s != nil && time.Since(s.asked) < young
+	cut := recent && deadline.IsClosed(s.done) && s.cut != nil
 	switch {
-	case s != nil && (time.Since(s.asked) < settle || time.Since(s.asked) < young && deadline.IsClosed(s.done) && s.cut != nil):
-	case s != nil && time.Since(s.asked) < young && !isOld:
+	case recent && time.Since(s.asked) < settle, cut && opened.Before(s.asked):
+	case recent && !cut && !isOld:
 		c.mu.Unlock()
 		return io.EOF
 	default:

@@ -2,8 +2,11 @@ package httpconnect
 
 import (
 	"errors"
+	"io"
+	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/kegress/kegress/tunnel/internal/wire"
 )
@@ -41,4 +44,23 @@ func TestAnswersAfterTheDial(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestALostAgentResetsNoLaterStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lasting := func(p *peer) { p.say(established); time.Sleep(2 * young) }
+		s := newScript(t, says(noneToAsk), lasting, lasting, says(established, "hi"))
+		var cut sync.WaitGroup
+		for range 2 {
+			cut.Go(func() {
+				if _, err := s.ask(""); !errors.Is(err, io.ErrUnexpectedEOF) {
+					t.Errorf("a stream of the lost agent ended with %v", err)
+				}
+			})
+		}
+		cut.Wait()
+		if got, err := s.ask(""); got != "hi" || err != nil {
+			t.Errorf("the next agent's stream gave %q, %v", got, err)
+		}
+	})
 }

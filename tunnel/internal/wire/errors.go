@@ -47,6 +47,8 @@ func DialFailure(text string) error {
 	switch {
 	case has("no agent available", "no tunnels available", "no backend available", "backend connection closed", "backend context error", "failed to tunnel dial request"):
 		return ErrNoAgent
+	case has("context canceled", "rpc error:"), lower == "eof": // the server's send, on a link that has just ended
+		return ErrNoAgent
 	case has("waiting for backend"):
 		cause = ErrAgentSilent
 	case has("too many open files"):

@@ -12,8 +12,11 @@ import (
 func TestDialFailure(t *testing.T) {
 	for text, want := range map[string]error{
 		"No agent available": ErrNoAgent,
-		"currently no tunnels available: No agent available":            ErrNoAgent,
-		"backend connection closed while dialing":                       ErrNoAgent,
+		"currently no tunnels available: No agent available": ErrNoAgent,
+		"backend connection closed while dialing":            ErrNoAgent,
+		"context canceled": ErrNoAgent,
+		"EOF":              ErrNoAgent,
+		"rpc error: code = Unavailable desc = transport is closing":     ErrNoAgent,
 		"timed out waiting for backend dial":                            ErrAgentSilent,
 		"dial tcp 10.0.0.1:1: socket: too many open files":              ErrAgentBusy,
 		"dial tcp: lookup timeout.test on 10.0.0.2:53: no such host":    ErrNoSuchHost,
