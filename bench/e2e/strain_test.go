@@ -68,12 +68,23 @@ func vanish(t *testing.T, sidecar subject.Endpoint) {
 // maxServerMemory is what HyperShift's server requests.
 const maxServerMemory = 50 << 20
 
+// fixSendBuffers gives each new socket the size that docs/gateway.md asks for, and no more. Left to itself, the kernel may give less.
+func fixSendBuffers(t *testing.T) {
+	const setting = "/proc/sys/net/ipv4/tcp_wmem"
+	before := labtest.Must(os.ReadFile(setting))(t)
+	t.Cleanup(func() { labtest.Check(t, os.WriteFile(setting, before, 0)) })
+	labtest.Check(t, os.WriteFile(setting, []byte("4096 458752 458752"), 0))
+}
+
 // A server's socket holds least with CUBIC, which most nodes use, and at a pod network's MTU.
 func TestALostSidecarFreezesNoAgent(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up", "mtu", "1400")
 	defer sh(t, "ip", "link", "set", "lo", "mtu", "65536")
 	useCUBIC(t)
 	loginsGoOn := func(t *testing.T, options lab.TunnelOptions, gateway string, lose func(*testing.T, subject.Endpoint)) error {
+		if gateway == lab.TLSGatewayURL {
+			fixSendBuffers(t)
+		}
 		l, tunnel := labtest.Start(t, options)
 		labtest.Must(tunnel.StartGateways("", cmp.Or(gateway, lab.TLSGatewayURL)))(t)
 		lost, other := startSidecar(t, shipped, subject.At(l, tunnel), "--gateway="+gateway), startSidecar(t, shipped, subject.At(l, tunnel), "")

@@ -10,8 +10,7 @@ const (
 	firstFlight = 64 << 10
 	// maxFlight fits the agent's queue for a gateway: 150 packets.
 	maxFlight = 1 << 20
-	// maxInbound fits the server's socket for a sidecar. With CUBIC and an MTU of 1,400
-	// that may grow to little more. It fits a gRPC stream's window too.
+	// maxInbound fits the server's socket for a sidecar, once that has grown (format.md), and a gRPC stream's window.
 	maxInbound = 320 << 10
 	// wideFlight is for a carrier that has a link of its own, and so can hold up nobody. All that exceeds
 	// maxInbound would wait in kube-apiserver's pod if the sidecar were lost, so maxFlying bounds the sum.
