@@ -153,3 +153,21 @@ func TestLookupLeavesAKeptConnectionThatHasFrozen(t *testing.T) {
 		}
 	})
 }
+
+func TestASlowLinkGetsNoMoreConnections(t *testing.T) {
+	const slow = 1200 * time.Millisecond
+	withDNS(t, servers{"a": {answersAfter(slow, serves(zone{"*": address}))}}, func(t *testing.T, d *DNS, n *network) {
+		d.PreferIPv4 = true
+		for range 2 {
+			wantLookup(t, d, "dc1", "[10.0.0.1] for 1m0s, after 1.2s")
+		}
+		before := n.dialled()
+		for range 10 {
+			wantLookup(t, d, "dc1", "[10.0.0.1] for 1m0s, after 1.2s")
+		}
+		if n.dialled() != before {
+			t.Errorf("dialled %q, and then %q", before, n.dialled())
+		}
+		time.Sleep(time.Minute)
+	})
+}

@@ -141,6 +141,24 @@ func endsUnseen(dial dialFunc) dialFunc {
 	}
 }
 
+// answersAfter gives connections on which each query takes so long to arrive.
+func answersAfter(delay time.Duration, dial dialFunc) dialFunc {
+	return func(ctx context.Context) (net.Conn, error) {
+		conn, err := dial(ctx)
+		return slowConn{conn, delay}, err
+	}
+}
+
+type slowConn struct {
+	net.Conn
+	delay time.Duration
+}
+
+func (c slowConn) Write(p []byte) (int, error) {
+	time.Sleep(c.delay)
+	return c.Conn.Write(p)
+}
+
 type endedConn struct{ net.Conn }
 
 func (endedConn) SetReadDeadline(time.Time) error { return io.ErrClosedPipe }

@@ -57,7 +57,7 @@ func (c contender) fullLink(o Options) ([]figure, error) {
 		start()
 		time.Sleep(2 * time.Second) // for the queues on the way to fill
 		before, began := downloaded.Load(), time.Now()
-		times, failed := c.timeLogins(running)
+		times, failed := c.timeLogins(running, o)
 		return []figure{
 			{"logins failed", count, float64(failed)},
 			{"login p50", seconds, percentile(times, 50)},
@@ -67,14 +67,15 @@ func (c contender) fullLink(o Options) ([]figure, error) {
 	})
 }
 
-func (c contender) timeLogins(running *subject.Running) (times []float64, failed int64) {
+func (c contender) timeLogins(running *subject.Running, o Options) (times []float64, failed int64) {
 	times = make([]float64, linkLogins)
 	var failures atomic.Int64
 	var wg sync.WaitGroup
 	for i := range times {
 		wg.Go(func() {
 			start := time.Now()
-			if c.logIn(running, loginKinds[0], i) != nil {
+			if err := c.logIn(running, loginKinds[0], i); err != nil {
+				o.LoginFailed(c.name, err)
 				failures.Add(1)
 			}
 			times[i] = time.Since(start).Seconds()

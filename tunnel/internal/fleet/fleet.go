@@ -64,7 +64,7 @@ type Fleet struct {
 	// These are when an agent last answered; a probe stayed without an answer; a replica had
 	// none while others had; a destination had none that answered; and no server could be reached.
 	answered, lost, mixed, failed, unreachable time.Time
-	roundTrip                                  time.Duration // of the last probe that was answered
+	roundTrip                                  time.Duration // of the last probe that was answered, or of a quicker dial since
 	rivals, probes, late                       int           // under way; late is of the probes
 	wideSurveys                                *rate.Limiter
 	// allowance is how many more rivals and probes may go unanswered, and renewed when one last was answered.
@@ -163,7 +163,7 @@ func (f *Fleet) noteAnswerLocked(to *destination, took time.Duration) {
 	}
 	f.answered, f.unreachable, to.answered, to.verdict = now, time.Time{}, now, nil
 	if took > 0 {
-		to.usual = max(took, to.usual*3/4)
+		to.usual, f.roundTrip = max(took, to.usual*3/4), min(f.roundTrip, took)
 	}
 	to.announce()
 }

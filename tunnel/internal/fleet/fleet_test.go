@@ -278,3 +278,31 @@ func TestALateProbeShortensNoTimeout(t *testing.T) {
 		})
 	}
 }
+
+// Each connection's close holds up an agent on a full link, so more of them make every login slower.
+func TestAFullLinkIsNoLostAgent(t *testing.T) {
+	for _, queue := range []time.Duration{300 * time.Millisecond, 700 * time.Millisecond, 1500 * time.Millisecond} {
+		inWorld(t, "a", func(t *testing.T, w *world) {
+			_, _ = w.ask("dc", startTLS, time.Second)
+			w.queue.Store(int64(queue))
+			extra := func(logins int) int64 {
+				before := w.opens.Load() + w.probes.Load()
+				var wg sync.WaitGroup
+				for i := range logins {
+					wg.Go(func() {
+						if _, err := w.ask(fmt.Sprint("dc", logins, i), startTLS, time.Minute); err != nil {
+							t.Error(err)
+						}
+					})
+					time.Sleep(200 * time.Millisecond)
+				}
+				wg.Wait()
+				return w.opens.Load() + w.probes.Load() - before - int64(logins)
+			}
+			// Until a probe has been answered, a full link looks like a lost agent.
+			if first, later := extra(20), extra(100); first > 4*20 || later > wideProbes {
+				t.Errorf("%s: the first 20 logins made %d more dials, and the next 100 made %d", queue, first, later)
+			}
+		})
+	}
+}

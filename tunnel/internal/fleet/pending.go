@@ -108,7 +108,10 @@ func (p *pending) conclude(err error) error {
 }
 
 func (p *pending) Await(ctx context.Context) (unread bool, err error) {
-	watch := time.AfterFunc(quietAfter, func() {
+	p.fleet.mu.Lock()
+	quiet := max(quietAfter, p.fleet.linkPatience())
+	p.fleet.mu.Unlock()
+	watch := time.AfterFunc(quiet, func() {
 		if err := p.watch(p.waiting); p.waiting.Err() == nil {
 			_ = p.conclude(err)
 		}

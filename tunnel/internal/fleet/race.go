@@ -126,11 +126,13 @@ func (r *race) due() (rivals int, lost bool) {
 	f := r.fleet
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	waited, patience := time.Since(r.began), max(minPatience, 2*r.to.usual)
-	if !r.silent && waited >= min(patience, maxPatience)+step && !f.isLost() {
+	waited, link := time.Since(r.began), f.linkPatience()
+	patience := max(minPatience, 2*r.to.usual, link)
+	doubt := max(min(patience, maxPatience), link)
+	if !r.silent && waited >= doubt+step && !f.isLost() {
 		f.ask(r.to, r.began, true)
 	}
-	lost = waited >= min(patience, maxPatience) && f.isLost()
+	lost = waited >= doubt && f.isLost()
 	want := 0
 	switch {
 	case r.refusal != nil, r.to.verdict != nil:
@@ -152,7 +154,16 @@ func (r *race) due() (rivals int, lost bool) {
 	return rivals, lost
 }
 
-// isLost runs with mu held.
+// linkPatience is twice what a dial and its target's answer take on the agents' link, if that is known. On a full one each
+// rival or probe makes all wait longer, since an agent reads nothing until it has sent its word of a close.
+// It and isLost run with mu held.
+func (f *Fleet) linkPatience() time.Duration {
+	if !within(f.answered, lostFor) {
+		return 0
+	}
+	return 4 * f.roundTrip
+}
+
 func (f *Fleet) isLost() bool { return f.late > 0 || within(f.lost, lostFor) }
 
 func (r *race) rival(ctx context.Context, results chan<- outcome) {

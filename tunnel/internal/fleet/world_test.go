@@ -37,6 +37,7 @@ type world struct {
 	slow      atomic.Int64  // the time before a target's first byte
 	sometimes time.Duration // added to that for one connection in ten
 	handshake time.Duration // with a server
+	queue     atomic.Int64  // the time that each of an agent's answers waits on its link
 
 	mu       sync.Mutex
 	random   *rand.Rand
@@ -137,12 +138,12 @@ func (mode) Close() {}
 
 func (m mode) Probe(ctx context.Context, host string) error {
 	m.probes.Add(1)
-	return answer(ctx, m.fate(host))
+	return m.answer(ctx, m.fate(host))
 }
 
 // answer is how a dial ends on a server that waits for it.
-func answer(ctx context.Context, fate byte) error {
-	wait, err := 2*hop, map[byte]error{'n': wire.ErrNoAgent, 'g': wire.ErrUnreachable, 'f': wire.ErrAgentSilent}[fate]
+func (m mode) answer(ctx context.Context, fate byte) error {
+	wait, err := 2*hop+time.Duration(m.queue.Load()), map[byte]error{'n': wire.ErrNoAgent, 'g': wire.ErrUnreachable, 'f': wire.ErrAgentSilent}[fate]
 	switch fate {
 	case 'f':
 		wait = server.AgentTimeout
@@ -163,7 +164,7 @@ func (m mode) Open(ctx context.Context, address string, _ bool) (net.Conn, error
 	host, _, _ := strings.Cut(address, ":")
 	fate := m.fate(host)
 	if !m.earlyOK || fate == 'g' {
-		if err := answer(ctx, fate); err != nil {
+		if err := m.answer(ctx, fate); err != nil {
 			return nil, err
 		}
 	}
@@ -189,7 +190,10 @@ func (w *world) serve(conn net.Conn) {
 	n, _ := conn.Read(first)
 	w.mu.Lock()
 	w.received = append(w.received, string(first[:n]))
-	wait := time.Duration(w.slow.Load()) + hop
+	wait := time.Duration(w.slow.Load()+w.queue.Load()) + hop
+	if w.earlyOK { // the server passes nothing on until the dial is answered
+		wait += time.Duration(w.queue.Load())
+	}
 	if w.sometimes > 0 && w.random.IntN(10) == 0 {
 		wait += w.sometimes
 	}
