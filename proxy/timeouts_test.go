@@ -48,7 +48,8 @@ func TestTimeoutsAreInOrder(t *testing.T) {
 		agentDial = "5s" // fixed in every agent
 		agent     = "tunnel/internal/server.AgentTimeout"
 		lookup    = "resolver.lookupTimeout"
-		byDefault = "proxy.defaultTimeout" // of a dial, and of a client that stalls
+		dial      = "internal/core/dialer.dialTimeout"
+		stall     = "proxy.defaultTimeout"
 		wire      = "internal/gateway/wire."
 	)
 	for _, c := range []struct{ shorter, longer, orElse string }{
@@ -58,15 +59,15 @@ func TestTimeoutsAreInOrder(t *testing.T) {
 		{wire + "heartbeat", wire + "minPatience", "a carrier is overdue before it has been asked"},
 		{wire + "helloTimeout", wire + "attemptTimeout", "a gateway that does not answer is blamed on the way to it"},
 		{wire + "attemptTimeout", wire + "MaxPause", "a session gives up before one attempt to resume has"},
-		{"internal/gateway/server.dialTimeout", byDefault, "a silent target is blamed on the gateway"},
-		{"internal/gateway/client.firstWait", byDefault, "a stream that waits for a session has no time left to go without"},
+		{"internal/gateway/server.dialTimeout", dial, "a silent target is blamed on the gateway"},
+		{"internal/gateway/client.firstWait", dial, "a stream that waits for a session has no time left to go without"},
 		{agent, lookup, "a frozen agent is blamed on DNS"},
-		{lookup, byDefault, "a silent DNS server is blamed on the target"},
+		{lookup, dial, "a silent DNS server is blamed on the target"},
 		{"tunnel/internal/fleet.minPatience", "resolver.hedgeAfter", "a frozen agent makes a lookup leave a sound DNS server"},
 		{"resolver.keptPatience", "resolver.hedgeAfter", "so does a kept connection through one"},
 		{"resolver.idleTimeout", "8s", "CoreDNS closes a kept connection first"},
-		{byDefault, "tunnel/internal/grpcmode.closeTimeout", "the server forgets a stream that its agent still speaks of"},
-		{byDefault, "tunnel/internal/server.LinkTimeout", "one stalled client ends the other streams' connections"},
+		{stall, "tunnel/internal/grpcmode.closeTimeout", "the server forgets a stream that its agent still speaks of"},
+		{stall, "tunnel/internal/server.LinkTimeout", "one stalled client ends the other streams' connections"},
 	} {
 		if shorter, longer := timeout(t, c.shorter), timeout(t, c.longer); shorter >= longer {
 			t.Errorf("%s (%s) must be shorter than %s (%s), or %s", c.shorter, shorter, c.longer, longer, c.orElse)

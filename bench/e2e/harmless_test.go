@@ -97,7 +97,7 @@ func TestAFullSidecarServesAllItsStreams(t *testing.T) {
 
 func TestAGatewayServesThousandsThatMoveAtOnce(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
-	const sidecars, each = 30, 100
+	const sidecars, each = 30, 160
 	confined := labtest.Confine(t, shipped, container.GatewayLimit)
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 	gateway := labtest.Must(l.StartRealGateways(confined.Program, lab.GatewayAddress))(t)[0]
@@ -109,15 +109,22 @@ func TestAGatewayServesThousandsThatMoveAtOnce(t *testing.T) {
 	if open := labtest.Must(gateway.Usage())(t).Descriptors; open < len(conns)*9/10 {
 		t.Fatalf("the gateway has only %d descriptors", open)
 	}
-	// The requests wait for the gateway, so all are under way at once however slow this client is.
+	echo := func(what string, n int, text string) {
+		all(t, what, n, 0, func(i int) error {
+			_ = conns[i].SetDeadline(time.Now().Add(time.Minute))
+			return client.Exchange(conns[i], text, text)
+		})
+	}
+	echo("first messages", len(conns), "echo -\n"+pressure.Message)
+	// These wait for the gateway, so all are under way at once however slow this client is.
 	labtest.Check(t, gateway.Freeze())
-	all(t, "requests", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "source - 70000\n", "") })
+	all(t, "requests", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "ping", "") })
 	gateway.Signal(syscall.SIGCONT)
-	want := string(labtest.Must(io.ReadAll(lab.Pattern(70_000)))(t))
-	all(t, "streams", len(conns), 0, func(i int) error {
-		defer conns[i].Close()
-		return client.Exchange(conns[i], "", want)
-	})
+	all(t, "replies", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "", "ping") })
+	echo("transfers", min(3000, len(conns)), string(labtest.Must(io.ReadAll(lab.Pattern(70_000)))(t)))
+	for _, conn := range conns {
+		_ = conn.Close()
+	}
 	if len(conns) != sidecars*each {
 		t.Errorf("it took %d streams", len(conns))
 	}

@@ -13,6 +13,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"os/exec"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -77,6 +78,10 @@ func run(t *testing.T, mode, gatewayAt string) {
 	defer running.Stop()
 	s := &soak{T: t, lab: l, proxy: running.Endpoints[client.Connect]}
 	defer s.explainFailure(server)
+	if withGateway { // its session is part of the rest
+		labtest.Eventually(t, 5*time.Second, s.gatewayIsUsed)
+		time.Sleep(3 * time.Second) // for what it took to find it to be closed
+	}
 	atRest := labtest.Must(s.proxy.Process.Usage())(t)
 
 	ctx, cancel := context.WithTimeout(t.Context(), *duration)
@@ -133,7 +138,8 @@ func run(t *testing.T, mode, gatewayAt string) {
 	}
 	labtest.Eventually(t, 45*time.Second, func() error {
 		if now := labtest.Must(s.proxy.Process.Usage())(t); now.Descriptors > atRest.Descriptors {
-			return fmt.Errorf("%d descriptors, from %d", now.Descriptors, atRest.Descriptors)
+			sockets, _ := exec.Command("sh", "-c", fmt.Sprintf("ss -Htanpi | grep -A1 pid=%d,", s.proxy.Process.PID())).Output()
+			return fmt.Errorf("%d descriptors, from %d:\n%s", now.Descriptors, atRest.Descriptors, sockets)
 		}
 		return nil
 	})

@@ -73,12 +73,14 @@ type Konnectivity struct {
 	GatewayExclude []string
 }
 
+const dialTimeout = 15 * time.Second
+
 // Defaults returns a Config with each default spelled out, to add to a list
 // rather than replace it.
 func Defaults() Config {
 	return Config{
 		Konnectivity:    Konnectivity{IdleTimeout: 30 * time.Second},
-		DialTimeout:     15 * time.Second,
+		DialTimeout:     dialTimeout,
 		MaxPendingDials: 8192,
 		DNS:             names.DNS{DNSServices: names.DefaultServices()},
 		Routing:         route.Defaults(),

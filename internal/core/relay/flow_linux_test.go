@@ -35,8 +35,12 @@ func TestAWindowIsHeldOnlyUntilTheClientHasProvenToRead(t *testing.T) {
 	c := NewClient(accepted, 0)
 	defer c.Close()
 	c.HoldsUp(path.NewConn(far, direct))
-	if c.HoldWindow(far); !held() {
+	var info *unix.TCPInfo
+	if sock.Control(far, func(fd int) { info, err = unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO) }); err != nil || info.Min_rtt > 1000 {
 		t.Skip("the connection was too slow to count as nearby")
+	}
+	if c.HoldWindow(far); !held() {
+		t.Fatal("it is not held")
 	}
 	if _, err := c.Write(make([]byte, proven)); err != nil || held() {
 		t.Errorf("it is still held; %v", err)

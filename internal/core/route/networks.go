@@ -15,9 +15,11 @@ var (
 	// These carry an IPv4 address in their last four bytes: NAT64 (RFC 6052), and the IPv4-compatible form.
 	nat64      = netip.MustParsePrefix("64:ff9b::/96")
 	compatible = netip.MustParsePrefix("::/96")
+	// sixToFour has one in the four bytes after its prefix (RFC 3056).
+	sixToFour = netip.MustParsePrefix("2002::/16")
 	// private is what no public service has, and so may be in use in this network.
 	private = networks("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "169.254.0.0/16", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4",
-		"fc00::/7", "fe80::/10", "fec0::/10", "64:ff9b:1::/48")
+		"fc00::/7", "fe80::/10", "fec0::/10", "64:ff9b:1::/48", "2001::/32")
 )
 
 func networks(texts ...string) (all Networks) {
@@ -70,6 +72,8 @@ func leadsInto(network netip.Prefix, addr netip.Addr) bool {
 		return network.Contains(netip.IPv6Loopback()) || network.Contains(netip.IPv4Unspecified()) || leadsInto(network, netip.IPv4Unspecified())
 	case nat64.Contains(addr), compatible.Contains(addr) && !addr.IsLoopback():
 		return network.Contains(netip.AddrFrom4([4]byte(bytes[12:])))
+	case sixToFour.Contains(addr):
+		return network.Contains(netip.AddrFrom4([4]byte(bytes[2:])))
 	}
 	return false
 }
