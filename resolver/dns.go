@@ -136,7 +136,7 @@ func (d *DNS) askServers(ctx context.Context, servers []string, name string, typ
 	defer stop(nil)
 	first, lone := int(d.preferred.Load()), len(servers) == 1
 	var dialFailure, nameFailure atomic.Pointer[error]
-	found, err := stagger.First(ctx, max(2, len(servers)), d.conns.patience(hedgeAfter), func(ctx context.Context, attempt int) (records, error) {
+	found, err := stagger.First(ctx, max(2, len(servers)), d.conns.answers.Delay(hedgeAfter), func(ctx context.Context, attempt int) (records, error) {
 		if err := dialFailure.Load(); lone && err != nil {
 			return records{}, *err
 		}

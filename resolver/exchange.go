@@ -39,25 +39,7 @@ type connPool struct {
 	mu         sync.Mutex
 	idle       []*idleConn
 	generation int // connections from before closeIdle are not taken back
-	// took is how long the last two answers did, and answered when the last one came.
-	took     [2]time.Duration
-	answered time.Time
-}
-
-// patience returns least, or more while all answers are slow: on a full link, more connections make them slower still.
-func (p *connPool) patience(least time.Duration) time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if time.Since(p.answered) > idleTimeout {
-		return least
-	}
-	return max(least, min(3*min(p.took[0], p.took[1]), lookupTimeout/2))
-}
-
-func (p *connPool) noteAnswer(asked time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.took, p.answered = [2]time.Duration{time.Since(asked), p.took[0]}, time.Now()
+	answers    stagger.History
 }
 
 type idleConn struct {
@@ -78,7 +60,7 @@ func (p *connPool) exchange(ctx context.Context, dialer proxy.ContextDialer, ser
 		err   error
 	}
 	// A failure counts as a result, since ask has tried a new connection by then.
-	first, _ := stagger.First(ctx, 2, p.patience(keptPatience), func(ctx context.Context, i int) (r result, _ error) {
+	first, _ := stagger.First(ctx, 2, p.answers.Delay(keptPatience), func(ctx context.Context, i int) (r result, _ error) {
 		r.found, r.err = p.ask(ctx, dialer, server, []net.Conn{kept, nil}[i], generation, name, types)
 		return r, nil
 	}, nil)
@@ -109,7 +91,7 @@ func (p *connPool) ask(ctx context.Context, dialer proxy.ContextDialer, server s
 			_ = conn.Close()
 		}
 		if err == nil {
-			p.noteAnswer(start)
+			p.answers.Note(start)
 			return q.result(nil) // the answer holds, whatever became of its connection
 		}
 		if ctx.Err() != nil {

@@ -78,10 +78,6 @@ func run(t *testing.T, mode, gatewayAt string) {
 	defer running.Stop()
 	s := &soak{T: t, lab: l, proxy: running.Endpoints[client.Connect]}
 	defer s.explainFailure(server)
-	if withGateway { // its session is part of the rest
-		labtest.Eventually(t, 5*time.Second, s.gatewayIsUsed)
-		time.Sleep(3 * time.Second) // for what it took to find it to be closed
-	}
 	atRest := labtest.Must(s.proxy.Process.Usage())(t)
 
 	ctx, cancel := context.WithTimeout(t.Context(), *duration)

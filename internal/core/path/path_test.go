@@ -17,6 +17,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/internal/base/stagger"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
@@ -35,7 +36,7 @@ var (
 )
 
 // script is a carrier whose address 10.0.0.N does the Nth of its outcomes: "ok",
-// "hangs", or a key of failures. One that starts with "late-" is known only
+// "slow", "hangs", or a key of failures. One that starts with "late-" is known only
 // after the dial has returned, and "read-" is that with the client's bytes read.
 // A target that is reached answers with its N.
 type script struct {
@@ -55,6 +56,8 @@ func (s *script) Connect(ctx context.Context, address string, hop fault.Hop) (Co
 	case "hangs":
 		<-ctx.Done()
 		return Conn{}, fault.Blame(ctx.Err(), hop, fault.Unreachable)
+	case "slow":
+		time.Sleep(time.Second)
 	case "frozen":
 		time.Sleep(7 * time.Second)
 	}
@@ -158,6 +161,23 @@ func TestAddressesAreTriedInTurn(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestASlowTunnelIsNotGivenEveryAddress(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		p, s := resolving("slow slow slow")
+		p.History = new(stagger.History)
+		for range 4 {
+			visit(t, p)
+		}
+		time.Sleep(time.Minute)
+		visit(t, p)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.dialled != "123"+"123"+"1"+"1"+"123" {
+			t.Errorf("it dialled %s", s.dialled)
+		}
+	})
 }
 
 func TestALongListIsBoundedByTimeAlone(t *testing.T) {

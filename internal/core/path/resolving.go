@@ -29,6 +29,8 @@ type Resolving struct {
 	Check func(netip.AddrPort) error
 	// Failures, if set, remembers the addresses whose dial failed late.
 	Failures *Failures
+	// History, if set, spaces the addresses by how long the carrier takes.
+	History *stagger.History
 }
 
 // Dial implements Path.
@@ -107,7 +109,7 @@ func (s *search) dialAny(ctx context.Context, addresses []string) (Conn, error) 
 	}
 	race, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
-	won, err := stagger.First(race, len(addresses), nextAddressAfter, func(ctx context.Context, i int) (winner, error) {
+	won, err := stagger.First(race, len(addresses), s.History.Delay(nextAddressAfter), func(ctx context.Context, i int) (winner, error) {
 		conn, err := s.connect(ctx, addresses[i])
 		if !s.goesOn(err) {
 			giveUp(err)
@@ -132,6 +134,9 @@ func (s *search) dialAny(ctx context.Context, addresses []string) (Conn, error) 
 func (p Resolving) connect(ctx context.Context, address string) (Conn, error) {
 	start := time.Now()
 	conn, err := p.Carrier.Connect(ctx, address, p.Hop)
+	if err == nil {
+		p.History.Note(start)
+	}
 	if p.Failures == nil || !conn.Pending() {
 		return conn, err
 	}

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/stagger"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/path"
@@ -34,6 +35,7 @@ type Network struct {
 	FellBack func()
 
 	failures path.Failures
+	history  stagger.History
 }
 
 // Policy decides and dials. Set its fields before the first use.
@@ -86,7 +88,7 @@ func (p *Policy) build(way route.Way) path.Path {
 	n := p.Network
 	below := path.Resolving{Resolve: n.Local, Carrier: n.Direct, Hop: fault.Target}
 	if way.UsesTunnel() {
-		below.Resolve, below.Carrier, below.Failures = n.Remote, n.Tunnel, &n.failures
+		below.Resolve, below.Carrier, below.Failures, below.History = n.Remote, n.Tunnel, &n.failures, &n.history
 	}
 	if way.Gateway {
 		below.Carrier = n.Gateway
