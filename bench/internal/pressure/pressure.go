@@ -88,7 +88,7 @@ func (s Sidecar) Withstand(t *testing.T, p Pattern, times int) time.Duration {
 	leaving.Wait()
 	labtest.Eventually(t, time.Minute, func() error {
 		if s.Process.Exited(0) {
-			t.Fatalf("%s, %d times: the sidecar was killed", p.Name, times)
+			t.Fatalf("%s, %d times: the sidecar was killed; its log ends:\n%s", p.Name, times, s.Process.LogEnd())
 		}
 		return client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: s.Lab.OriginCA.Pool}.Through(client.SOCKS5, s.Address)
 	})

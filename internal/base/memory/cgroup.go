@@ -19,13 +19,20 @@ type cgroup struct {
 }
 
 type version struct {
-	limits, usage []string // files
-	cache         []string // keys of memory.stat
+	limits, usage []string  // files
+	cache         []string  // keys of memory.stat
+	sockets       [2]string // a file, and the key in it
 }
 
 var (
-	version1 = version{[]string{"memory.limit_in_bytes"}, []string{"memory.usage_in_bytes", "memory.kmem.tcp.usage_in_bytes"}, []string{"total_active_file", "total_inactive_file"}}
-	version2 = version{[]string{"memory.max", "memory.high"}, []string{"memory.current"}, []string{"active_file", "inactive_file"}}
+	version1 = version{
+		limits: []string{"memory.limit_in_bytes"}, usage: []string{"memory.usage_in_bytes", "memory.kmem.tcp.usage_in_bytes"},
+		cache: []string{"total_active_file", "total_inactive_file"}, sockets: [2]string{"memory.kmem.tcp.usage_in_bytes"},
+	}
+	version2 = version{
+		limits: []string{"memory.max", "memory.high"}, usage: []string{"memory.current"},
+		cache: []string{"active_file", "inactive_file"}, sockets: [2]string{"memory.stat", "sock "},
+	}
 )
 
 // unlimited is less than the number that version 1 has for "max".
@@ -103,6 +110,11 @@ func (c *cgroup) used(dir string, enough int64) (sum int64) {
 		}
 	}
 	return sum
+}
+
+// sockets returns the part of used that drains as streams are read.
+func (c *cgroup) sockets() int64 {
+	return number(c.read(c.dirs[0], c.version.sockets[0]), c.version.sockets[1], 0)
 }
 
 // limit returns 0 if there is none. Of a limit further up, as a pod's is, the process has what the others leave.

@@ -29,7 +29,7 @@ const (
 	// dialCost is what a dial may yet allocate. It makes a burst wait, and refuses nothing.
 	dialCost = 32 << 10
 	// wakeCost is what an idle stream's stacks and TLS buffers grow by when it speaks. Nothing can refuse that.
-	wakeCost = 6 << 10
+	wakeCost = 8 << 10
 	// passing is how long dials wait for a shortage to pass, as it does when a burst of logins has finished closing.
 	passing = time.Second
 	// bulk is more than a login sends at once.
@@ -49,6 +49,7 @@ type Guard struct {
 	peak        atomic.Int64 // of used, as the latest looks for stopped readers found it
 	short       atomic.Bool  // memory has been full since it was last collected
 	lasting     atomic.Bool  // and that has not passed
+	critical    atomic.Bool  // the process itself, without its sockets, has nine tenths
 	due         atomic.Int64 // of the next measurement, since start
 
 	measuring              sync.Mutex
@@ -58,6 +59,7 @@ type Guard struct {
 
 	dialGate           sync.Mutex // lets one pass at a time
 	wakeGate, bulkGate gate
+	growGate           sync.Mutex
 	dials              atomic.Int64
 	streams
 }
@@ -155,6 +157,7 @@ func (g *Guard) measure() {
 		debug.SetMemoryLimit(runtimeLimit)
 	}
 	g.used.Store(used)
+	g.critical.Store(limit > 0 && used >= limit/10*9 && used-g.group.sockets() >= limit/10*9)
 	next := measureEvery
 	if limit > 0 && used >= limit/4*3 { // what is left can go in a few milliseconds
 		next /= 4

@@ -219,3 +219,21 @@ func TestBulkThatTakesNoMoreMemoryIsSlowedLess(t *testing.T) {
 		}
 	})
 }
+
+func TestFirstLongRepliesWaitLongestIfItIsTheProcessThatIsFull(t *testing.T) {
+	inContainer(t, func(m machine, g *Guard, _ *int64) {
+		grow := func(files ...string) time.Duration {
+			m.write(files...)
+			g.Refresh()
+			start := time.Now()
+			for range 10 {
+				g.Grow()
+			}
+			return time.Since(start)
+		}
+		healthy, sockets, process := grow("memory.current=47"), grow("memory.current=62", "memory.stat=sock 10"), grow("memory.stat=sock 1")
+		if healthy > 0 || sockets == 0 || process < 5*sockets {
+			t.Errorf("they took %s with room, %s with full sockets, and %s without", healthy, sockets, process)
+		}
+	})
+}

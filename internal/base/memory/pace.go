@@ -46,24 +46,25 @@ func (g *Guard) Pace(n int64) {
 }
 
 // Pace is [Guard.Pace] for one direction of the stream, which writes to conn. moved counts its bytes,
-// and is reset once they are bulk. It reports whether the next read should be a small one.
+// and is reset once they are bulk. It reports whether memory is full, and whether conn's reader is then behind.
 // A reader that has taken all is not held up: what waits for it takes more memory than what passes.
-func (a *Account) Pace(moved *int64, conn net.Conn) (short bool) {
+func (a *Account) Pace(moved *int64, conn net.Conn) (full, behind bool) {
 	if a == nil {
-		return false
+		return false, false
 	}
 	g := a.guard
 	if *moved >= bulk && g.limit.Load() == 0 {
 		g.watch()
 	}
-	behind := (g.room() <= 0 || g.short.Load()) && !sock.IsFlushed(conn)
+	full = g.room() <= 0 || g.short.Load()
+	behind = full && !sock.IsFlushed(conn)
 	if *moved >= bulk {
 		if behind {
 			g.Pace(*moved)
 		}
 		*moved = 0
 	}
-	return behind
+	return full, behind
 }
 
 // Wake is called when a silent stream has data, before it takes a buffer. While memory is
@@ -71,6 +72,18 @@ func (a *Account) Pace(moved *int64, conn net.Conn) (short bool) {
 func (a *Account) Wake() {
 	if a != nil {
 		a.guard.pace(&a.guard.wakeGate, wakeCost)
+	}
+}
+
+// Grow is called before a stream's first long reply is read, which enlarges its buffers for good. Thousands may have
+// one at once, and their sockets, as they drain, hide how the process grows. So the last few wait for others to end.
+func (g *Guard) Grow() {
+	const apart = 50 * time.Millisecond
+	g.pace(&g.wakeGate, wakeCost)
+	g.growGate.Lock()
+	defer g.growGate.Unlock()
+	if g.room() <= 0 && g.critical.Load() {
+		time.Sleep(apart)
 	}
 }
 

@@ -16,18 +16,18 @@ import (
 )
 
 // Capacity is how many bytes one direction holds.
-const Capacity = len(sock.Buffer{})
+const Capacity = sock.MaxBuffer
 
 // chunk is what one end has yet to read. An idle pipe holds no memory, and a few bytes hold no large buffer.
 type chunk struct {
 	data []byte
-	buf  *sock.Piece
+	buf  *sock.Buffer
 }
 
 func (c *chunk) put(p []byte) int {
 	if need := min(len(c.data)+len(p), Capacity); need > cap(c.data) && (c.buf == nil || cap(*c.buf) < Capacity) {
-		larger := sock.BorrowPiece(need)
-		c.data = append(*larger, c.data...)
+		larger := sock.Borrow(need)
+		c.data = append((*larger)[:0], c.data...)
 		c.buf.Release()
 		c.buf = larger
 	}

@@ -41,7 +41,7 @@ func Room(w io.Writer) int {
 }
 
 func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
-	for s.yield = true; ; {
+	for s.Yield = true; ; {
 		s.Limit = Room(dst)
 		buf, n, err := s.Next()
 		if err != nil {
@@ -65,8 +65,8 @@ func copyReader(dst io.Writer, src io.Reader) (total int64, err error) {
 		p := small
 		var buf *Buffer
 		if full {
-			buf = Borrow()
-			p = buf[:]
+			buf = Borrow(MaxBuffer)
+			p = *buf
 		}
 		var n int
 		n, err = src.Read(p)
@@ -78,9 +78,7 @@ func copyReader(dst io.Writer, src io.Reader) (total int64, err error) {
 				err = werr
 			}
 		}
-		if buf != nil {
-			buf.Release()
-		}
+		buf.Release()
 	}
 	return total, IgnoreEOF(err)
 }

@@ -1,6 +1,7 @@
 package sock
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -12,15 +13,16 @@ import (
 type Source struct {
 	// Limit bounds a read, unless it is 0.
 	Limit int
+	// With Yield, Next returns no buffer once it has waited, and its caller may ask again how much to read.
+	Yield bool
 
 	raw syscall.RawConn
 	try func(fd uintptr) bool // s.read, bound once
 	buf *Buffer
 	n   int
 
-	fail error
-	// With yield, Next returns no buffer once it has waited, and its caller may ask again how much to read.
-	yield, waited bool
+	fail   error
+	waited bool
 }
 
 // NewSource returns nil unless r is a plain socket.
@@ -59,11 +61,9 @@ func (s *Source) read(fd uintptr) (done bool) {
 		s.waited, s.n, s.fail = false, 0, nil
 		return true
 	}
-	buf := Borrow()
-	p := buf[:]
-	if s.Limit > 0 {
-		p = p[:min(len(p), s.Limit)]
-	}
+	size := min(cmp.Or(s.Limit, MaxBuffer), MaxBuffer)
+	buf := Borrow(size)
+	p := (*buf)[:size]
 	n, err := syscall.Read(int(fd), p)
 	for errors.Is(err, syscall.EINTR) {
 		n, err = syscall.Read(int(fd), p)
@@ -77,7 +77,7 @@ func (s *Source) read(fd uintptr) (done bool) {
 	case err == nil:
 		s.n, s.fail = 0, io.EOF
 	case errors.Is(err, syscall.EAGAIN):
-		s.waited = s.yield
+		s.waited = s.Yield
 		return false
 	default:
 		s.n, s.fail = 0, os.NewSyscallError("read", err)

@@ -41,14 +41,14 @@ func (d *direction) room(account *memory.Account, conn net.Conn) int {
 		account.Wake()
 	}
 	d.silent = true
-	short := account.Pace(&d.unpaced, conn)
+	full, behind := account.Pace(&d.unpaced, conn)
 	window, ok := sock.Unwrap(conn).(sock.Roomy)
 	switch {
 	case ok:
 		d.steps.Add(1)
 		defer d.steps.Add(1)
 		return window.Room()
-	case short:
+	case behind, full && d.total < proven:
 		return sock.Sip / 8
 	case d.total < proven:
 		return sock.Sip
@@ -109,7 +109,7 @@ func (b buffers) Waiting(slowed bool) (held, mark int64) {
 	} else {
 		mark = b.out.steps.Load()<<40 + int64(sock.Undelivered(far))
 	}
-	return int64(len(sock.Buffer{}) + sock.Held(b.Conn) + sock.Held(far)), mark
+	return int64(sock.MaxBuffer + sock.Held(b.Conn) + sock.Held(far)), mark
 }
 
 // Cut resets the far end too, or it would go on taking memory while it lingers.

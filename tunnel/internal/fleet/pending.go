@@ -111,11 +111,7 @@ func (p *pending) Await(ctx context.Context) (unread bool, err error) {
 	p.fleet.mu.Lock()
 	quiet := max(quietAfter, p.fleet.linkPatience())
 	p.fleet.mu.Unlock()
-	watch := time.AfterFunc(quiet, func() {
-		if err := p.watch(p.waiting); p.waiting.Err() == nil {
-			_ = p.conclude(err)
-		}
-	})
+	watch := time.AfterFunc(quiet, p.watch)
 	heard := p.lead.Await(p.waiting)
 	watch.Stop()
 	err = p.conclude(heard)

@@ -36,89 +36,75 @@ type outcome struct {
 	err  error
 }
 
-// race is the rivals of one attempt, its lead. Until that is overdue it is only a timer.
+// race is the rivals of one attempt, its lead. Between them it is only a timer, since thousands of streams may be silent at once.
 type race struct {
 	*dial
 	began time.Time
 	// silent is set if the client has sent nothing, so that no answer may be due.
-	silent bool
-	try    func(context.Context) (net.Conn, error)
+	silent  bool
+	try     func(context.Context) (net.Conn, error)
+	decided func()
+
+	mu     sync.Mutex
 	timer  *time.Timer
+	ctx    context.Context
+	cancel context.CancelFunc // nil until there is a rival
+	over   bool
 	// refusal is an agent's answer to a rival. The target may refuse only a second connection.
 	refusal error
-
-	mu      sync.Mutex
-	cancel  context.CancelFunc // nil until it runs
-	stopped bool
 	outcome *outcome
 }
 
-// startRace calls decided if the rivals have an outcome before stop is called.
+// startRace calls decided, which must not wait, if the rivals have an outcome before stop is called.
 func (d *dial) startRace(ctx context.Context, silent bool, try func(context.Context) (net.Conn, error), decided func()) *race {
-	r := &race{dial: d, began: time.Now(), silent: silent, try: try}
-	r.timer = time.AfterFunc(minPatience, func() {
-		ctx, cancel := context.WithCancel(trace.With(ctx, nil))
-		defer cancel()
-		r.mu.Lock()
-		if r.cancel = cancel; r.stopped {
-			cancel()
-		}
-		r.mu.Unlock()
-		if o := r.run(ctx); o != nil && r.decide(o) {
-			decided()
-		}
-	})
-	return r
-}
-
-func (r *race) decide(o *outcome) bool {
+	r := &race{dial: d, began: time.Now(), silent: silent, try: try, decided: decided, ctx: ctx}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.stopped {
-		r.outcome = o
-	} else if o.err == nil {
-		_ = o.conn.Close()
-	}
-	return !r.stopped
+	r.timer = time.AfterFunc(minPatience, r.tick)
+	return r
 }
 
 // stop drops the rivals. If they already have an outcome, that is returned and takes the lead's place.
 func (r *race) stop() *outcome {
-	r.timer.Stop()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.stopped = true; r.cancel != nil {
-		r.cancel()
-	}
+	r.end(nil)
 	return r.outcome
 }
 
-func (r *race) run(ctx context.Context) *outcome {
-	results := make(chan outcome)
-	next := time.NewTimer(0)
-	defer next.Stop()
-	for ctx.Err() == nil {
-		select {
-		case <-next.C:
-			rivals, lost := r.due()
-			if lost && r.refusal != nil {
-				return &outcome{err: r.refusal}
-			}
-			for range rivals {
-				go r.rival(ctx, results)
-			}
-			next.Reset(step)
-		case o := <-results:
-			if o.err == nil {
-				return &o
-			}
-			if wire.FromAgent(o.err) {
-				r.refusal = o.err
-			}
-		case <-ctx.Done():
-		}
+// end reports whether o, which may be nil, has ended the race. It and due run with mu held.
+func (r *race) end(o *outcome) bool {
+	if r.over || o != nil && r.ctx.Err() != nil {
+		return false
 	}
-	return nil
+	r.over, r.outcome = true, o
+	if r.timer.Stop(); r.cancel != nil {
+		r.cancel()
+	}
+	if o != nil {
+		r.decided()
+	}
+	return true
+}
+
+func (r *race) tick() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.over || r.ctx.Err() != nil {
+		return
+	}
+	rivals, lost := r.due()
+	if lost && r.refusal != nil {
+		r.end(&outcome{err: r.refusal})
+		return
+	}
+	if rivals > 0 && r.cancel == nil {
+		r.ctx, r.cancel = context.WithCancel(trace.With(r.ctx, nil))
+	}
+	for range rivals {
+		go r.rival(r.ctx)
+	}
+	r.timer.Reset(step)
 }
 
 // due books the rivals that should start now, and reports whether an agent is lost.
@@ -166,19 +152,20 @@ func (f *Fleet) linkPatience() time.Duration {
 
 func (f *Fleet) isLost() bool { return f.late > 0 || within(f.lost, lostFor) }
 
-func (r *race) rival(ctx context.Context, results chan<- outcome) {
+func (r *race) rival(ctx context.Context) {
 	conn, err := r.try(ctx)
 	r.fleet.mu.Lock()
 	if r.fleet.rivals--; missed(err) {
 		r.attempts--
 	}
 	r.fleet.mu.Unlock()
-	select {
-	case results <- outcome{conn, err}:
-	case <-ctx.Done():
-		if err == nil {
-			_ = conn.Close()
-		}
+	r.mu.Lock()
+	if wire.FromAgent(err) {
+		r.refusal = err
+	}
+	late := err == nil && !r.end(&outcome{conn: conn})
+	if r.mu.Unlock(); late {
+		_ = conn.Close()
 	}
 }
 

@@ -29,12 +29,23 @@ const (
 var errUnexplained = fmt.Errorf("%w", wire.ErrClosedAtOnce)
 
 // watch follows a silent stream until it has failed, or is presumed to be connected.
-func (p *pending) watch(ctx context.Context) error {
-	f := p.fleet
-	if _, verdict := f.awaitAnswer(ctx, p.to, p.began); verdict != nil {
-		return verdict
+func (p *pending) watch() {
+	end := func(err error) {
+		if p.waiting.Err() == nil {
+			_ = p.conclude(err)
+		}
 	}
-	sleepUntil(ctx, time.Now().Add(dialLimit))
+	if _, verdict := p.fleet.awaitAnswer(p.waiting, p.to, p.began); verdict != nil {
+		end(verdict)
+		return
+	}
+	// Not a sleep: the stacks of a burst's streams would grow after the memory guard has admitted them.
+	later := time.AfterFunc(dialLimit, func() { end(p.awaitOwed(p.waiting)) })
+	context.AfterFunc(p.waiting, func() { later.Stop() })
+}
+
+func (p *pending) awaitOwed(ctx context.Context) error {
+	f := p.fleet
 	// Most such streams are only quiet. But some protocols owe an answer at once, and may yet be raced.
 	p.mu.Lock()
 	asked, owes := p.asked, p.written > 0 && (p.harmless() || sniff.Classify(p.first) == sniff.LDAP)

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/tunnel/internal/linger"
@@ -72,6 +73,9 @@ func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn
 			c.spares.drop()
 		}
 		return nil, err
+	}
+	if secured, ok := conn.(interface{ ChargeTo(*memory.Guard) }); ok {
+		secured.ChargeTo(memory.From(ctx))
 	}
 	if answeredEarly(r) {
 		c.answersEarly.Store(true)

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -9,6 +10,7 @@ import (
 	"net"
 	"os"
 
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 )
 
@@ -28,6 +30,7 @@ type TLSConn struct {
 type feed struct {
 	net.Conn
 	source *sock.Source // nil if Conn is not a plain socket
+	limit  int          // of a read, unless it is 0
 	buf    *sock.Buffer
 	rest   []byte
 	// drained makes Read time out rather than wait, which crypto/tls survives.
@@ -37,6 +40,8 @@ type feed struct {
 	header []byte
 	body   int
 	fed    int64
+	// memory is nil once a long reply has come.
+	memory *memory.Guard
 }
 
 // Handshake starts TLS on conn, and closes conn if that fails.
@@ -71,13 +76,13 @@ func (w *feed) Read(p []byte) (n int, err error) {
 		case w.source == nil:
 			n, err = w.Conn.Read(p)
 		default:
-			w.buf, n, err = w.source.Next()
+			n, err = w.fill()
 		}
 		if err != nil || w.source == nil {
 			w.sawEOF = errors.Is(err, io.EOF)
 			return n, err
 		}
-		w.rest = w.buf[:n]
+		w.rest = (*w.buf)[:n]
 	}
 	const bulk = 1 << 20 // is worth a larger buffer
 	if n = min(len(p), len(w.rest)); w.fed < bulk {
@@ -91,6 +96,29 @@ func (w *feed) Read(p []byte) (n int, err error) {
 	}
 	return n, nil
 }
+
+// fill has the first long reply wait in its socket while memory is short, and reads little
+// more than one record of it, since the rest would hold a buffer until the caller comes for it.
+func (w *feed) fill() (n int, err error) {
+	const long, record = 2 << 10, 6 << 10
+	if w.source.Limit, w.source.Yield = w.limit, w.memory != nil; w.fed < sock.Sip {
+		w.source.Limit = cmp.Or(w.limit, record)
+	}
+	for w.buf == nil && err == nil {
+		if w.memory.Tight() && sock.Held(w.Conn) > long {
+			w.memory.Grow()
+			w.memory = nil
+		}
+		w.buf, n, err = w.source.Next()
+	}
+	if n > long {
+		w.memory = nil
+	}
+	return n, err
+}
+
+// ChargeTo has guard pace the stream's first long reply. It is called before any is read.
+func (c *TLSConn) ChargeTo(guard *memory.Guard) { c.wire.memory = guard }
 
 // advance returns how much of p belongs to one record. Given more, crypto/tls would double its buffer, for good.
 func (w *feed) advance(p []byte) int {
@@ -124,16 +152,14 @@ func (c *TLSConn) Read(p []byte) (int, error) {
 func (c *TLSConn) WriteTo(w io.Writer) (total int64, err error) {
 	for err == nil {
 		var n int
-		if room := sock.Room(w); c.wire.source != nil {
-			c.wire.source.Limit = room
-		}
+		c.wire.limit = cmp.Or(sock.Room(w), sock.MaxBuffer)
 		if n, err = c.Read(c.first[:]); n == 0 {
 			continue
 		}
-		buf := sock.BorrowAnother()
-		buf[0] = c.first[0]
+		buf := sock.Borrow(c.wire.limit + 4<<10) // and the rest of a record of Konnectivity's
+		(*buf)[0] = c.first[0]
 		if err == nil {
-			n, err = c.readReceived(buf[:], n)
+			n, err = c.readReceived(*buf, n)
 		}
 		n, werr := buf.Pass(w, n)
 		total += int64(n)
