@@ -75,15 +75,15 @@ func (a *Account) Wake() {
 	}
 }
 
-// Grow is called before a stream's first long reply is read, which enlarges its buffers for good. Thousands may have
-// one at once, and their sockets, as they drain, hide how the process grows. So the last few wait for others to end.
+// Grow is called before a stream's first long reply is read, which enlarges its buffers for good. Thousands may have one
+// at once, and their sockets, as they drain, hide how the process grows. So they go by the clock, and the last wait for others to end.
 func (g *Guard) Grow() {
-	const apart = 50 * time.Millisecond
-	g.pace(&g.wakeGate, wakeCost)
 	g.growGate.Lock()
 	defer g.growGate.Unlock()
-	if g.room() <= 0 && g.critical.Load() {
-		time.Sleep(apart)
+	if full := g.room() <= 0; full && g.critical.Load() {
+		time.Sleep(time.Second / 20)
+	} else if full {
+		time.Sleep(time.Second / 250)
 	}
 }
 

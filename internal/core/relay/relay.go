@@ -61,7 +61,6 @@ type relay struct {
 // the caller's stack, grown by handshakes, need not live as long as the stream.
 func Start(client *Client, far path.Conn, observer Observer) {
 	client.HoldsUp(far)
-	client.HoldWindow(far.Conn) // the first read of bulk would already grow it severalfold
 	r := &relay{client: client, far: far, observer: observer, running: 3}
 	client.handOver(func(error) { go r.abort() })
 	go r.down()

@@ -26,6 +26,9 @@ type TLSConn struct {
 	first  [1]byte
 }
 
+// bulk is worth larger buffers.
+const bulk = 1 << 20
+
 // feed gives crypto/tls its bytes from one large read, in a buffer held only until it is used up.
 type feed struct {
 	net.Conn
@@ -42,6 +45,7 @@ type feed struct {
 	fed    int64
 	// memory is nil once a long reply has come.
 	memory *memory.Guard
+	held   bool // the socket is kept small
 }
 
 // Handshake starts TLS on conn, and closes conn if that fails.
@@ -84,7 +88,6 @@ func (w *feed) Read(p []byte) (n int, err error) {
 		}
 		w.rest = (*w.buf)[:n]
 	}
-	const bulk = 1 << 20 // is worth a larger buffer
 	if n = min(len(p), len(w.rest)); w.fed < bulk {
 		n = w.advance(w.rest[:n])
 		w.fed += int64(n)
@@ -106,13 +109,18 @@ func (w *feed) fill() (n int, err error) {
 	}
 	for w.buf == nil && err == nil {
 		if w.memory.Tight() && sock.Held(w.Conn) > long {
+			sock.HoldWindow(w.Conn, true) // the first read would grow it severalfold
 			w.memory.Grow()
-			w.memory = nil
+			w.memory, w.held = nil, true
 		}
 		w.buf, n, err = w.source.Next()
 	}
 	if n > long {
 		w.memory = nil
+	}
+	if w.held && w.fed >= bulk {
+		sock.HoldWindow(w.Conn, false)
+		w.held = false
 	}
 	return n, err
 }
