@@ -158,7 +158,7 @@ func (f *Fleet) spend(to *destination, began time.Time) bool {
 
 func (f *Fleet) noteAnswerLocked(to *destination, took time.Duration) {
 	now := time.Now()
-	if to.sought {
+	if to.sought && took <= max(minPatience, f.linkPatience()) { // a slow answer may be of a full link
 		to.sought, f.allowance, f.renewed = false, maxAttempts, now
 	}
 	f.answered, f.unreachable, to.answered, to.verdict = now, time.Time{}, now, nil

@@ -300,9 +300,25 @@ func TestAFullLinkIsNoLostAgent(t *testing.T) {
 				return w.opens.Load() + w.probes.Load() - before - int64(logins)
 			}
 			// Until a probe has been answered, a full link looks like a lost agent.
-			if first, later := extra(20), extra(100); first > 4*20 || later > wideProbes {
+			if first, later := extra(20), extra(100); first > 2*20 || later > wideProbes {
 				t.Errorf("%s: the first 20 logins made %d more dials, and the next 100 made %d", queue, first, later)
 			}
 		})
 	}
+}
+
+func TestASlowTargetIsReachedPastAFrozenAgent(t *testing.T) {
+	inWorld(t, "aaf", func(t *testing.T, w *world) {
+		w.slow.Store(int64(600 * time.Millisecond))
+		var wg sync.WaitGroup
+		for range 300 {
+			wg.Go(func() {
+				if took, err := w.ask("dc", startTLS, 4*time.Second); err != nil {
+					t.Errorf("after %s: %v", took, err)
+				}
+			})
+			time.Sleep(100 * time.Millisecond)
+		}
+		wg.Wait()
+	})
 }

@@ -157,6 +157,8 @@ func (r *race) rival(ctx context.Context) {
 	r.fleet.mu.Lock()
 	if r.fleet.rivals--; missed(err) {
 		r.attempts--
+	} else if err == nil {
+		r.fleet.allowance, r.fleet.renewed = maxAttempts, time.Now()
 	}
 	r.fleet.mu.Unlock()
 	r.mu.Lock()
