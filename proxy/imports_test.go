@@ -23,12 +23,12 @@ func goList(t *testing.T, args ...string) string {
 
 // A package imports only from its own layer and those before it.
 var layers = [][]string{
-	{"./internal/base/", "./internal/gateway/wire"},
-	{"./tunnel", "./resolver", "./noproxy"},
-	{"./internal/core/", "./internal/gateway/client"},
+	{"./internal/base/"},
+	{"./internal/tunnel/", "./tunnel", "./resolver", "./noproxy"},
+	{"./internal/core/"},
 	{"./internal/core/front/"},
 	{"./proxy"},
-	{"./internal/app/", "./internal/gateway/server", "./internal/gateway/attach"},
+	{"./internal/app/"},
 	{"./bench"},
 	{"./cmd/"},
 }

@@ -46,28 +46,28 @@ func timeout(t *testing.T, name string) time.Duration {
 func TestTimeoutsAreInOrder(t *testing.T) {
 	const (
 		agentDial = "5s" // fixed in every agent
-		agent     = "tunnel/internal/server.AgentTimeout"
+		agent     = "internal/tunnel/server.AgentTimeout"
 		lookup    = "resolver.lookupTimeout"
 		dial      = "internal/core/dialer.dialTimeout"
 		stall     = "proxy.defaultTimeout"
-		wire      = "internal/gateway/wire."
+		wire      = "internal/base/mux."
 	)
 	for _, c := range []struct{ shorter, longer, orElse string }{
-		{agentDial, "tunnel/internal/fleet.dialLimit", "a dial that the agent will yet fail is presumed to have succeeded"},
+		{agentDial, "internal/tunnel/agents.dialLimit", "a dial that the agent will yet fail is presumed to have succeeded"},
 		{agentDial, agent, "a silent target is taken for a frozen agent"},
 		{agentDial, "internal/core/relay.awaitDial", "a client's last bytes are dropped before their dial has ended"},
 		{wire + "heartbeat", wire + "minPatience", "a carrier is overdue before it has been asked"},
 		{wire + "helloTimeout", wire + "attemptTimeout", "a gateway that does not answer is blamed on the way to it"},
 		{wire + "attemptTimeout", wire + "MaxPause", "a session gives up before one attempt to resume has"},
-		{"internal/gateway/server.dialTimeout", dial, "a silent target is blamed on the gateway"},
-		{"internal/gateway/client.firstWait", dial, "a stream that waits for a session has no time left to go without"},
+		{"internal/app/gateway.dialTimeout", dial, "a silent target is blamed on the gateway"},
+		{"internal/core/gateway.firstWait", dial, "a stream that waits for a session has no time left to go without"},
 		{agent, lookup, "a frozen agent is blamed on DNS"},
 		{lookup, dial, "a silent DNS server is blamed on the target"},
-		{"tunnel/internal/fleet.minPatience", "resolver.hedgeAfter", "a frozen agent makes a lookup leave a sound DNS server"},
+		{"internal/tunnel/agents.minPatience", "resolver.hedgeAfter", "a frozen agent makes a lookup leave a sound DNS server"},
 		{"resolver.keptPatience", "resolver.hedgeAfter", "so does a kept connection through one"},
 		{"resolver.idleTimeout", "8s", "CoreDNS closes a kept connection first"},
-		{stall, "tunnel/internal/grpcmode.closeTimeout", "the server forgets a stream that its agent still speaks of"},
-		{stall, "tunnel/internal/server.LinkTimeout", "one stalled client ends the other streams' connections"},
+		{stall, "internal/tunnel/grpcmode.closeTimeout", "the server forgets a stream that its agent still speaks of"},
+		{stall, "internal/tunnel/server.LinkTimeout", "one stalled client ends the other streams' connections"},
 	} {
 		if shorter, longer := timeout(t, c.shorter), timeout(t, c.longer); shorter >= longer {
 			t.Errorf("%s (%s) must be shorter than %s (%s), or %s", c.shorter, shorter, c.longer, longer, c.orElse)

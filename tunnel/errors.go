@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/kegress/kegress/tunnel/internal/httpproxy"
-	"github.com/kegress/kegress/tunnel/internal/wire"
+	"github.com/kegress/kegress/internal/tunnel/httpproxy"
+	"github.com/kegress/kegress/internal/tunnel/wire"
 )
 
 // A failed dial wraps one of these, or a [StatusError], or its context's error.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/early"
 	"github.com/kegress/kegress/internal/base/trace"
-	"github.com/kegress/kegress/tunnel/internal/httpproxy"
+	"github.com/kegress/kegress/internal/tunnel/httpproxy"
 )
 
 // HTTPProxy dials through an HTTP proxy with CONNECT.

@@ -11,11 +11,11 @@ import (
 	"golang.org/x/net/proxy"
 
 	"github.com/kegress/kegress/internal/base/sock"
-	"github.com/kegress/kegress/tunnel/internal/fleet"
-	"github.com/kegress/kegress/tunnel/internal/grpcmode"
-	"github.com/kegress/kegress/tunnel/internal/httpconnect"
-	"github.com/kegress/kegress/tunnel/internal/linger"
-	"github.com/kegress/kegress/tunnel/internal/server"
+	"github.com/kegress/kegress/internal/tunnel/agents"
+	"github.com/kegress/kegress/internal/tunnel/grpcmode"
+	"github.com/kegress/kegress/internal/tunnel/httpconnect"
+	"github.com/kegress/kegress/internal/tunnel/linger"
+	"github.com/kegress/kegress/internal/tunnel/server"
 )
 
 // Mode is the protocol that the Konnectivity server speaks to its clients.
@@ -58,7 +58,7 @@ type Config struct {
 type Konnectivity struct {
 	config  Config
 	closing linger.Closing
-	fleet   *fleet.Fleet
+	fleet   *agents.Fleet
 }
 
 // NewKonnectivity checks config. It does no I/O.
@@ -82,11 +82,11 @@ func NewKonnectivity(config Config) (*Konnectivity, error) {
 		config.OnRace = func(string) {}
 	}
 	k := &Konnectivity{config: config}
-	k.fleet = fleet.New(k.newMode(config.TLS), func(winner fleet.Winner) { config.OnRace(string(winner)) })
+	k.fleet = agents.New(k.newMode(config.TLS), func(winner agents.Winner) { config.OnRace(string(winner)) })
 	return k, nil
 }
 
-func (k *Konnectivity) newMode(identity *tls.Config) fleet.Mode {
+func (k *Konnectivity) newMode(identity *tls.Config) agents.Mode {
 	c, protocol := k.config, "http/1.1"
 	if c.Mode == GRPC {
 		protocol = "h2"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/kegress/kegress/tunnel/internal/httpproxy"
+	"github.com/kegress/kegress/internal/tunnel/httpproxy"
 )
 
 // ProxyURL locates an HTTP proxy. However it is printed, its credentials do not show.

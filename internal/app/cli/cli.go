@@ -17,9 +17,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kegress/kegress/internal/app/config"
+	"github.com/kegress/kegress/internal/app/gateway"
 	"github.com/kegress/kegress/internal/app/sidecar"
 	"github.com/kegress/kegress/internal/base/version"
-	"github.com/kegress/kegress/internal/gateway/server"
 )
 
 // errReported is a failure that the command's output has described already.
@@ -137,7 +137,7 @@ func GatewayCommand(translate func(address string) string) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			signals, stop := notify()
 			defer stop()
-			return server.Run(&options, translate, cmd.ErrOrStderr(), signals)
+			return gateway.Run(&options, translate, cmd.ErrOrStderr(), signals)
 		},
 	}
 	options.AddFlags(cmd.Flags())

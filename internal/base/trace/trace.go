@@ -35,7 +35,7 @@ type Step struct {
 type Session interface {
 	// String names the gateway.
 	String() string
-	// Resumptions counts the carriers that were replaced so far.
+	// Resumptions counts the transports that were replaced so far.
 	Resumptions() int
 }
 

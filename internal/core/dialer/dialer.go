@@ -12,13 +12,13 @@ import (
 	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/gateway"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
 	"github.com/kegress/kegress/internal/core/record"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/internal/core/secrets"
-	"github.com/kegress/kegress/internal/gateway/client"
 	"github.com/kegress/kegress/resolver"
 	"github.com/kegress/kegress/tunnel"
 )
@@ -26,7 +26,7 @@ import (
 // Dialer holds all that a program's streams share. Its fields are not exported, since proxy.Dialer would have them too.
 type Dialer struct {
 	tunnel   *tunnel.Konnectivity // nil if disabled
-	gateway  *client.Client       // nil if there is none
+	gateway  *gateway.Client      // nil if there is none
 	names    *names.Names
 	recorder *record.Recorder
 	network  policy.Network
@@ -48,7 +48,7 @@ func New(config Config) (d *Dialer, err error) {
 	if err := d.setUpTunnel(config.Konnectivity); err != nil {
 		return nil, err
 	}
-	if d.gateway, err = client.New(config.Konnectivity.gateway(), n.Tunnel, config.DNS, n.IdleTimeout, d.recorder); err != nil {
+	if d.gateway, err = gateway.New(config.Konnectivity.gateway(), n.Tunnel, config.DNS, n.IdleTimeout, d.recorder); err != nil {
 		return nil, err
 	}
 	toDNS := n.Tunnel
@@ -118,8 +118,8 @@ func (d *Dialer) Close() error {
 	return nil
 }
 
-func (k Konnectivity) gateway() client.Settings {
-	return client.Settings{
+func (k Konnectivity) gateway() gateway.Settings {
+	return gateway.Settings{
 		Address: k.Gateway, Name: k.GatewayName, Exclude: k.GatewayExclude,
 		Own: secrets.Files{CA: k.GatewayCA, Cert: k.GatewayCert, Key: k.GatewayKey}, Tunnel: secrets.Files{CA: k.CA, Cert: k.Cert, Key: k.Key},
 	}

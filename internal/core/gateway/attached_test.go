@@ -1,0 +1,84 @@
+package gateway
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/kegress/kegress/internal/base/mux"
+	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+)
+
+// fork is OpenShift's server, which picks one of a name's links at random. Upstream's builds cannot show that.
+// It has no agent, and two gateways, of which the first is frozen.
+type fork struct {
+	delay   time.Duration // of each dial
+	ids     [2]mux.ID
+	gateway mux.Server
+
+	mu      sync.Mutex
+	rng     *rand.Rand
+	tickets []string
+}
+
+func (f *fork) Connect(ctx context.Context, address string, hop fault.Hop) (path.Conn, error) {
+	name, _, _ := net.SplitHostPort(address)
+	time.Sleep(f.delay)
+	f.mu.Lock()
+	ticketed := slices.Contains(f.tickets, name)
+	links := slices.DeleteFunc(slices.Clone(f.ids[:]), func(id mux.ID) bool { return name != id.Door() && !slices.Contains(id.SharedDoors(), name) })
+	frozen, ticket := len(links) > 0 && links[f.rng.IntN(len(links))] == f.ids[0], f.ids[1].NewTicket()
+	f.tickets = append(f.tickets, ticket.Name())
+	f.mu.Unlock()
+	near, far := pipe.New()
+	switch {
+	case ticketed:
+		go func() { _, _, _ = f.gateway.Attach(far) }()
+	case hop != fault.Gateway:
+		return path.Conn{}, fault.New(fault.Konnectivity, fault.NoAgent, nil)
+	case len(links) == 0:
+		return path.Conn{}, fault.New(fault.Gateway, fault.Unreachable, nil)
+	case frozen:
+		<-ctx.Done()
+		return path.Conn{}, ctx.Err()
+	default:
+		_, _ = far.Write(ticket.Bytes())
+	}
+	return path.NewConn(near, path.Info{}), nil
+}
+
+func onFork(t *testing.T, seed uint64, delay time.Duration, test func(w *world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w, f := &world{T: t}, &fork{delay: delay, rng: rand.New(rand.NewPCG(seed, 0))}
+		f.ids = [2]mux.ID{{byte(seed)}, {byte(seed) ^ byte(1+f.rng.IntN(255))}}
+		f.gateway = mux.Server{Budget: new(mux.Budget), MaxSessions: 16, Wide: true, Accept: w.accept}
+		pool := &Pool{Way: &Way{Address: Address{Attached: true}, Plain: f, Budget: new(mux.Budget)}, IdleTimeout: idleTimeout, Observer: w}
+		w.Carrier = Carrier{Pool: pool, Plain: f, Reached: func(bool) {}, Missed: func() {}}
+		test(w)
+		pool.Close()
+		time.Sleep(time.Hour)
+	})
+}
+
+func TestAFrozenGatewayIsPassedWhereTheServerPicksAtRandom(t *testing.T) {
+	for seed := range uint64(300) {
+		onFork(t, seed, roundTrip, func(w *world) { _ = w.open(true, 3*time.Second).Close() })
+	}
+}
+
+func TestSparseLoginsToADistantGatewayUseIt(t *testing.T) {
+	onFork(t, 1, 3*150*time.Millisecond, func(w *world) {
+		w.Pool.KeepOpen()
+		for range 4 {
+			time.Sleep(36 * time.Second)
+			_ = w.open(true, 0).Close()
+		}
+	})
+}

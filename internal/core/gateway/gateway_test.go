@@ -1,0 +1,241 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/mux"
+	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
+)
+
+func TestMain(m *testing.M) {
+	runtime.GOMAXPROCS(1) // go.dev/issue/78156
+	goleak.VerifyTestMain(m)
+}
+
+const idleTimeout, roundTrip = 30 * time.Second, 20 * time.Millisecond
+
+// world is a carrier, and a gateway in memory that is "up", "absent", "hung", "draining" or "cut off".
+type world struct {
+	*testing.T
+	Carrier
+	gateway mux.Server
+
+	mu      sync.Mutex
+	state   string
+	dials   int
+	ends    []*pipe.Conn
+	changes []bool
+	// The gateway answers after delay, and refuses one address.
+	delay    time.Duration
+	refusing string
+}
+
+const gatewayAddress = "127.0.0.1:8097"
+
+func inWorld(t *testing.T, state string, test func(w *world)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{T: t, state: state}
+		at, _ := ParseAddress(gatewayAddress)
+		w.gateway = mux.Server{Budget: new(mux.Budget), MaxSessions: 16, Accept: w.accept}
+		pool := &Pool{Way: &Way{Address: at, Plain: plain{w}, Budget: new(mux.Budget)}, IdleTimeout: idleTimeout, Observer: w}
+		w.Carrier = Carrier{Pool: pool, Plain: plain{w}, Reached: func(bool) {}, Missed: func() {}}
+		test(w)
+		time.Sleep(idleTimeout + 2*connectTimeout + retryEvery)
+		open, dials := w.count()
+		if time.Sleep(time.Hour); open > 0 || w.dials != dials {
+			t.Errorf("once idle, it holds %d sessions and has made %d more attempts", open, w.dials-dials)
+		}
+	})
+}
+
+func (w *world) Changed(_ string, err error) { w.changes = append(w.changes, err == nil) }
+func (*world) Recovered(string, mux.Pause)   {}
+func (*world) Lost(string, error)            {}
+
+func (w *world) set(state string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.state = state
+}
+
+func (w *world) count() (open, dials int) {
+	synctest.Wait()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, end := range w.ends {
+		if !end.Peer().Gone {
+			open++
+		}
+	}
+	return open, w.dials
+}
+
+func (w *world) dial() (net.Conn, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch w.dials++; w.state {
+	case "absent", "draining":
+		return nil, fault.New(fault.Gateway, fault.Refused, nil)
+	case "cut off":
+		return nil, fault.New(fault.Konnectivity, fault.NoAgent, nil)
+	}
+	near, far := pipe.New()
+	if w.ends = append(w.ends, far); w.state == "up" {
+		go func() { _, _, _ = w.gateway.Attach(far) }()
+	}
+	return near, nil
+}
+
+func (w *world) accept(stream *mux.Stream, address string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	switch {
+	case w.state == "draining":
+		stream.Refuse(mux.Refusal{Cause: mux.Draining})
+	case address == w.refusing:
+		time.AfterFunc(roundTrip, func() { stream.Refuse(mux.Refusal{Cause: mux.Refused}) })
+	default:
+		time.AfterFunc(w.delay, func() {
+			defer stream.Close()
+			stream.Grant()
+			_, _ = io.Copy(stream, struct{ io.Reader }{stream})
+		})
+	}
+}
+
+type plain struct{ *world }
+
+func (p plain) Connect(_ context.Context, address string, _ fault.Hop) (path.Conn, error) {
+	if address == gatewayAddress {
+		conn, err := p.dial()
+		return path.NewConn(conn, path.Info{}), err
+	}
+	conn, _ := pipe.New()
+	return path.NewConn(conn, path.Info{}), nil
+}
+
+// open requires a stream by the gateway, or a plain one, within a time.
+func (w *world) open(gateway bool, within time.Duration) path.Conn {
+	w.Helper()
+	start := time.Now()
+	conn, err := w.Connect(w.Context(), "a.test:1", fault.Target)
+	if err != nil || (conn.Info().Gateway != nil) != gateway || time.Since(start) > within {
+		w.Fatalf("after %s: %v; want a stream with gateway = %t", time.Since(start), err, gateway)
+	}
+	return conn
+}
+
+func TestStreamsGoPlainAndReturn(t *testing.T) {
+	for state, firstDelay := range map[string]time.Duration{"absent": 0, "cut off": 0, "hung": firstWait} {
+		inWorld(t, state, func(w *world) {
+			_ = w.open(false, firstDelay).Close()
+			for range 100 {
+				time.Sleep(200 * time.Millisecond)
+				_ = w.open(false, 0).Close()
+			}
+			if _, dials := w.count(); dials > 11*attempts || state == "cut off" && dials > 11 {
+				t.Errorf("%s: %d attempts in 20 s", state, dials)
+			}
+			w.set("up")
+			time.Sleep(5 * time.Second)
+			if _ = w.open(true, 0).Close(); len(w.changes) != 2 || w.changes[0] || !w.changes[1] {
+				t.Errorf("%s: it reported %v", state, w.changes)
+			}
+		})
+	}
+}
+
+func TestACauseThatShowsAfterSilenceIsReportedOnce(t *testing.T) {
+	inWorld(t, "hung", func(w *world) {
+		_ = w.open(false, firstWait).Close()
+		w.set("absent")
+		for range 10 {
+			time.Sleep(retryEvery)
+			_ = w.open(false, 0).Close()
+		}
+		if w.count(); len(w.changes) != 2 {
+			t.Errorf("it reported %v", w.changes)
+		}
+	})
+}
+
+func TestTheFirstStreamAfterALongRestUsesAGatewayThatHasCome(t *testing.T) {
+	inWorld(t, "absent", func(w *world) {
+		_ = w.open(false, 0).Close()
+		time.Sleep(time.Hour)
+		w.set("up")
+		_ = w.open(true, 0).Close()
+	})
+}
+
+func TestStreamsShareASession(t *testing.T) {
+	inWorld(t, "up", func(w *world) {
+		for range 5000 {
+			defer w.open(true, 0).Close()
+		}
+		if open, _ := w.count(); open != 1 {
+			t.Errorf("%d sessions", open)
+		}
+	})
+}
+
+func TestOnlyRepeatableBytesTravelWithTheRequest(t *testing.T) {
+	inWorld(t, "up", func(w *world) {
+		w.delay = roundTrip
+		repeatable := early.Repeatable(w.Context())
+		waits := func(ctx context.Context) bool {
+			start := time.Now()
+			conn, err := w.Connect(ctx, "proxy.test:3128", fault.CustomerProxy)
+			waited := time.Since(start) > 0
+			if err == nil {
+				defer conn.Close()
+				err = early.Wait(w.Context(), conn.Conn)
+			}
+			if errors.Is(err, fault.Refused) != (w.refusing != "") {
+				t.Errorf("the dial ended with %v", err)
+			}
+			return waited
+		}
+		got := []bool{waits(repeatable), waits(repeatable), waits(w.Context())}
+		w.mu.Lock()
+		w.refusing = "proxy.test:3128"
+		w.mu.Unlock()
+		if got = append(got, waits(repeatable), waits(repeatable)); !slices.Equal(got, []bool{true, false, true, false, true}) {
+			t.Errorf("the first, the second, an unrepeatable, a refused and the next dial waited: %v", got)
+		}
+	})
+}
+
+func TestAnOpenStreamOutlivesItsSessionsRetirement(t *testing.T) {
+	for name, retire := range map[string]func(*world){
+		"a new identity": func(w *world) { w.Pool.Renew(); _ = w.open(true, 0).Close() },
+		"a drain":        func(w *world) { w.set("draining"); _ = w.open(false, 0).Close() },
+		"a close":        func(w *world) { w.Pool.Close() },
+	} {
+		inWorld(t, "up", func(w *world) {
+			conn := w.open(true, 0)
+			defer conn.Close()
+			retire(w)
+			time.Sleep(time.Hour)
+			_, err := conn.Conn.Write([]byte("x"))
+			_, readErr := conn.Conn.Read(make([]byte, 1))
+			if _, dials := w.count(); errors.Join(err, readErr) != nil || name == "a new identity" && dials != 2 {
+				t.Errorf("after %s: %v, with %d sessions made", name, errors.Join(err, readErr), dials)
+			}
+		})
+	}
+}
