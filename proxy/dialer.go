@@ -34,7 +34,8 @@ func New(config Config) (*Dialer, error) {
 func (d *Dialer) sessions() session.Config {
 	c := d.core()
 	return session.Config{
-		Policy: c.Current, Recorder: c.Recorder(), Memory: c.Memory(), Draining: context.Background(), MaxHeaderBytes: defaultMaxHeaderBytes, HandshakeTimeout: defaultTimeout,
+		Policy: c.Current, Recorder: c.Recorder(), Draining: context.Background(),
+		MaxHeaderBytes: defaultMaxHeaderBytes, HandshakeTimeout: defaultTimeout,
 	}
 }
 

@@ -46,7 +46,7 @@ func (s *Server) running() *server.Server {
 		c := s.Dialer.sessions()
 		c.MaxHeaderBytes, c.HandshakeTimeout = cmp.Or(s.MaxHeaderBytes, c.MaxHeaderBytes), cmp.Or(s.HandshakeTimeout, c.HandshakeTimeout)
 		c.StallTimeout = cmp.Or(s.StallTimeout, defaultTimeout)
-		s.server = server.New(c, cmp.Or(s.MaxConnections, 16384))
+		s.server = server.New(c, s.Dialer.core().Memory(), cmp.Or(s.MaxConnections, 16384))
 	})
 	return s.server
 }

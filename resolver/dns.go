@@ -13,7 +13,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/base/stagger"
+	"github.com/kegress/kegress/internal/base/dial"
 )
 
 const (
@@ -136,7 +136,7 @@ func (d *DNS) askServers(ctx context.Context, servers []string, name string, typ
 	defer stop(nil)
 	first, lone := int(d.preferred.Load()), len(servers) == 1
 	var dialFailure, nameFailure atomic.Pointer[error]
-	found, err := stagger.First(ctx, max(2, len(servers)), d.conns.answers.Delay(hedgeAfter), func(ctx context.Context, attempt int) (records, error) {
+	ask := func(ctx context.Context, attempt int) (records, error) {
 		if err := dialFailure.Load(); lone && err != nil {
 			return records{}, *err
 		}
@@ -160,7 +160,9 @@ func (d *DNS) askServers(ctx context.Context, servers []string, name string, typ
 			dialFailure.Store(&err)
 		}
 		return records{}, err
-	}, nil)
+	}
+	due := dial.Staggered(max(2, len(servers)), d.conns.link.Patience(hedgeAfter))
+	found, err := dial.Hedge[records]{Try: ask, Due: due}.Run(ctx)
 	if err == nil {
 		return found, nil
 	}

@@ -17,8 +17,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/base/early"
-	"github.com/kegress/kegress/internal/base/stagger"
+	"github.com/kegress/kegress/internal/base/dial"
 )
 
 const (
@@ -39,7 +38,8 @@ type connPool struct {
 	mu         sync.Mutex
 	idle       []*idleConn
 	generation int // connections from before closeIdle are not taken back
-	answers    stagger.History
+	// link is the way to the servers, which may be through any dialer.
+	link dial.Link
 }
 
 type idleConn struct {
@@ -55,16 +55,15 @@ func (p *connPool) exchange(ctx context.Context, dialer proxy.ContextDialer, ser
 	if kept == nil {
 		return p.ask(ctx, dialer, server, nil, generation, name, types)
 	}
-	type result struct {
-		found records
-		err   error
+	ask := func(ctx context.Context, n int) (records, error) {
+		if n > 0 {
+			return p.ask(ctx, dialer, server, nil, generation, name, types)
+		}
+		return p.ask(ctx, dialer, server, kept, generation, name, types)
 	}
-	// A failure counts as a result, since ask has tried a new connection by then.
-	first, _ := stagger.First(ctx, 2, p.answers.Delay(keptPatience), func(ctx context.Context, i int) (r result, _ error) {
-		r.found, r.err = p.ask(ctx, dialer, server, []net.Conn{kept, nil}[i], generation, name, types)
-		return r, nil
-	}, nil)
-	return first.found, first.err
+	// Any failure is final, since ask has tried a new connection by then.
+	final := func(int, error) bool { return true }
+	return dial.Hedge[records]{Try: ask, Due: dial.Staggered(2, p.link.Patience(keptPatience)), Failed: final}.Run(ctx)
 }
 
 // ask uses conn unless it is nil. What is left unanswered when the
@@ -78,7 +77,7 @@ func (p *connPool) ask(ctx context.Context, dialer proxy.ContextDialer, server s
 		kept, asked := conn != nil, len(q.pending)
 		if !kept {
 			var err error
-			if conn, err = dialer.DialContext(early.Repeatable(ctx), "tcp", server); err != nil {
+			if conn, err = dialer.DialContext(dial.Repeatable(ctx), "tcp", server); err != nil {
 				return q.result(dialError{err})
 			}
 		}
@@ -91,7 +90,7 @@ func (p *connPool) ask(ctx context.Context, dialer proxy.ContextDialer, server s
 			_ = conn.Close()
 		}
 		if err == nil {
-			p.answers.Note(start)
+			p.link.Sample(time.Since(start))
 			return q.result(nil) // the answer holds, whatever became of its connection
 		}
 		if ctx.Err() != nil {

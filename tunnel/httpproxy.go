@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/tunnel/httpproxy"
 )
@@ -33,7 +33,7 @@ func (p *HTTPProxy) DialContext(ctx context.Context, network, address string) (_
 	}
 	ctx, cancel := context.WithTimeout(ctx, httpproxy.Timeout)
 	defer cancel()
-	conn, err := p.DialProxy(early.Repeatable(ctx)) // all that is sent unanswered is the CONNECT
+	conn, err := p.DialProxy(dial.Repeatable(ctx)) // all that is sent unanswered is the CONNECT
 	if err != nil {
 		return nil, err
 	}

@@ -1,21 +1,15 @@
 package tunnel
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"fmt"
 	"net"
 	"time"
 
 	"golang.org/x/net/proxy"
 
-	"github.com/kegress/kegress/internal/base/sock"
-	"github.com/kegress/kegress/internal/tunnel/agents"
-	"github.com/kegress/kegress/internal/tunnel/grpcmode"
-	"github.com/kegress/kegress/internal/tunnel/httpconnect"
-	"github.com/kegress/kegress/internal/tunnel/linger"
-	"github.com/kegress/kegress/internal/tunnel/server"
+	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/tunnel/konnectivity"
 )
 
 // Mode is the protocol that the Konnectivity server speaks to its clients.
@@ -56,60 +50,36 @@ type Config struct {
 // Konnectivity dials through a Konnectivity server. It starts nothing until
 // it is used, and holds nothing once it has been idle for IdleTimeout.
 type Konnectivity struct {
-	config  Config
-	closing linger.Closing
-	fleet   *agents.Fleet
+	client *konnectivity.Client
+	runner *dial.Runner
 }
 
 // NewKonnectivity checks config. It does no I/O.
 func NewKonnectivity(config Config) (*Konnectivity, error) {
-	config.Mode = cmp.Or(config.Mode, HTTPConnect)
-	config.MaxSpares = cmp.Or(config.MaxSpares, 4)
-	config.IdleTimeout = cmp.Or(config.IdleTimeout, 30*time.Second)
-	if config.Mode != HTTPConnect && config.Mode != GRPC {
-		return nil, fmt.Errorf("the Konnectivity mode %q is neither %s nor %s", config.Mode, HTTPConnect, GRPC)
+	runner := dial.NewRunner(func(winner dial.Winner) {
+		if config.OnRace != nil {
+			config.OnRace(string(winner))
+		}
+	})
+	client, err := konnectivity.New(konnectivity.Config{
+		Mode: string(config.Mode), Address: config.Address, UDS: config.UDS, TLS: config.TLS, Forward: config.Forward,
+		MaxSpares: config.MaxSpares, IdleTimeout: config.IdleTimeout, OnSpares: config.OnSpares,
+	}, runner)
+	if err != nil {
+		return nil, err
 	}
-	if _, _, err := net.SplitHostPort(config.Address); err != nil && config.UDS == "" {
-		return nil, fmt.Errorf("the Konnectivity server needs a host:port or a Unix socket: %w", err)
-	}
-	if config.Forward == nil {
-		config.Forward = new(net.Dialer)
-	}
-	if config.OnSpares == nil {
-		config.OnSpares = func(int) {}
-	}
-	if config.OnRace == nil {
-		config.OnRace = func(string) {}
-	}
-	k := &Konnectivity{config: config}
-	k.fleet = agents.New(k.newMode(config.TLS), func(winner agents.Winner) { config.OnRace(string(winner)) })
-	return k, nil
-}
-
-func (k *Konnectivity) newMode(identity *tls.Config) agents.Mode {
-	c, protocol := k.config, "http/1.1"
-	if c.Mode == GRPC {
-		protocol = "h2"
-	}
-	to := server.TCP(c.Address, c.Forward, identity, protocol)
-	if c.UDS != "" {
-		to, c.MaxSpares = server.Unix(c.UDS, &net.Dialer{Control: sock.PrepareDial}), 0 // there is no handshake to save
-	}
-	if c.Mode == GRPC {
-		return grpcmode.New(to, &k.closing, c.IdleTimeout)
-	}
-	return httpconnect.New(to, &k.closing, httpconnect.Spares{Max: c.MaxSpares, Lifetime: c.IdleTimeout, Changed: c.OnSpares})
+	return &Konnectivity{client, runner}, nil
 }
 
 // SetTLS changes the identity. Open streams live on; the old identity's
 // sessions and spares are dropped, and it carries no new stream.
-func (k *Konnectivity) SetTLS(config *tls.Config) { k.fleet.SetMode(k.newMode(config)) }
+func (k *Konnectivity) SetTLS(config *tls.Config) { k.client.SetTLS(config) }
 
 // Close drops kept connections and fails later dials. Open streams live on.
 // Those that were closed with data in motion are given up to 4 s to settle.
 func (k *Konnectivity) Close() error {
-	k.fleet.Close()
-	k.closing.Wait()
+	k.runner.Close()
+	k.client.Close()
 	return nil
 }
 
@@ -121,9 +91,12 @@ func (k *Konnectivity) Close() error {
 // same errors then come from the connection's first Read or Write. There a TLS
 // ClientHello or an LDAP StartTLS request may be sent on several streams.
 func (k *Konnectivity) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	checked, err := checkAddress(network, address)
-	if err != nil && !attachedName.MatchString(address) {
+	address, err := checkAddress(network, address)
+	if err != nil {
 		return nil, err
 	}
-	return k.fleet.Dial(ctx, cmp.Or(checked, address))
+	result, err := k.runner.Run(ctx, func(_ context.Context, d *dial.Dial) error {
+		return d.Try([]dial.Attempt{k.client.Attempt(address)})
+	})
+	return result.Conn, err
 }

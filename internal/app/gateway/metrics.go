@@ -62,7 +62,8 @@ func (o observer) Sent(p []byte)  { o.count(o.Metrics.sent, len(p)) }
 func (o observer) Received(n int) { o.count(o.Metrics.received, n) }
 
 func (o observer) count(bytes prometheus.Counter, n int) {
-	if bytes.Add(float64(n)); !o.moved.Load() {
+	bytes.Add(float64(n))
+	if !o.moved.Load() {
 		o.moved.Store(true)
 	}
 }
@@ -73,7 +74,7 @@ func (o observer) Ended(failure *fault.Error) {
 		return
 	}
 	hop := failure.Hop
-	if isOwn(failure) {
+	if failure == errStopped {
 		hop = fault.Gateway
 		o.cuts.Do(func() {
 			o.Log.Warn("the gateway has cut a stream", "cause", string(failure.Cause), "error", failure.Err)

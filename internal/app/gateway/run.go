@@ -34,11 +34,13 @@ func Run(o *config.Gateway, translate func(string) string, logs io.Writer, signa
 		return err
 	}
 	defer flush()
-	guard, budget := new(memory.Guard), new(mux.Budget)
-	tend := process.Tune(guard, budget.FitTo, log)
+	limit := memory.NewBudget(memory.GatewayStream)
+	refreshLimit := process.Tune(limit, log)
+	budget := mux.NewBudget(&limit.Sessions)
 	name, _ := os.Hostname() // a gateway can do without
 	server := &Server{
-		Translate: translate, MaxSessions: o.MaxSessions, MaxStreams: o.MaxStreams, Name: name, Budget: budget, Memory: guard, Log: log, Metrics: NewMetrics(registry, budget),
+		Translate: translate, MaxSessions: o.MaxSessions, MaxStreams: o.MaxStreams, Name: name,
+		Budget: budget, Memory: limit, Log: log, Metrics: NewMetrics(registry, budget),
 		refusals: rate.Sometimes{First: 10, Interval: time.Second}, cuts: rate.Sometimes{First: 10, Interval: time.Second},
 	}
 	certificates := &watch.Value[tls.Config]{Read: func(files *watch.Files) (*tls.Config, error) {
@@ -68,7 +70,8 @@ func Run(o *config.Gateway, translate func(string) string, logs io.Writer, signa
 	}
 	server.Start(l)
 	var stopping atomic.Bool
-	stopAdmin, err := process.Admin{Ready: func() bool { return !stopping.Load() && serving() }, Metrics: registry, Pprof: o.Pprof}.Serve("--admin-address", o.AdminAddress, log)
+	ready := func() bool { return !stopping.Load() && serving() }
+	stopAdmin, err := process.Admin{Ready: ready, Metrics: registry, Pprof: o.Pprof}.Serve("--admin-address", o.AdminAddress, log)
 	if err != nil {
 		return err
 	}
@@ -86,7 +89,7 @@ func Run(o *config.Gateway, translate func(string) string, logs io.Writer, signa
 			if certificates.Due() {
 				reload()
 			}
-			tend(server.Len())
+			refreshLimit()
 		case sig := <-signals:
 			switch {
 			case sig == syscall.SIGHUP:

@@ -42,7 +42,7 @@ type Server struct {
 	// TLS returns the settings for a new connection. Nil is no TLS.
 	TLS     func() *tls.Config
 	Budget  *mux.Budget
-	Memory  *memory.Guard
+	Memory  *memory.Budget
 	Log     *slog.Logger
 	Metrics *Metrics
 
@@ -66,7 +66,7 @@ func (s *Server) Start(l net.Listener) {
 	_, attached := l.(*attach.Listener)
 	s.sessions = mux.Server{
 		Budget: s.Budget, Wide: attached, MaxSessions: s.MaxSessions, Name: s.Name, Place: s.Name + " " + l.Addr().String(),
-		Accept: s.accept, Busy: func() bool { return s.Len() >= s.MaxStreams || s.Memory.Tight() }, Ended: s.ended,
+		Accept: s.accept, Admit: s.admitSession, Ended: s.ended,
 	}
 	s.greeters.Go(func() {
 		for {
@@ -90,7 +90,8 @@ func (s *Server) admit(conn net.Conn) {
 		_ = conn.Close()
 		return
 	}
-	if s.greeting = append(s.greeting, conn); len(s.greeting) > maxGreeting {
+	s.greeting = append(s.greeting, conn)
+	if len(s.greeting) > maxGreeting {
 		_ = s.greeting[0].Close()
 		s.greeting = slices.Delete(s.greeting, 0, 1)
 	}
@@ -125,6 +126,26 @@ func (s *Server) greet(conn net.Conn) {
 	}
 }
 
+// admitSession takes two streams' places, for what a session has on its way without a loan.
+func (s *Server) admitSession() (release func(), _ error) {
+	if s.Len() >= s.MaxStreams {
+		return nil, errMaxStreams
+	}
+	first, err := s.Memory.Admit()
+	if err != nil {
+		return nil, err
+	}
+	second, err := s.Memory.Admit()
+	if err != nil {
+		first.Release()
+		return nil, err
+	}
+	return func() {
+		first.Release()
+		second.Release()
+	}, nil
+}
+
 func (s *Server) ended(session *mux.Session) {
 	s.Metrics.sessions.Dec()
 	if err := session.Err(); err != nil {
@@ -148,7 +169,8 @@ func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 		if s.moved.Swap(false) {
 			lastMoved = time.Now()
 		}
-		if drained = s.isDrained(); drained || ctx.Err() != nil || time.Since(lastMoved) > idleDrain {
+		drained = s.isDrained()
+		if drained || ctx.Err() != nil || time.Since(lastMoved) > idleDrain {
 			break
 		}
 	}

@@ -19,12 +19,10 @@ import (
 // dialTimeout is the agent's own, so that both ways fail alike.
 const dialTimeout = 5 * time.Second
 
-var errStopped = fault.Newf(fault.Gateway, fault.Broken, "it was shutting down, and its drain was over")
-
-// isOwn reports whether the gateway has cut a stream, for want of memory or of time.
-func isOwn(failure *fault.Error) bool {
-	return failure == errStopped || failure != nil && failure.Cause == fault.Overloaded
-}
+var (
+	errStopped    = fault.Newf(fault.Gateway, fault.Broken, "it was shutting down, and its drain was over")
+	errMaxStreams = errors.New("it has as many streams as --max-streams allows")
+)
 
 // telling is a stream that tells the sidecar when a cut is the gateway's, so that the target is not blamed.
 type telling struct {
@@ -33,40 +31,48 @@ type telling struct {
 }
 
 func (t *telling) Reset() {
-	switch reason := t.client.Blame(relay.ErrClientGone); {
-	case reason == errStopped:
-		t.Cut(&mux.Refusal{Cause: mux.Draining, Text: reason.Err.Error()})
-	case isOwn(reason):
-		t.Cut(&mux.Refusal{Cause: mux.Busy, Text: reason.Err.Error()})
-	default:
+	if t.client.Blame(relay.ErrClientGone) == errStopped {
+		t.Cut(&mux.Refusal{Cause: mux.Draining, Text: errStopped.Err.Error()})
+	} else {
 		t.Stream.Reset()
 	}
 }
 
-// accept runs in a transport's reader.
+// accept runs in a transport's reader. A full gateway refuses at once, since the sidecar has other ways.
 func (s *Server) accept(stream *mux.Stream, address string) {
 	conn := &telling{Stream: stream}
-	client := relay.NewClient(conn, 0)
-	conn.client = client
-	if refusal := s.add(client, false); refusal != nil {
+	client, refusal := s.admitStream(conn)
+	if refusal != nil {
 		s.Metrics.dialled(refusal)
 		stream.Refuse(*refusal)
 		return
 	}
-	client.ChargeTo(s.Memory)
-	stream.OnCut(func(err error) {
-		if errors.Is(err, mux.ErrFull) {
-			client.Abort(fault.New(fault.Gateway, fault.Overloaded, err))
-		} else {
-			client.Abort(relay.ErrClientGone)
-		}
-	})
+	stream.OnCut(func(error) { client.Abort(relay.ErrClientGone) })
 	go s.serve(stream, client, address)
+}
+
+func (s *Server) admitStream(conn *telling) (*relay.Client, *mux.Refusal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.draining:
+		return nil, &mux.Refusal{Cause: mux.Draining, Text: "it is shutting down"}
+	case len(s.streams) >= s.MaxStreams:
+		return nil, &mux.Refusal{Cause: mux.Busy, Text: errMaxStreams.Error()}
+	}
+	place, err := s.Memory.Admit()
+	if err != nil {
+		return nil, &mux.Refusal{Cause: mux.Busy, Text: err.Error()}
+	}
+	conn.client = relay.NewClient(conn, place, 0)
+	s.add(conn.client)
+	return conn.client, nil
 }
 
 func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string) {
 	far, refusal := s.dial(client.Context(), address)
-	if s.Metrics.dialled(refusal); refusal != nil {
+	s.Metrics.dialled(refusal)
+	if refusal != nil {
 		stream.Refuse(*refusal)
 		s.remove(client)
 		return
@@ -75,16 +81,24 @@ func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string)
 	relay.Start(client, far, observer{s, client})
 }
 
-// Foreign serves another client of a Konnectivity server, whose dial an agent should have had. It cannot go another way, so a drain does not refuse it.
+// Foreign serves another client of a Konnectivity server, whose dial an agent should have had.
+// It cannot go another way, so a drain does not refuse it.
 func (s *Server) Foreign(ctx context.Context, address string) (serve func(net.Conn), _ error) {
+	place, err := s.Memory.Admit()
+	if err != nil {
+		return nil, err
+	}
 	far, refusal := s.dial(ctx, address)
-	if s.Metrics.dialled(refusal); refusal != nil {
+	s.Metrics.dialled(refusal)
+	if refusal != nil {
+		place.Release()
 		return nil, errors.New(refusal.Text)
 	}
 	return func(conn net.Conn) {
-		client := relay.NewClient(conn, 0)
-		_ = s.add(client, true) // it refuses none of these
-		client.ChargeTo(s.Memory)
+		client := relay.NewClient(conn, place, 0)
+		s.mu.Lock()
+		s.add(client)
+		s.mu.Unlock()
 		relay.Start(client, far, observer{s, client})
 	}, nil
 }
@@ -96,18 +110,15 @@ func (s *Server) dial(ctx context.Context, address string) (path.Conn, *mux.Refu
 	}
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	if err := s.Memory.Reserve(ctx); err != nil {
-		return path.Conn{}, refusalOf(fault.Blame(err, fault.Kegress, fault.Overloaded))
-	}
-	defer s.Memory.Release()
-	if address = to.String(); s.Translate != nil {
+	address = to.String()
+	if s.Translate != nil {
 		address = s.Translate(address)
 	}
-	far, err := path.TCP{}.Connect(ctx, address, fault.Target)
+	far, err := path.DialTCP(ctx, address)
 	if err != nil {
-		return far, refusalOf(fault.Blame(err, fault.Target, fault.Unreachable))
+		return path.Conn{}, refusalOf(fault.Blame(err, fault.Target, fault.Unreachable))
 	}
-	return far, nil
+	return path.NewConn(far, path.Info{Address: address, Hop: fault.Target, HalfClose: true}), nil
 }
 
 func refusalOf(failure *fault.Error) *mux.Refusal {
@@ -126,26 +137,17 @@ func refusalOf(failure *fault.Error) *mux.Refusal {
 	return r
 }
 
-func (s *Server) add(client *relay.Client, foreign bool) *mux.Refusal {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case foreign:
-	case s.draining:
-		return &mux.Refusal{Cause: mux.Draining, Text: "it is shutting down"}
-	case len(s.streams) >= s.MaxStreams:
-		return &mux.Refusal{Cause: mux.Busy, Text: "it has as many streams as --max-streams allows"}
-	}
+// add runs with mu held.
+func (s *Server) add(client *relay.Client) {
 	if s.streams == nil {
 		s.streams = map[*relay.Client]struct{}{}
 	}
 	s.streams[client] = struct{}{}
 	s.Metrics.streams.Inc()
-	return nil
 }
 
 func (s *Server) remove(client *relay.Client) {
-	client.Discharge()
+	client.Place().Release()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.streams, client)

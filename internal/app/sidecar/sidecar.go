@@ -62,7 +62,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	}
 	s.published.Publish(s.options.Given(s.options))
 	core := (*dialer.Dialer)(s.dialer)
-	tend := process.Tune(core.Memory(), core.FitTo, s.log)
+	refreshLimit := process.Tune(core.Memory(), s.log)
 	if !s.options.Flags().Changed("idle-timeout") {
 		core.KeepGateway()
 	}
@@ -78,7 +78,8 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 			return err
 		}
 		defer l.Close()
-		if addresses = append(addresses, at.String()); at.Forward == "" {
+		addresses = append(addresses, at.String())
+		if at.Forward == "" {
 			go func() { failed <- s.server.Serve(l) }()
 		} else {
 			go func() { failed <- s.server.Forward(l, at.Forward) }()
@@ -109,7 +110,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 			if s.files.Due() {
 				s.reload()
 			}
-			tend(s.server.Len())
+			refreshLimit()
 		case sig := <-signals:
 			if sig != syscall.SIGHUP {
 				s.shutDown(sig, signals)

@@ -5,133 +5,104 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 )
 
-// cgroup reads the kernel's figures for the process's memory group, and for those above it.
-
-type cgroup struct {
+// Cgroup is the process's memory group, and those above it that are in sight.
+type Cgroup struct {
 	version version
-	dirs    []string            // its own first
-	files   map[string]*os.File // those that are read many times a second
-	buf     [8 << 10]byte
+	dirs    []string // its own first
+	node    int64    // the machine's memory
 }
 
-type version struct {
-	limits, usage []string  // files
-	cache         []string  // keys of memory.stat
-	sockets       [2]string // a file, and the key in it
+// version is how a version of cgroups shows in /proc, and its file for a container's limit.
+type version struct{ membership, mount, limit string }
+
+var versions = []version{
+	{membership: `0:`, mount: `cgroup2 `, limit: "memory.max"},
+	{membership: `\d+:[^:]*\bmemory\b[^:]*`, mount: `cgroup .*\bmemory\b`, limit: "memory.limit_in_bytes"},
 }
 
-var (
-	version1 = version{
-		limits: []string{"memory.limit_in_bytes"}, usage: []string{"memory.usage_in_bytes", "memory.kmem.tcp.usage_in_bytes"},
-		cache: []string{"total_active_file", "total_inactive_file"}, sockets: [2]string{"memory.kmem.tcp.usage_in_bytes"},
-	}
-	version2 = version{
-		limits: []string{"memory.max", "memory.high"}, usage: []string{"memory.current"},
-		cache: []string{"active_file", "inactive_file"}, sockets: [2]string{"memory.stat", "sock "},
-	}
-)
+// noLimit is less than the number that version 1 has for "max".
+const noLimit = 1 << 60
 
-// unlimited is less than the number that version 1 has for "max".
-const unlimited = 1 << 60
+// FindCgroup reads the file system at root. Without a group, the result has no limit.
+func FindCgroup(root string) Cgroup {
+	const kibibyte = 1 << 10
+	group := Cgroup{node: kibibyte * number(read(root, "proc/meminfo"), "MemTotal:", noLimit/kibibyte)}
+	for _, v := range versions {
+		if len(group.dirs) == 0 {
+			group.version = v
+			group.dirs = v.findDirs(root)
+		}
+	}
+	return group
+}
 
-// findCgroup has no dirs if no group under root counts the process's memory.
-func findCgroup(root string) *cgroup {
-	own, _ := os.ReadFile(filepath.Join(root, "proc/self/cgroup"))
-	mounts, _ := os.ReadFile(filepath.Join(root, "proc/self/mountinfo"))
+func (v version) findDirs(root string) (dirs []string) {
+	own := regexp.MustCompile(`(?m)^` + v.membership + `:(.*)`).FindSubmatch(read(root, "proc/self/cgroup"))
+	if own == nil {
+		return nil
+	}
 	// A mount is "ID PARENT DEVICE GROUP DIRECTORY ... - TYPE SOURCE OPTIONS" (proc_pid_mountinfo(5)).
-	find := func(v version, membership, mount string) *cgroup {
-		c := &cgroup{version: v, files: map[string]*os.File{}}
-		group := regexp.MustCompile(`(?m)^` + membership + `:(.*)`).FindSubmatch(own)
-		for _, m := range regexp.MustCompile(`(?m)^\S+ \S+ \S+ (\S+) (\S+) .*- `+mount).FindAllSubmatch(mounts, -1) {
-			if group == nil {
-				break
-			}
-			// A later mount may cover an earlier one.
-			if below, err := filepath.Rel(string(m[1]), string(group[1])); err == nil && filepath.IsLocal(below) {
-				c.dirs = nil
-				for last := false; !last; last, below = below == ".", filepath.Dir(below) {
-					if dir := filepath.Join(root, string(m[2]), below); c.read(dir, v.usage[0]) != nil {
-						c.dirs = append(c.dirs, dir)
-					}
-				}
-			}
+	mounts := regexp.MustCompile(`(?m)^\S+ \S+ \S+ (\S+) (\S+) .*- ` + v.mount)
+	for _, mount := range mounts.FindAllSubmatch(read(root, "proc/self/mountinfo"), -1) {
+		below, err := filepath.Rel(string(mount[1]), string(own[1]))
+		if err == nil && filepath.IsLocal(below) { // a later mount may cover an earlier one
+			dirs = v.withLimits(filepath.Join(root, string(mount[2])), below)
 		}
-		return c
 	}
-	if c := find(version2, `0:`, `cgroup2 `); len(c.dirs) > 0 {
-		return c
-	}
-	return find(version1, `\d+:[^:]*\bmemory\b[^:]*`, `cgroup .*\bmemory\b`)
+	return dirs
 }
 
-// read returns nil for a file that is missing. The bytes last until its next call.
-func (c *cgroup) read(dir, name string) []byte {
-	path := dir + "/" + name
-	file := c.files[path]
-	if file == nil {
-		if file, _ = os.Open(path); len(c.dirs) > 0 && dir == c.dirs[0] && slices.Contains(c.version.usage, name) {
-			c.files[path] = file
-		} else {
-			defer file.Close()
-		}
+// withLimits lists the groups from below up to top that can have a limit.
+func (v version) withLimits(top, below string) (dirs []string) {
+	dir := filepath.Join(top, below)
+	if read(dir, v.limit) != nil {
+		dirs = append(dirs, dir)
 	}
-	if n, _ := file.ReadAt(c.buf[:], 0); n > 0 {
-		return c.buf[:n]
+	if below == "." {
+		return dirs
 	}
-	return nil
+	return append(dirs, v.withLimits(top, filepath.Dir(below))...)
+}
+
+// Limit reads the limit again, since one can be resized in place. It returns 0 if there is none.
+func (c Cgroup) Limit() int64 {
+	if len(c.dirs) == 0 {
+		return 0
+	}
+	limit := number(read(c.dirs[0], c.version.limit), "", noLimit)
+	// A container without a limit may show most of its node in any of these.
+	others := number(read(c.dirs[0], "memory.stat"), "hierarchical_memory_limit ", noLimit)
+	for _, dir := range c.dirs {
+		others = min(others, number(read(dir, c.version.limit), "", noLimit))
+		others = min(others, number(read(dir, "memory.high"), "", noLimit))
+	}
+	if others < c.node/2 {
+		limit = others
+	}
+	if limit >= noLimit {
+		return 0
+	}
+	return max(limit, 1)
+}
+
+// read returns nil for a file that is missing.
+func read(dir, name string) []byte {
+	text, _ := os.ReadFile(filepath.Join(dir, name))
+	return text
 }
 
 // number returns what follows key at the start of a line, or otherwise.
 func number(text []byte, key string, otherwise int64) int64 {
 	for line := range bytes.Lines(text) {
-		if rest, ok := bytes.CutPrefix(line, []byte(key)); ok {
-			if n, err := strconv.ParseInt(string(bytes.TrimSpace(rest)), 10, 64); err == nil {
-				return n
-			}
+		rest, found := bytes.CutPrefix(line, []byte(key))
+		digits := bytes.TrimSuffix(bytes.TrimSpace(rest), []byte(" kB"))
+		n, err := strconv.ParseInt(string(digits), 10, 64)
+		if found && err == nil {
+			return n
 		}
 	}
 	return otherwise
-}
-
-// used leaves out the files' pages, which the kernel takes back before it kills.
-// That is slower to find, and is skipped while the sum is under enough.
-func (c *cgroup) used(dir string, enough int64) (sum int64) {
-	for _, name := range c.version.usage {
-		sum += number(c.read(dir, name), "", 0)
-	}
-	if sum >= enough {
-		stat := c.read(dir, "memory.stat")
-		for _, key := range c.version.cache {
-			sum -= number(stat, key+" ", 0)
-		}
-	}
-	return sum
-}
-
-// sockets returns the part of used that drains as streams are read.
-func (c *cgroup) sockets() int64 {
-	return number(c.read(c.dirs[0], c.version.sockets[0]), c.version.sockets[1], 0)
-}
-
-// limit returns 0 if there is none. Of a limit further up, as a pod's is, the process has what the others leave.
-func (c *cgroup) limit() int64 {
-	least := int64(unlimited)
-	for i, dir := range c.dirs {
-		limit := int64(unlimited)
-		if i == len(c.dirs)-1 { // version 1 tells of the groups that are out of sight
-			limit = min(limit, number(c.read(dir, "memory.stat"), "hierarchical_memory_limit ", limit))
-		}
-		for _, name := range c.version.limits {
-			limit = min(limit, number(c.read(dir, name), "", limit))
-		}
-		if i > 0 && limit < unlimited {
-			limit -= max(0, c.used(dir, 0)-c.used(c.dirs[0], 0))
-		}
-		least = min(least, max(limit, 1))
-	}
-	return least % unlimited
 }

@@ -14,7 +14,8 @@
 //	within the stream's        as frames, kept until         within its window,
 //	window (window.go)         acknowledged (flight.go)      until it is read
 //
-// All three are queues that one [Budget] pays for. hello.go, segments.go and
+// All three are queues, which are small unless a [Budget] lends more. Nothing is cut for memory.
+// hello.go, segments.go and
 // frames.go have the bytes, which format.md describes and later releases keep. The
 // reader of a transport never waits for a stream, since that would hold up the agent.
 //

@@ -15,8 +15,6 @@ var (
 	ErrSilent = errors.New("it does not answer")
 	// ErrGone means that the gateway which held a session is no more. [Client.Dial] may say so too.
 	ErrGone = errors.New("the gateway has stopped or restarted")
-	// ErrFull means that this process's Budget is spent.
-	ErrFull = errors.New("streams that are not read have used up the memory for buffers")
 
 	errUnknown   = errors.New("the session is not known here")
 	errElsewhere = errors.New("another gateway answered")

@@ -11,7 +11,7 @@ const (
 	kindOpen    kind = 1 // the sidecar's first: "host:port". Data may follow at once
 	kindOpened  kind = 2 // the gateway's first, if it has connected
 	kindRefused kind = 3 // if it has not: a Cause, and text. The stream is over
-	kindData    kind = 4
+	kindData    kind = 4 // with no body: all that follows keeps to a window that has shrunk
 	kindEnd     kind = 5 // a half-close
 	kindCut     kind = 6 // the stream is over, and broke. If that is the sender's doing: a Cause, and text
 	kindClose   kind = 7 // the stream is over, in good order
@@ -41,13 +41,20 @@ func (s *Session) feed(p []byte) (err error) {
 		}
 		id, k, length := be.Uint32(s.frame), kind(s.frame[4]), int(be.Uint16(s.frame[5:]))
 		switch {
+		case k == kindData && length == 0:
+			if st := s.streams[id]; st != nil {
+				st.shrinkConfirmed()
+			}
+			s.frame = s.frame[:0]
 		case k == kindData:
 			if begins {
 				s.frameLeft = length
 			}
 			n := min(s.frameLeft, len(p))
 			err = s.handle(id, k, p[:n])
-			if p, s.frameLeft = p[n:], s.frameLeft-n; s.frameLeft == 0 {
+			p = p[n:]
+			s.frameLeft -= n
+			if s.frameLeft == 0 {
 				s.frame = s.frame[:0]
 			}
 		case length > maxText:
@@ -87,7 +94,8 @@ func (s *Session) handle(id uint32, k kind, body []byte) error {
 		return errClosed
 	case k == kindOpen && s.server != nil && st == nil:
 		st = s.newStream(id)
-		st.begun, s.requests = true, append(s.requests, request{st, string(body)})
+		st.begun = true
+		s.requests = append(s.requests, request{st, string(body)})
 		s.tickWithin(restingBeat)
 	case k == kindOpen:
 		return breach("it opened stream %d", int(id))
@@ -111,6 +119,7 @@ func (s *Session) handle(id uint32, k kind, body []byte) error {
 		return st.arrive(body)
 	case k == kindEnd:
 		st.readEnded = true
+		st.settle()
 		st.reader.wake.Broadcast()
 	case k == kindClose:
 		st.readEnded = true

@@ -109,20 +109,17 @@ func (s *Session) tick() {
 	case paused >= maxPause:
 		s.end(ErrSilent)
 	case paused >= patience:
-		if s.giveUpOnNew(ErrSilent); paused >= loginPatience && s.transport != nil {
+		s.giveUpOnNew(ErrSilent)
+		if paused >= loginPatience && s.transport != nil {
 			s.giveUpOnLogins()
 		}
 		next = min(next, maxPause-paused)
 	default:
 		next = min(next, patience-paused)
 	}
-	if s.trimWindows(now); s.starved {
-		s.starved = false
-		for _, st := range s.streams {
-			st.writer.wake.Broadcast()
-		}
-	}
-	if s.tickAt = (time.Time{}); s.err == nil {
+	s.trimWindows(now)
+	s.tickAt = time.Time{}
+	if s.err == nil {
 		s.tickWithin(next)
 	}
 }

@@ -50,7 +50,8 @@ type queue struct {
 
 // put appends p. A new chunk has room for at least so many bytes.
 func (q *queue) put(b *Budget, p []byte, room int) {
-	for q.len += len(p); len(p) > 0; {
+	q.len += len(p)
+	for len(p) > 0 {
 		if q.tail == nil {
 			q.head = b.newChunk(max(len(p), room))
 			q.tail = q.head
@@ -66,7 +67,8 @@ func (q *queue) put(b *Budget, p []byte, room int) {
 // pop takes the first chunk, which the caller releases.
 func (q *queue) pop() *chunk {
 	c := q.head
-	if q.head = c.next; q.head == nil {
+	q.head = c.next
+	if q.head == nil {
 		q.tail = nil
 	}
 	q.len -= len(c.unread())
@@ -77,10 +79,13 @@ func (q *queue) pop() *chunk {
 func (q *queue) take(b *Budget, n int, use func([]byte)) {
 	for n > 0 {
 		p := q.head.unread()
-		if p = p[:min(n, len(p))]; use != nil {
+		p = p[:min(n, len(p))]
+		if use != nil {
 			use(p)
 		}
-		n, q.len, q.head.read = n-len(p), q.len-len(p), q.head.read+len(p)
+		n -= len(p)
+		q.len -= len(p)
+		q.head.read += len(p)
 		if len(q.head.unread()) == 0 {
 			b.release(q.pop())
 		}
@@ -95,7 +100,9 @@ func (q *queue) appendRange(dst []byte, skip, n int) []byte {
 		p := c.unread()
 		from := min(skip, len(p))
 		p = p[from:min(len(p), from+n)]
-		dst, skip, n = append(dst, p...), skip-from, n-len(p)
+		dst = append(dst, p...)
+		skip -= from
+		n -= len(p)
 	}
 	return dst
 }

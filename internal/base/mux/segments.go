@@ -46,8 +46,12 @@ func (c *transport) receive(p []byte) (err error) {
 		}
 		n := min(c.left, len(p))
 		fresh := p[min(s.received-c.at, uint64(n)):n]
-		p, c.left, c.at, s.received = p[n:], c.left-n, c.at+uint64(n), s.received+uint64(len(fresh))
-		if err = s.feed(fresh); c.left == 0 {
+		p = p[n:]
+		c.left -= n
+		c.at += uint64(n)
+		s.received += uint64(len(fresh))
+		err = s.feed(fresh)
+		if c.left == 0 {
 			if c.head[20]&flagAsk != 0 {
 				c.answerDue = true
 				c.wake.Signal()
@@ -64,7 +68,7 @@ func (c *transport) beginSegment() error {
 	if c.at > s.received || received > s.logEnd() {
 		return breach("a segment beyond the end of the log, of %d bytes", c.left)
 	}
-	s.credit = int(min(be.Uint32(c.head[16:]), uint32(s.maxFlight)))
+	s.credit = max(minFlight, int(min(be.Uint32(c.head[16:]), uint32(s.maxFlight))))
 	s.acknowledge(c, received, c.head[20]&flagAnswer != 0)
 	return nil
 }

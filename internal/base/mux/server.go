@@ -25,8 +25,10 @@ var errLateClaim = errors.New("the session has moved on")
 // IsAbandoned reports whether a connection has failed only because its other end
 // left, as port checks do, and the attempts of a sidecar that another has overtaken.
 func IsAbandoned(err error) bool {
-	return slices.ContainsFunc([]error{errLateClaim, errUnknown, io.EOF, syscall.ECONNRESET, syscall.EPIPE, net.ErrClosed, os.ErrDeadlineExceeded, context.DeadlineExceeded},
-		func(left error) bool { return errors.Is(err, left) })
+	signs := []error{
+		errLateClaim, errUnknown, io.EOF, syscall.ECONNRESET, syscall.EPIPE, net.ErrClosed, os.ErrDeadlineExceeded, context.DeadlineExceeded,
+	}
+	return slices.ContainsFunc(signs, func(left error) bool { return errors.Is(err, left) })
 }
 
 // Server is the gateway's end of all its sessions. Set the fields first. Its functions must not wait.
@@ -41,8 +43,8 @@ type Server struct {
 	// Accept is given each new stream with the address that it names, unchecked.
 	// It answers with [Stream.Grant] or [Stream.Refuse].
 	Accept func(stream *Stream, address string)
-	// Busy, if set, reports that a new session would be of no use.
-	Busy func() bool
+	// Admit takes the memory that a session needs, and fails if a new one would be of no use.
+	Admit func() (release func(), err error)
 	// Ended, if set, is told of the end of each session that has had a transport.
 	Ended func(*Session)
 
@@ -93,7 +95,8 @@ func (srv *Server) greet(conn net.Conn) (s *Session, number uint64, err error) {
 		return nil, 0, err
 	}
 	s, a := srv.answer(conn, q)
-	if _, err = conn.Write(encode(nil, a)); s == nil {
+	_, err = conn.Write(encode(nil, a))
+	if s == nil {
 		return nil, 0, cmp.Or(err, refusalOf(a.Status))
 	}
 	c, err := decode[claim](conn)
@@ -132,15 +135,20 @@ func (srv *Server) answer(conn net.Conn, q query) (s *Session, a answer) {
 }
 
 func (srv *Server) add(conn net.Conn) (*Session, byte) {
-	busy := srv.Budget.left(forStreams) < 0 || srv.Busy != nil && srv.Busy()
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
 	if srv.draining {
 		return nil, statusDraining
-	} else if busy || len(srv.sessions) >= srv.MaxSessions {
+	}
+	if len(srv.sessions) >= srv.MaxSessions {
+		return nil, statusBusy
+	}
+	release, err := srv.Admit()
+	if err != nil {
 		return nil, statusBusy
 	}
 	s := newSession(conn, srv.Budget, srv.Wide)
+	s.release = release
 	srv.begun++
 	s.server, s.number = srv, srv.begun
 	_, _ = rand.Read(s.id[:])
@@ -156,16 +164,9 @@ func (srv *Server) forget(s *Session) {
 	srv.mu.Lock()
 	delete(srv.sessions, s.id)
 	srv.mu.Unlock()
+	s.release()
 	if srv.Ended != nil && s.transports > 0 { // final, since the session has ended
 		srv.Ended(s)
-	}
-}
-
-func (srv *Server) accept(r request) {
-	if srv.Budget.left(forStreams) < 0 {
-		r.stream.Refuse(Refusal{Busy, ErrFull.Error()})
-	} else {
-		srv.Accept(r.stream, r.address)
 	}
 }
 

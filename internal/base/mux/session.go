@@ -24,6 +24,7 @@ type Session struct {
 	local, remote        net.Addr
 	done                 chan struct{}
 	began                time.Time
+	release              func() // of what [Server.Admit] has taken
 
 	mu       sync.Mutex
 	streams  map[uint32]*Stream
@@ -31,7 +32,6 @@ type Session struct {
 	nextID   uint32
 	lastUse  time.Time // when there last was a stream
 	turns    turns
-	starved  bool // a write waits for the budget
 	requests []request
 	news     []func() // to call once mu is released
 	scratch  []byte
@@ -43,7 +43,7 @@ type Session struct {
 	log                   queue
 	acked, owed, received uint64
 	credit                int // the peer's, beyond acked
-	flying                int
+	flightLoan            int // covers what log has beyond maxInbound
 
 	transport  *transport // nil while there is none
 	transports uint64     // the last claim's number
@@ -68,8 +68,9 @@ func newSession(conn net.Conn, budget *Budget, wide bool) *Session {
 		most = wideFlight
 	}
 	return &Session{
-		budget: budget, maxCredit: most, maxFlight: most, local: conn.LocalAddr(), remote: conn.RemoteAddr(), done: make(chan struct{}),
-		streams: map[uint32]*Stream{}, grown: map[*Stream]struct{}{}, nextID: 1, credit: firstFlight, lastUse: time.Now(), began: time.Now(),
+		budget: budget, maxCredit: most, maxFlight: most, credit: firstFlight,
+		local: conn.LocalAddr(), remote: conn.RemoteAddr(), done: make(chan struct{}),
+		streams: map[uint32]*Stream{}, grown: map[*Stream]struct{}{}, nextID: 1, lastUse: time.Now(), began: time.Now(),
 	}
 }
 
@@ -79,7 +80,7 @@ func (s *Session) unlock() {
 	s.requests, s.news = nil, nil
 	s.mu.Unlock()
 	for _, r := range requests {
-		s.server.accept(r)
+		s.server.Accept(r.stream, r.address)
 	}
 	for _, tell := range news {
 		tell()
@@ -99,12 +100,10 @@ func (s *Session) Open(address string) (*Stream, error) {
 	if err := s.unusable(); err != nil {
 		return nil, err
 	}
-	if s.budget.left(forStreams) < 0 {
-		return nil, ErrFull
-	}
 	st := s.newStream(s.nextID)
 	s.nextID += 2
 	s.send(st, kindOpen, []byte(address))
+	st.introduced = true
 	st.headStart()
 	s.tickWithin(slowAnswer)
 	return st, nil
@@ -152,6 +151,16 @@ func (s *Session) RoundTrip() time.Duration {
 	return s.roundTrip
 }
 
+// LatestRoundTrip is RoundTrip with the time that was last spent in queues.
+func (s *Session) LatestRoundTrip() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.transport == nil {
+		return s.roundTrip
+	}
+	return s.transport.flight.latest
+}
+
 // Done is closed when the session has ended.
 func (s *Session) Done() <-chan struct{} { return s.done }
 
@@ -164,7 +173,8 @@ func (s *Session) Close() {
 
 func (s *Session) close() {
 	s.tickWithin(restingBeat)
-	if s.closing = true; s.transport == nil && s.idle() {
+	s.closing = true
+	if s.transport == nil && s.idle() {
 		s.end(errClosed)
 	} else if s.transport != nil {
 		s.transport.ask(time.Now())
@@ -201,19 +211,20 @@ func (s *Session) end(cause error) {
 	if s.err != nil {
 		return
 	}
-	s.err, s.harmful = cause, errors.Is(cause, ErrProtocol)
+	s.err = cause
+	s.harmful = errors.Is(cause, ErrProtocol)
 	s.detach()
 	s.stopWatching()
 	for _, st := range s.streams {
 		s.harmful = s.harmful || st.begun && (!st.closed || st.out.len > 0) // one that has not begun goes another way
 		st.finish(lost(cause))
 	}
-	if stranded := int64(s.flying); stranded > 0 && s.server != nil && errors.Is(cause, ErrSilent) {
-		s.flying = 0
-		time.AfterFunc(strandedFor, func() { s.budget.flying.Add(-stranded) })
+	if stranded := int64(s.flightLoan); stranded > 0 && s.server != nil && errors.Is(cause, ErrSilent) {
+		s.budget.stranded.Add(stranded)
+		time.AfterFunc(strandedFor, func() { s.budget.stranded.Add(-stranded) })
 	}
 	s.log.clear(s.budget)
-	s.countFlying()
+	s.settleFlight()
 	s.turns = turns{}
 	if s.server != nil {
 		s.news = append(s.news, func() { s.server.forget(s) })

@@ -2,9 +2,7 @@ package mux
 
 import (
 	"context"
-	"io"
 	"net"
-	"os"
 	"sync"
 	"time"
 
@@ -16,6 +14,7 @@ type Stream struct {
 	session        *Session
 	id             uint32
 	begun          bool // the peer's first frame has come
+	introduced     bool // this end has sent its own
 	readEnded      bool // all of the peer's data has come
 	writeEnded     bool
 	closed         bool
@@ -28,51 +27,19 @@ type Stream struct {
 	reader, writer side
 	writeMu        sync.Mutex
 
-	out               queue
-	unread            int64 // written, and not reported as read
-	peerWindow, spent int
-
-	in                         queue
-	read                       int64
-	window, widest, unreported int
-	// lap is what was read since lapStart. A window is judged once it has been read whole.
-	lap                  int
-	lapStart, reportedAt time.Time
-}
-
-// side is where reads, or writes, wait.
-type side struct {
-	wake     sync.Cond
-	deadline time.Time
-	timer    *time.Timer
-}
-
-func (d *side) expired() bool { return !d.deadline.IsZero() && !time.Now().Before(d.deadline) }
-
-func (d *side) setDeadline(t time.Time) {
-	if d.deadline = t; d.timer != nil {
-		d.timer.Stop()
-	}
-	switch {
-	case t.IsZero():
-	case d.expired():
-		d.wake.Broadcast()
-	case d.timer == nil:
-		d.timer = time.AfterFunc(time.Until(t), d.rouse)
-	default:
-		d.timer.Reset(time.Until(t))
-	}
-}
-
-func (d *side) rouse() {
-	d.wake.L.Lock()
-	defer d.wake.L.Unlock()
-	d.wake.Broadcast()
+	sending
+	receiving
 }
 
 func (s *Session) newStream(id uint32) *Stream {
-	st := &Stream{session: s, id: id, window: firstWindow, widest: firstWindow, peerWindow: firstWindow}
-	st.reader.wake.L, st.writer.wake.L, s.streams[id] = &s.mu, &s.mu, st
+	st := &Stream{
+		session: s, id: id,
+		sending:   sending{peerWindow: firstWindow},
+		receiving: receiving{window: firstWindow, widest: firstWindow},
+	}
+	st.reader.wake.L = &s.mu
+	st.writer.wake.L = &s.mu
+	s.streams[id] = st
 	return st
 }
 
@@ -82,12 +49,15 @@ func (st *Stream) finish(err error) {
 	if st.err != nil {
 		return
 	}
-	st.err, st.last = err, 0
-	if delete(s.streams, st.id); len(s.streams) == 0 {
+	st.err = err
+	st.last = 0
+	delete(s.streams, st.id)
+	delete(s.grown, st)
+	if len(s.streams) == 0 {
 		s.lastUse = time.Now()
 	}
 	st.out.clear(s.budget)
-	st.resize(firstWindow)
+	st.settle()
 	st.reader.wake.Broadcast()
 	st.writer.wake.Broadcast()
 	if st.onCut != nil && st.wasCut() {
@@ -101,12 +71,17 @@ func (st *Stream) wasCut() bool { return st.err != nil && st.err != errClosed } 
 
 // flushed sends what was to follow the data, if that has all gone to the log.
 func (st *Stream) flushed() {
+	if st.out.len > 0 {
+		return
+	}
+	st.confirmShrinks()
 	last := st.last
-	if last == 0 || st.out.len > 0 {
+	if last == 0 {
 		return
 	}
 	st.last = 0
-	if st.session.send(st, last, st.why.bytes()); last != kindEnd {
+	st.session.send(st, last, st.why.bytes())
+	if last != kindEnd {
 		st.finish(errClosed)
 	}
 }
@@ -140,6 +115,8 @@ func (st *Stream) Grant() {
 	defer s.unlock()
 	if st.err == nil {
 		s.send(st, kindOpened, nil)
+		st.introduced = true
+		st.flushed()
 		st.headStart()
 	}
 }
@@ -169,107 +146,10 @@ func (st *Stream) OnCut(f func(error)) {
 	s := st.session
 	s.mu.Lock()
 	defer s.unlock()
-	if st.onCut = f; st.wasCut() {
+	st.onCut = f
+	if st.wasCut() {
 		err := st.err
 		s.news = append(s.news, func() { f(err) })
-	}
-}
-
-// awaitData returns nil once there is data to read.
-func (st *Stream) awaitData() error {
-	for ; ; st.reader.wake.Wait() {
-		switch {
-		case st.closed:
-			return net.ErrClosed
-		case st.reader.expired():
-			return os.ErrDeadlineExceeded
-		case st.in.len > 0:
-			return nil
-		case st.readEnded:
-			return io.EOF
-		case st.err != nil:
-			return st.err
-		}
-	}
-}
-
-func (st *Stream) Read(p []byte) (n int, err error) {
-	s := st.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := st.awaitData(); err != nil {
-		return 0, err
-	}
-	st.in.take(s.budget, min(len(p), st.in.len), func(data []byte) { n += copy(p[n:], data) })
-	st.consumed(n)
-	return n, nil
-}
-
-// WriteTo writes from the stream's own queue, so a writer that pauses holds no other buffer.
-func (st *Stream) WriteTo(w io.Writer) (total int64, err error) {
-	s := st.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for err == nil {
-		if err = st.awaitData(); err != nil {
-			return total, sock.IgnoreEOF(err)
-		}
-		c := st.in.pop()
-		s.mu.Unlock()
-		var n int
-		n, err = w.Write(c.unread())
-		s.budget.release(c)
-		s.mu.Lock()
-		total += int64(n)
-		st.consumed(n)
-	}
-	return total, err
-}
-
-// awaitRoom returns how much may be written, once that is anything.
-func (st *Stream) awaitRoom() (int, error) {
-	for ; ; st.writer.wake.Wait() {
-		switch {
-		case st.closed:
-			return 0, net.ErrClosed
-		case st.writer.expired():
-			return 0, os.ErrDeadlineExceeded
-		case st.writeEnded:
-			return 0, io.ErrClosedPipe
-		case st.wasCut():
-			return 0, st.err
-		case st.err != nil:
-			return 0, ErrCut
-		}
-		if room := st.room(); room > 0 {
-			return room, nil
-		}
-	}
-}
-
-// Room waits until a write would not, and returns its size. It is 0 if a write would fail.
-func (st *Stream) Room() int {
-	st.session.mu.Lock()
-	defer st.session.mu.Unlock()
-	room, _ := st.awaitRoom()
-	return room
-}
-
-func (st *Stream) Write(p []byte) (written int, err error) {
-	st.writeMu.Lock()
-	defer st.writeMu.Unlock()
-	s := st.session
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for {
-		n, err := st.awaitRoom()
-		n = min(n, len(p)-written)
-		st.out.put(s.budget, p[written:written+n], 0)
-		st.unread += int64(n)
-		s.turns.add(st)
-		if written += n; err != nil || written == len(p) {
-			return written, err
-		}
 	}
 }
 
@@ -286,7 +166,8 @@ func (st *Stream) CloseWrite() error {
 	case st.err != nil:
 		return ErrCut
 	case !st.writeEnded:
-		st.writeEnded, st.last = true, kindEnd
+		st.writeEnded = true
+		st.last = kindEnd
 		st.writer.wake.Broadcast()
 		st.flushed()
 	}
@@ -321,8 +202,11 @@ func (st *Stream) close(last kind) error {
 	if st.closed {
 		return net.ErrClosed
 	}
-	st.closed, st.onCut = true, nil
+	st.closed = true
+	st.onCut = nil
 	st.in.clear(st.session.budget)
+	st.settle()
+	delete(st.session.grown, st)
 	for _, d := range []*side{&st.reader, &st.writer} {
 		d.setDeadline(time.Time{})
 		d.wake.Broadcast()
@@ -347,30 +231,3 @@ func (st *Stream) WasReset() bool {
 	defer st.session.mu.Unlock()
 	return st.wasCut()
 }
-
-// SetDeadline implements net.Conn.
-func (st *Stream) SetDeadline(t time.Time) error { return st.setDeadline(t, &st.reader, &st.writer) }
-
-// SetReadDeadline implements net.Conn.
-func (st *Stream) SetReadDeadline(t time.Time) error { return st.setDeadline(t, &st.reader) }
-
-// SetWriteDeadline implements net.Conn.
-func (st *Stream) SetWriteDeadline(t time.Time) error { return st.setDeadline(t, &st.writer) }
-
-func (st *Stream) setDeadline(t time.Time, sides ...*side) error {
-	st.session.mu.Lock()
-	defer st.session.mu.Unlock()
-	if st.closed {
-		return net.ErrClosed
-	}
-	for _, d := range sides {
-		d.setDeadline(t)
-	}
-	return nil
-}
-
-// LocalAddr implements net.Conn. It is that of the session's first transport.
-func (st *Stream) LocalAddr() net.Addr { return st.session.local }
-
-// RemoteAddr implements net.Conn, in the same way.
-func (st *Stream) RemoteAddr() net.Addr { return st.session.remote }

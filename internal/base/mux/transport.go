@@ -37,9 +37,11 @@ type transport struct {
 // attach moves the session to conn, and sends first there.
 func (s *Session) attach(conn net.Conn, first []byte, roundTrip time.Duration) {
 	s.detach()
-	c := &transport{session: s, conn: conn, sent: s.acked, askedAt: s.acked, backlog: s.logEnd(), flight: flight{limit: firstFlight, most: s.maxFlight, latest: roundTrip}}
-
-	c.wake.L, s.transport, s.attached = &s.mu, c, time.Now()
+	c := &transport{session: s, conn: conn, sent: s.acked, askedAt: s.acked, backlog: s.logEnd()}
+	c.flight = flight{limit: firstFlight, most: s.maxFlight, latest: roundTrip}
+	c.wake.L = &s.mu
+	s.transport = c
+	s.attached = time.Now()
 	c.ask(s.attached)
 	s.tickWithin(s.patience())
 	go c.write(first)
@@ -62,7 +64,8 @@ func (s *Session) wakeWriter() {
 
 // ask has the peer acknowledge what it has, and so show that it lives.
 func (c *transport) ask(now time.Time) {
-	if c.askDue = true; c.waiting.IsZero() {
+	c.askDue = true
+	if c.waiting.IsZero() {
 		c.waiting = now
 	}
 	c.wake.Signal()
@@ -89,7 +92,8 @@ func (c *transport) write(first []byte) {
 		_, err := c.conn.Write(batch)
 		buf.Release()
 		s.mu.Lock()
-		if first = nil; err != nil {
+		first = nil
+		if err != nil {
 			// The reader may yet find the peer's last frames.
 			_ = c.conn.SetReadDeadline(time.Now().Add(minPatience))
 			return
@@ -110,7 +114,7 @@ const (
 // nextSegment returns what to send now, if anything.
 func (c *transport) nextSegment() (seg segment, due bool) {
 	s := c.session
-	seg = segment{offset: c.sent, received: s.received, credit: max(0, min(s.budget.left(forBulk)/2, s.maxCredit)), answer: c.answerDue}
+	seg = segment{offset: c.sent, received: s.received, credit: s.maxCredit, answer: c.answerDue}
 	if c.sent < c.backlog {
 		seg.length = max(0, min(int(s.logEnd()-c.sent), maxSegment, c.flight.limit-int(c.sent-s.acked)))
 		c.flight.limited = c.flight.limited || seg.length == 0
@@ -126,11 +130,11 @@ func (c *transport) nextSegment() (seg segment, due bool) {
 		c.flight.asked(now, c.sent, int(c.sent-s.acked))
 		seg.ask, c.askedAt = true, c.sent
 	}
-	if due = seg.length > 0 || seg.ask || seg.answer || c.ackDue; due {
+	due = seg.length > 0 || seg.ask || seg.answer || c.ackDue
+	if due {
 		c.told, c.toldAt = s.received, time.Now()
 	}
 	c.askDue, c.answerDue, c.ackDue = false, false, false
-	s.countFlying()
 	return seg, due
 }
 
@@ -140,7 +144,7 @@ func (s *Session) acknowledge(c *transport, offset uint64, isAnswer bool) {
 	if progress {
 		s.log.take(s.budget, int(offset-s.acked), nil)
 		s.acked, c.sent = offset, max(c.sent, offset)
-		s.countFlying()
+		s.settleFlight()
 	}
 	if progress || isAnswer {
 		now := time.Now()
@@ -154,7 +158,7 @@ func (s *Session) acknowledge(c *transport, offset uint64, isAnswer bool) {
 		}
 		s.heard(now)
 	}
-	if s.turns.resume(s); len(s.turns.fresh)+len(s.turns.busy) > 0 || c.sent < s.logEnd() {
+	if s.turns.waiting() || c.sent < s.logEnd() {
 		c.wake.Signal()
 	}
 	s.sayGoodbye()
@@ -191,7 +195,7 @@ func (c *transport) Write(p []byte) (int, error) {
 	if err == nil && s.received > before && s.transport == c {
 		c.noteData(time.Now())
 	}
-	if err == nil && (s.log.len > s.maxFlight+spareLog || s.log.len > minFlight && s.budget.left(forControl) < 0) {
+	if err == nil && s.log.len > maxInbound+s.flightLoan+spareLog {
 		err = breach("it asks for more, and leaves %d bytes unacknowledged", s.log.len)
 	}
 	if err != nil {
@@ -205,16 +209,12 @@ func (c *transport) noteData(now time.Time) {
 	if !c.waiting.IsZero() {
 		c.waiting = now
 	}
-	if c.session.heard(now); c.session.received-c.told >= ackBytes && now.Sub(c.toldAt) > ackAfter {
+	c.session.heard(now)
+	if c.session.received-c.told >= ackBytes && now.Sub(c.toldAt) > ackAfter {
 		c.ackDue = true
 		c.wake.Signal()
 	}
 }
 
-// countFlying keeps the session's share of Budget.flying up to date.
-func (s *Session) countFlying() {
-	if flying := max(0, s.log.len-maxInbound); flying != s.flying {
-		s.budget.flying.Add(int64(flying - s.flying))
-		s.flying = flying
-	}
-}
+// settleFlight returns the loan for what has left the log.
+func (s *Session) settleFlight() { repay(s.budget.flights, &s.flightLoan, s.log.len-maxInbound) }

@@ -9,8 +9,8 @@ import (
 const (
 	// MaxBuffer is the most that one read takes.
 	MaxBuffer = 64 << 10
-	// Sip is a short read.
-	Sip = 16 << 10
+	// Piece is what is read at once while memory is not spent on speed.
+	Piece = 16 << 10
 )
 
 // Buffer is borrowed while data moves. It is little larger than what it is for, since
@@ -18,7 +18,7 @@ const (
 type Buffer []byte
 
 var (
-	sizes = [...]int{2 << 10, 6 << 10, 10 << 10, Sip + 4<<10, MaxBuffer}
+	sizes = [...]int{2 << 10, 6 << 10, 10 << 10, Piece + 4<<10, MaxBuffer}
 	pools [len(sizes)]sync.Pool
 )
 

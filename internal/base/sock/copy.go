@@ -3,6 +3,7 @@
 package sock
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
@@ -41,12 +42,14 @@ func Room(w io.Writer) int {
 }
 
 func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
-	for s.Yield = true; ; {
+	s.Yield = true
+	for {
 		s.Limit = Room(dst)
 		buf, n, err := s.Next()
 		if err != nil {
 			return total, IgnoreEOF(err)
-		} else if buf == nil {
+		}
+		if buf == nil {
 			continue
 		}
 		n, err = buf.Pass(dst, n)
@@ -61,12 +64,12 @@ func (s *Source) copyTo(dst io.Writer) (total int64, err error) {
 func copyReader(dst io.Writer, src io.Reader) (total int64, err error) {
 	small := make([]byte, 2<<10)
 	for full := false; err == nil; {
-		Room(dst)
+		room := min(cmp.Or(Room(dst), MaxBuffer), MaxBuffer)
 		p := small
 		var buf *Buffer
 		if full {
-			buf = Borrow(MaxBuffer)
-			p = *buf
+			buf = Borrow(room)
+			p = (*buf)[:room]
 		}
 		var n int
 		n, err = src.Read(p)
@@ -126,7 +129,8 @@ func (c *Prefixed) NetConn() net.Conn { return c.Conn }
 
 // Discard drops n pending bytes, and their buffer with the last of them.
 func (c *Prefixed) Discard(n int) {
-	if c.Pending = c.Pending[n:]; len(c.Pending) == 0 {
+	c.Pending = c.Pending[n:]
+	if len(c.Pending) == 0 {
 		c.Pending = nil
 	}
 }

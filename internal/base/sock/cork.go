@@ -95,7 +95,8 @@ func (c *Corked) WriteThrough(above io.Writer, p []byte) (written int, err error
 			_, err = c.Conn.Write(c.held)
 		}
 		c.held = nil
-		if c.mu.Unlock(); err != nil {
+		c.mu.Unlock()
+		if err != nil {
 			c.err = err
 			return written, err
 		}

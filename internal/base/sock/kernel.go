@@ -46,20 +46,6 @@ func Unwrap(c net.Conn) net.Conn {
 	}
 }
 
-// Reset closes c so that its peer sees an error rather than an end, where c can show one.
-func Reset(c net.Conn) {
-	switch below := Unwrap(c).(type) {
-	case interface{ Reset() }:
-		below.Reset()
-	case *net.TCPConn:
-		_ = below.SetLinger(0)
-		_ = below.Close()
-	default:
-		_ = below.Close() // before TLS can send its close_notify
-	}
-	_ = c.Close()
-}
-
 // Control runs f on c's descriptor, if it has one.
 func Control(c net.Conn, f func(fd int)) {
 	if sc, ok := Unwrap(c).(syscall.Conn); ok {
@@ -67,10 +53,4 @@ func Control(c net.Conn, f func(fd int)) {
 			_ = raw.Control(func(fd uintptr) { f(int(fd)) })
 		}
 	}
-}
-
-// IsFlushed reports that c is a socket, and that its peer has had room for all that was written to it.
-func IsFlushed(c net.Conn) bool {
-	_, socket := Unwrap(c).(syscall.Conn)
-	return socket && unsent(c) == 0
 }

@@ -12,16 +12,9 @@ import (
 func Retransmitting(c net.Conn) bool { return tcpInfo(c).Retransmits > 0 }
 
 // Undelivered counts bytes written to c that the peer has not acknowledged.
-func Undelivered(c net.Conn) int { return queued(c, unix.SIOCOUTQ) }
-
-func unsent(c net.Conn) int { return queued(c, unix.SIOCOUTQNSD) }
-
-// Held counts the bytes in both of c's queues.
-func Held(c net.Conn) int { return Undelivered(c) + queued(c, unix.SIOCINQ) }
-
-func queued(c net.Conn, which uint) int {
+func Undelivered(c net.Conn) int {
 	var bytes uint32 // IoctlGetInt would have them in the upper half on a big-endian machine
-	Control(c, func(fd int) { bytes, _ = unix.IoctlGetUint32(fd, which) })
+	Control(c, func(fd int) { bytes, _ = unix.IoctlGetUint32(fd, unix.SIOCOUTQ) })
 	return int(bytes)
 }
 
@@ -40,32 +33,29 @@ func tcpInfo(c net.Conn) (info unix.TCPInfo) {
 	return info
 }
 
-// Prepare has a new TCP socket, or those that a listener accepts, hold little that the
-// peer has no room for. The kernel would take megabytes. Its receive buffer starts
-// at 16 KiB and grows as it is read. That needs Linux 5.15: before, it could not grow.
-func Prepare(fd int) {
-	_ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, Sip)
-	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) == nil {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, Sip/2) // which the kernel doubles
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0)
-	}
+// Prepare has a new TCP socket, or those that a listener accepts, take little that the
+// peer has no room for. The kernel would take megabytes.
+func Prepare(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, Piece) }
+
+// ReceiveBuffer is the most that c may hold unread, with the kernel's overhead. It grows while c is read fast.
+func ReceiveBuffer(c net.Conn) int { return bufferSize(c, unix.SO_RCVBUF) }
+
+// SendBuffer is the same for what was written.
+func SendBuffer(c net.Conn) int { return bufferSize(c, unix.SO_SNDBUF) }
+
+// FixReceiveBuffer sets that size for good. The kernel may allow less.
+func FixReceiveBuffer(c net.Conn, size int) { fixBufferSize(c, unix.SO_RCVBUF, size) }
+
+// FixSendBuffer is the same for the other.
+func FixSendBuffer(c net.Conn, size int) { fixBufferSize(c, unix.SO_SNDBUF, size) }
+
+func bufferSize(c net.Conn, which int) (size int) {
+	Control(c, func(fd int) { size, _ = unix.GetsockoptInt(fd, unix.SOL_SOCKET, which) })
+	return size
 }
 
-// HoldWindow keeps c's receive buffer from growing, or lets it again. It never shrinks it. That is
-// only for a peer nearby, which needs no more, and would fill more before memory is next measured.
-func HoldWindow(c net.Conn, hold bool) {
-	const nearby = 1000 // microseconds
-	if tcpInfo(c).Min_rtt > nearby {
-		return
-	}
-	Control(c, func(fd int) {
-		size, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
-		if hold {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, max(size/2, Sip))
-		} else if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0) != nil {
-			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, max(size/2, 256<<10))
-		}
-	})
+func fixBufferSize(c net.Conn, which, size int) {
+	Control(c, func(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, which, size/2) }) // the kernel doubles it
 }
 
 // SetUserTimeout fails c once data has waited d to be acknowledged. Keepalives

@@ -12,12 +12,12 @@ import (
 func Retransmitting(net.Conn) bool           { return false }
 func WindowClosed(net.Conn) bool             { return false }
 func Undelivered(net.Conn) int               { return 0 }
-func Held(net.Conn) int                      { return 0 }
+func ReceiveBuffer(net.Conn) int             { return 0 }
+func SendBuffer(net.Conn) int                { return 0 }
 func SetUserTimeout(net.Conn, time.Duration) {}
 func Prepare(int)                            {}
-func HoldWindow(net.Conn, bool)              {}
+func FixReceiveBuffer(net.Conn, int)         {}
+func FixSendBuffer(net.Conn, int)            {}
 func DiagRefused() error                     { return nil }
 func socketWasReset(net.Conn) bool           { return false }
 func socketPeer(net.Conn) Peer               { return Peer{} }
-
-func unsent(net.Conn) int { return 0 }

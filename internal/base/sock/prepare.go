@@ -27,7 +27,8 @@ func AmongLast(c net.Conn, n uint64) (last bool) {
 // PrepareDial is a net.Dialer's Control, which calls [Prepare]. It fails a dial rather than take a descriptor ForRefusals.
 func PrepareDial(_, _ string, raw syscall.RawConn) (err error) {
 	_ = raw.Control(func(fd uintptr) {
-		if Prepare(int(fd)); amongLast(int(fd), ForRefusals) {
+		Prepare(int(fd))
+		if amongLast(int(fd), ForRefusals) {
 			err = syscall.EMFILE
 		}
 	})

@@ -43,6 +43,8 @@ type Session interface {
 type Trace struct {
 	mu    sync.Mutex
 	steps []Step
+	// parent, if set, is given the steps instead.
+	parent *Trace
 }
 
 type key struct{}
@@ -65,16 +67,33 @@ func Ensure(ctx context.Context) (context.Context, *Trace) {
 	return With(ctx, t), t
 }
 
+// Muteable returns a context whose steps go to ctx's trace until mute is called.
+func Muteable(ctx context.Context) (_ context.Context, mute func()) {
+	t := &Trace{parent: From(ctx)}
+	return With(ctx, t), func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.parent = nil
+	}
+}
+
 // Note adds a step that began at start and ends now.
 func Note(ctx context.Context, stage Stage, subject string, start time.Time, err error) {
 	Add(ctx, Step{Stage: stage, Subject: subject, Took: time.Since(start), Err: err})
 }
 
 // Add adds a step to the context's trace, if it has one.
-func Add(ctx context.Context, step Step) {
-	if t := From(ctx); t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
+func Add(ctx context.Context, step Step) { From(ctx).add(step) }
+
+func (t *Trace) add(step Step) {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.parent != nil {
+		t.parent.add(step)
+	} else {
 		t.steps = append(t.steps, step)
 	}
 }

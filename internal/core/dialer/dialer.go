@@ -9,6 +9,7 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -19,13 +20,15 @@ import (
 	"github.com/kegress/kegress/internal/core/record"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/internal/core/secrets"
+	"github.com/kegress/kegress/internal/tunnel/konnectivity"
 	"github.com/kegress/kegress/resolver"
 	"github.com/kegress/kegress/tunnel"
 )
 
 // Dialer holds all that a program's streams share. Its fields are not exported, since proxy.Dialer would have them too.
 type Dialer struct {
-	tunnel   *tunnel.Konnectivity // nil if disabled
+	memory   *memory.Budget
+	tunnel   *konnectivity.Client // nil if disabled
 	gateway  *gateway.Client      // nil if there is none
 	names    *names.Names
 	recorder *record.Recorder
@@ -36,35 +39,37 @@ type Dialer struct {
 }
 
 // New checks config. It does no I/O and starts nothing.
-func New(config Config) (d *Dialer, err error) {
-	d = new(Dialer)
-	if d.recorder, err = record.NewRecorder(config.Logger, config.Registerer); err != nil {
+func New(config Config) (*Dialer, error) {
+	recorder, err := record.NewRecorder(config.Logger, config.Registerer)
+	if err != nil {
 		return nil, err
 	}
-	n, metrics, defaults := &d.network, d.recorder.Metrics, Defaults()
-	n.Limits.Timeout, n.Limits.MaxPending = cmp.Or(config.DialTimeout, defaults.DialTimeout), cmp.Or(config.MaxPendingDials, defaults.MaxPendingDials)
-	n.IdleTimeout = cmp.Or(config.Konnectivity.IdleTimeout, defaults.Konnectivity.IdleTimeout)
-	n.Via, n.FellBack, n.Direct = "1.1 kegress-"+rand.Text()[:10], metrics.Fallbacks.Inc, path.TCP{}
-	if err := d.setUpTunnel(config.Konnectivity); err != nil {
-		return nil, err
-	}
-	if d.gateway, err = gateway.New(config.Konnectivity.gateway(), n.Tunnel, config.DNS, n.IdleTimeout, d.recorder); err != nil {
-		return nil, err
-	}
-	toDNS := n.Tunnel
-	if d.gateway != nil {
-		n.Gateway, toDNS = d.gateway, d.gateway
-	}
-	countLookup := func(r resolver.Result) { metrics.Cache.WithLabelValues(string(r)).Inc() }
-	if d.names, err = names.New(config.DNS, path.AsDialer(toDNS, fault.DNS), countLookup); err != nil {
-		return nil, err
-	}
-	by, _ := d.names.Plan("")
-	n.Remote, n.Local, n.AgentResolves = d.names.Remote, d.names.Local, by == route.ByAgent
-	p, err := d.newPolicy(config)
-	d.policy.Store(p)
+	defaults := Defaults()
+	d := &Dialer{recorder: recorder, memory: memory.NewBudget(config.Konnectivity.streamCost())}
 	d.config = config
-	return d, err
+	d.network = policy.Network{
+		Runner: dial.NewRunner(recorder.Raced),
+		Direct: path.Direct(path.DialTCP),
+		Limits: path.Limits{
+			Timeout:    cmp.Or(config.DialTimeout, defaults.DialTimeout),
+			MaxPending: cmp.Or(config.MaxPendingDials, defaults.MaxPendingDials),
+		},
+		IdleTimeout: cmp.Or(config.Konnectivity.IdleTimeout, defaults.Konnectivity.IdleTimeout),
+		Via:         "1.1 kegress-" + rand.Text()[:10],
+		FellBack:    recorder.Metrics.Fallbacks.Inc,
+	}
+	if err := d.setUpTunnel(config); err != nil {
+		return nil, err
+	}
+	if err := d.setUpNames(config.DNS); err != nil {
+		return nil, err
+	}
+	p, err := d.newPolicy(config)
+	if err != nil {
+		return nil, err
+	}
+	d.policy.Store(p)
+	return d, nil
 }
 
 // Policy returns the one in force, without a look at the files.
@@ -76,15 +81,8 @@ func (d *Dialer) Names() *names.Names { return d.names }
 // Recorder returns where records and metrics go.
 func (d *Dialer) Recorder() *record.Recorder { return d.recorder }
 
-// Memory returns the guard, which does nothing unless a program starts it.
-func (d *Dialer) Memory() *memory.Guard { return &d.network.Limits.Memory }
-
-// FitTo has what the gateway's sessions may buffer follow a memory limit.
-func (d *Dialer) FitTo(limit int64) {
-	if d.gateway != nil {
-		d.gateway.Pool.Way.Budget.FitTo(limit)
-	}
-}
+// Memory returns the budget, which has no limit unless a program sets one.
+func (d *Dialer) Memory() *memory.Budget { return d.memory }
 
 // KeepGateway has a session with the gateway opened now, and kept while it is idle.
 func (d *Dialer) KeepGateway() {
@@ -112,8 +110,9 @@ func (d *Dialer) Close() error {
 	if d.gateway != nil {
 		d.gateway.Close()
 	}
+	d.network.Runner.Close()
 	if d.tunnel != nil {
-		return d.tunnel.Close()
+		d.tunnel.Close()
 	}
 	return nil
 }
@@ -121,29 +120,74 @@ func (d *Dialer) Close() error {
 func (k Konnectivity) gateway() gateway.Settings {
 	return gateway.Settings{
 		Address: k.Gateway, Name: k.GatewayName, Exclude: k.GatewayExclude,
-		Own: secrets.Files{CA: k.GatewayCA, Cert: k.GatewayCert, Key: k.GatewayKey}, Tunnel: secrets.Files{CA: k.CA, Cert: k.Cert, Key: k.Key},
+		Own:    secrets.Files{CA: k.GatewayCA, Cert: k.GatewayCert, Key: k.GatewayKey},
+		Tunnel: secrets.Files{CA: k.CA, Cert: k.Cert, Key: k.Key},
 	}
 }
 
 func (k Konnectivity) needsIdentity() bool { return !k.Disabled && k.UDS == "" }
 
-func (d *Dialer) setUpTunnel(k Konnectivity) (err error) {
-	if k.Disabled {
-		return nil
+func (k Konnectivity) streamCost() memory.Cost {
+	if k.Mode == tunnel.GRPC && !k.Disabled {
+		return memory.GRPCStream
 	}
-	metrics := d.recorder.Metrics
-	if d.tunnel, err = tunnel.NewKonnectivity(tunnel.Config{
-		Mode: k.Mode, Address: k.Address, UDS: k.UDS, MaxSpares: k.MaxSpares, IdleTimeout: d.network.IdleTimeout,
-		Forward:  path.DialFunc(d.dialServer),
-		OnRace:   d.recorder.Raced,
-		OnSpares: func(delta int) { metrics.Spares.Add(float64(delta)) },
-	}); err != nil {
+	return memory.SidecarStream
+}
+
+// setUpTunnel makes the network's carriers Tunnel and Gateway, if config has them.
+func (d *Dialer) setUpTunnel(config Config) (err error) {
+	n := &d.network
+	byAgent, err := d.setUpAgents(config.Konnectivity)
+	if err != nil {
 		return err
 	}
-	if k.needsIdentity() && !k.gateway().Tunnel.IsSet() {
-		return errors.New("a Konnectivity server's address needs a CA, a certificate and a key")
+	if byAgent != nil {
+		n.Tunnel = byAgent
 	}
-	d.network.Tunnel = path.Konnectivity{Tunnel: d.tunnel, Reached: metrics.ReachedAgent, Memory: d.Memory()}
+	below := gateway.Tunnel{Runner: n.Runner, Plain: byAgent, DNS: config.DNS, IdleTimeout: n.IdleTimeout, Buffers: &d.memory.Sessions}
+	d.gateway, err = gateway.New(config.Konnectivity.gateway(), below, d.recorder)
+	if d.gateway != nil {
+		n.Gateway = d.gateway
+	}
+	return err
+}
+
+// setUpAgents returns nil if the tunnel is disabled.
+func (d *Dialer) setUpAgents(k Konnectivity) (_ path.Each, err error) {
+	if k.Disabled {
+		return nil, nil
+	}
+	metrics := d.recorder.Metrics
+	d.tunnel, err = konnectivity.New(konnectivity.Config{
+		Mode: string(k.Mode), Address: k.Address, UDS: k.UDS, MaxSpares: k.MaxSpares, IdleTimeout: d.network.IdleTimeout,
+		Forward:  path.DialFunc(d.dialServer),
+		OnSpares: func(delta int) { metrics.Spares.Add(float64(delta)) },
+		OnAnswer: func() { metrics.ReachedAgent(true) },
+	}, d.network.Runner)
+	if err != nil {
+		return nil, err
+	}
+	if k.needsIdentity() && !k.gateway().Tunnel.IsSet() {
+		return nil, errors.New("a Konnectivity server's address needs a CA, a certificate and a key")
+	}
+	return path.ByAgent(d.tunnel.Attempt, func() { metrics.ReachedAgent(false) }), nil
+}
+
+func (d *Dialer) setUpNames(config names.DNS) (err error) {
+	n := &d.network
+	toDNS := n.Tunnel
+	if d.gateway != nil {
+		toDNS = d.gateway
+	}
+	countLookup := func(r resolver.Result) { d.recorder.Metrics.Cache.WithLabelValues(string(r)).Inc() }
+	d.names, err = names.New(config, path.AsDialer(n.Runner, toDNS, fault.DNS), countLookup)
+	if err != nil {
+		return err
+	}
+	by, _ := d.names.Plan("")
+	n.Remote = d.names.Remote
+	n.Local = d.names.Local
+	n.AgentResolves = by == route.ByAgent
 	return nil
 }
 
@@ -153,10 +197,13 @@ func (d *Dialer) dialServer(ctx context.Context, address string) (net.Conn, erro
 	if err != nil {
 		return nil, err
 	}
-	conn, err := path.Resolving{Resolve: d.names.Local, Carrier: d.network.Direct, Hop: fault.Konnectivity}.Dial(ctx, path.Request{Target: to})
+	leg := path.Leg{Resolve: d.names.Local, Carrier: d.network.Direct}
+	result, err := d.network.Runner.Run(ctx, func(ctx context.Context, dial *dial.Dial) error {
+		return leg.Connect(ctx, dial, to, fault.Konnectivity)
+	})
 	if failure := fault.Blame(err, fault.Konnectivity, fault.Unreachable); failure != nil {
 		// Without its Cause: the server's missing name is not the target's.
 		return nil, errors.Join(errors.New(address), failure.Err)
 	}
-	return conn.Conn, nil
+	return result.Conn, nil
 }

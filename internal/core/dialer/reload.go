@@ -48,7 +48,8 @@ func (d *Dialer) follow() error {
 	if d.nextCheck.Load() == nil {
 		return d.reload(d.config)
 	}
-	if d.nextCheck.Store(new(now.Add(watch.Interval))); !d.config.ManualReload && d.files.Due() {
+	d.nextCheck.Store(new(now.Add(watch.Interval)))
+	if !d.config.ManualReload && d.files.Due() {
 		if err := d.reload(d.config); err != nil {
 			d.recorder.Log.Error("reload failed; keeping the last good configuration", "error", err)
 		}
@@ -85,7 +86,8 @@ func (d *Dialer) apply(config Config) error {
 	warn := func(file secrets.PEM, what string, role secrets.Role) {
 		p.Warnings = append(p.Warnings, file.Warnings(what, role, time.Now())...)
 	}
-	for hop, upstream := range map[fault.Hop]route.Upstream{fault.CustomerProxy: config.CustomerProxy, fault.ManagementProxy: config.ManagementProxy} {
+	upstreams := map[fault.Hop]route.Upstream{fault.CustomerProxy: config.CustomerProxy, fault.ManagementProxy: config.ManagementProxy}
+	for hop, upstream := range upstreams {
 		if p.Secrets[hop], err = secrets.LoadProxy(string(hop), upstream.CA, upstream.CredentialsFile); err != nil {
 			return err
 		}
@@ -135,9 +137,14 @@ func (d *Dialer) newPolicy(config Config) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	for what, set := range map[string]bool{"--deny-networks refuses every name": table.ChecksNames(), "NO_PROXY's networks apply only to addresses": r.NoProxyMatchResolved} {
+	needAddresses := map[string]bool{
+		"--deny-networks refuses every name":          table.ChecksNames(),
+		"NO_PROXY's networks apply only to addresses": r.NoProxyMatchResolved,
+	}
+	const remedy = "name a DNS server or a kubeconfig, without --disable-resolver"
+	for what, set := range needAddresses {
 		if set && d.network.AgentResolves && d.tunnel != nil {
-			table.Warnings = append(table.Warnings, "the agent resolves names, so "+what+"; name a DNS server or a kubeconfig, without --disable-resolver")
+			table.Warnings = append(table.Warnings, "the agent resolves names, so "+what+"; "+remedy)
 		}
 	}
 	return &policy.Policy{

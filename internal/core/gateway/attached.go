@@ -8,9 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/mux"
-	"github.com/kegress/kegress/internal/base/stagger"
 	"github.com/kegress/kegress/internal/core/fault"
 )
 
@@ -31,58 +30,63 @@ var (
 
 // knock starts a session with an attached gateway. If there is none, that costs one
 // dial. The side doors are tried only if the common one is silent, or its gateway is full.
-func (w *Way) knock(ctx context.Context, open func(context.Context, place) (*session, error)) (*session, error) {
-	var answered atomic.Bool
-	ticket, err := stagger.First(ctx, 2, nextAfter, func(ctx context.Context, i int) (mux.Ticket, error) {
-		if i == 0 {
-			defer answered.Store(true)
-			return w.askDoor(ctx, mux.AnyDoor)
-		} else if answered.Load() {
-			return mux.Ticket{}, errNoOther
+func (f *Finder) knock(ctx context.Context, open func(context.Context, place) (*session, error)) (*session, error) {
+	ask := func(ctx context.Context, n int) (mux.Ticket, error) {
+		if n == 0 {
+			return f.askDoor(ctx, mux.AnyDoor)
 		}
-		return w.askSideDoors(ctx, nil)
-	}, nil)
+		return f.askSideDoors(ctx, nil)
+	}
+	due := func(progress dial.Progress) time.Duration {
+		if progress.Failed {
+			return dial.Never
+		}
+		return dial.Staggered(2, nextAfter)(progress)
+	}
+	ticket, err := dial.Hedge[mux.Ticket]{Try: ask, Due: due}.Run(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s, err := open(ctx, newDoor(w, ticket))
+	s, err := open(ctx, newDoor(f, ticket))
 	if _, full := errors.AsType[*mux.Refusal](err); full {
-		if other, sideErr := w.askSideDoors(ctx, ticket.Gateway.SharedDoors()); sideErr == nil {
-			return open(ctx, newDoor(w, other))
+		if other, sideErr := f.askSideDoors(ctx, ticket.Gateway.SharedDoors()); sideErr == nil {
+			return open(ctx, newDoor(f, other))
 		}
 	}
 	return s, err
 }
 
-func (w *Way) askSideDoors(ctx context.Context, except []string) (mux.Ticket, error) {
-	if tried := w.sideDoorsTried.Load(); tried != nil && time.Since(*tried) < sideDoorsRest {
+func (f *Finder) askSideDoors(ctx context.Context, except []string) (mux.Ticket, error) {
+	if tried := f.sideDoorsTried.Load(); tried != nil && time.Since(*tried) < sideDoorsRest {
 		return mux.Ticket{}, errNoOther
 	}
-	w.sideDoorsTried.Store(new(time.Now()))
+	f.sideDoorsTried.Store(new(time.Now()))
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	ticket, err := stagger.First(ctx, mux.SideDoors, nextPairAfter, func(ctx context.Context, bit int) (mux.Ticket, error) {
+	askPair := func(ctx context.Context, bit int) (mux.Ticket, error) {
 		var refused atomic.Int32
-		return stagger.First(ctx, 2, 0, func(ctx context.Context, value int) (mux.Ticket, error) {
+		ask := func(ctx context.Context, value int) (mux.Ticket, error) {
 			name := mux.SideDoor(bit, value)
 			if slices.Contains(except, name) {
 				return mux.Ticket{}, errNoOther
 			}
-			ticket, err := w.askDoor(ctx, name)
+			ticket, err := f.askDoor(ctx, name)
 			if errors.Is(err, errNotAttached) && refused.Add(1) == 2 { // any gateway has one of the two
 				giveUp()
 			}
 			return ticket, err
-		}, nil)
-	}, nil)
+		}
+		return dial.Hedge[mux.Ticket]{Try: ask, Due: dial.Staggered(2, 0)}.Run(ctx)
+	}
+	ticket, err := dial.Hedge[mux.Ticket]{Try: askPair, Due: dial.Staggered(mux.SideDoors, nextPairAfter)}.Run(ctx)
 	if err == nil || errors.Is(context.Cause(ctx), context.Canceled) {
-		w.sideDoorsTried.Store(nil)
+		f.sideDoorsTried.Store(nil)
 	}
 	return ticket, err
 }
 
-func (w *Way) askDoor(ctx context.Context, name string) (mux.Ticket, error) {
-	conn, err := w.dialName(ctx, name)
+func (f *Finder) askDoor(ctx context.Context, name string) (mux.Ticket, error) {
+	conn, err := f.dialName(ctx, name)
 	if err != nil {
 		return mux.Ticket{}, err
 	}
@@ -92,10 +96,11 @@ func (w *Way) askDoor(ctx context.Context, name string) (mux.Ticket, error) {
 }
 
 // dialName returns once the gateway has spoken, which it does first.
-func (w *Way) dialName(ctx context.Context, name string) (net.Conn, error) {
-	conn, err := w.Plain.Connect(early.Repeatable(ctx), net.JoinHostPort(name, mux.Port), fault.Gateway)
+func (f *Finder) dialName(ctx context.Context, name string) (net.Conn, error) {
+	conn, err := f.Plain(dial.Repeatable(ctx), net.JoinHostPort(name, mux.Port))
 	if err == nil {
-		if err = early.Wait(ctx, conn.Conn); ctx.Err() != nil {
+		err = dial.Wait(ctx, conn)
+		if ctx.Err() != nil {
 			err = mux.ErrSilent
 		}
 		if err != nil {
@@ -105,18 +110,18 @@ func (w *Way) dialName(ctx context.Context, name string) (net.Conn, error) {
 	if failure, ok := errors.AsType[*fault.Error](err); ok && failure.Hop == fault.Gateway && failure.Cause == fault.Unreachable {
 		return nil, errNotAttached
 	}
-	return conn.Conn, err
+	return conn, err
 }
 
 // door is the place of an attached gateway.
 type door struct {
-	*Way
+	*Finder
 	name  string
 	first atomic.Pointer[mux.Ticket]
 }
 
-func newDoor(w *Way, first mux.Ticket) *door {
-	d := &door{Way: w, name: first.Gateway.Door()}
+func newDoor(f *Finder, first mux.Ticket) *door {
+	d := &door{Finder: f, name: first.Gateway.Door()}
 	d.first.Store(&first)
 	return d
 }

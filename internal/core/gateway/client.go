@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
@@ -33,30 +35,47 @@ type Client struct {
 	digest [sha256.Size]byte
 }
 
-// New returns nil if there is no gateway. plain is nil if there is no tunnel.
-func New(s Settings, plain path.Carrier, dns names.DNS, idle time.Duration, to *record.Recorder) (c *Client, err error) {
+// Tunnel is what a Client reaches its gateways by.
+type Tunnel struct {
+	Runner *dial.Runner
+	// Plain is nil if there is no tunnel.
+	Plain       path.Each
+	DNS         names.DNS
+	IdleTimeout time.Duration
+	// Buffers lends the sessions their windows.
+	Buffers *memory.Pool
+}
+
+// New returns nil if there is no gateway.
+func New(s Settings, t Tunnel, to *record.Recorder) (*Client, error) {
 	if _, err := s.files(); err != nil || s.Address == "" {
 		return nil, err
 	}
-	if plain == nil {
+	if t.Plain == nil {
 		return nil, errors.New("the gateway is reached through Konnectivity, which is disabled")
 	}
-	way := &Way{Plain: plain, Budget: new(mux.Budget)}
-	c = &Client{Carrier: Carrier{
-		Pool:  &Pool{Way: way, IdleTimeout: idle, Observer: reporter{s.Address, to}},
-		Plain: plain, Reached: to.Metrics.ReachedAgent, Missed: to.Metrics.GatewayMisses.WithLabelValues().Inc,
-	}}
-	if way.Address, err = ParseAddress(s.Address); err != nil {
+	address, err := ParseAddress(s.Address)
+	if err != nil {
 		return nil, fmt.Errorf("the gateway's address: %w", err)
 	}
-	if c.Exclude, err = route.ParsePatterns(s.Exclude...); err != nil {
+	exclude, err := route.ParsePatterns(s.Exclude...)
+	if err != nil {
 		return nil, fmt.Errorf("the gateway's exclusions: %w", err)
 	}
-	dns.Resolver = route.ByDataPlane
-	c.names, err = names.New(dns, path.AsDialer(plain, fault.DNS), nil)
-	way.Resolve = c.names.Remote
+	t.DNS.Resolver = route.ByDataPlane
+	resolvers, err := names.New(t.DNS, path.AsDialer(t.Runner, t.Plain, fault.DNS), nil)
+	if err != nil {
+		return nil, err
+	}
+	finder := &Finder{
+		Address: address, Resolve: resolvers.Remote, Plain: path.AsDialer(t.Runner, t.Plain, fault.Gateway), Budget: mux.NewBudget(t.Buffers),
+	}
 	to.Metrics.StartGatewayAtZero()
-	return c, err
+	return &Client{names: resolvers, Carrier: Carrier{
+		Pool:  &Pool{Finder: finder, IdleTimeout: t.IdleTimeout, Observer: reporter{s.Address, to}},
+		Plain: t.Plain, Link: &t.Runner.Link, Exclude: exclude,
+		Answered: func() { to.Metrics.ReachedAgent(true) }, Missed: to.Metrics.GatewayMisses.WithLabelValues().Inc,
+	}}, nil
 }
 
 // files returns none unless the gateways have TLS.
@@ -94,7 +113,7 @@ func (s Settings) Identity() (*secrets.Identity, error) {
 func (c *Client) Use(id *secrets.Identity, profile secrets.Profile, renewed bool) {
 	if id != nil && id.Digest != c.digest {
 		c.digest, renewed = id.Digest, true
-		c.Pool.Way.TLS.Store(profile.Apply(id.TLS))
+		c.Pool.Finder.TLS.Store(profile.Apply(id.TLS))
 	}
 	if renewed {
 		c.Pool.Renew()

@@ -14,7 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -196,7 +196,7 @@ func TestStreamsShareASession(t *testing.T) {
 func TestOnlyRepeatableBytesTravelWithTheRequest(t *testing.T) {
 	inWorld(t, "up", func(w *world) {
 		w.delay = roundTrip
-		repeatable := early.Repeatable(w.Context())
+		repeatable := dial.Repeatable(w.Context())
 		waits := func(ctx context.Context) bool {
 			start := time.Now()
 			conn, err := w.Connect(ctx, "proxy.test:3128", fault.CustomerProxy)

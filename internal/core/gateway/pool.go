@@ -37,7 +37,7 @@ type Observer interface {
 // Pool keeps sessions with gateways. It starts nothing until it is used,
 // and holds nothing once it has been idle for IdleTimeout, but for [Pool.KeepOpen]. Set the fields first.
 type Pool struct {
-	Way         *Way
+	Finder      *Finder
 	IdleTimeout time.Duration
 	Observer    Observer
 
@@ -54,8 +54,6 @@ type Pool struct {
 	using              string
 	down, closed, keep bool
 	vague              bool // that report knew only of silence
-	// absent is set if the last attempts failed, however long ago.
-	absent bool
 	// roundTrip is that of the last session.
 	roundTrip time.Duration
 }
@@ -68,17 +66,15 @@ type session struct {
 
 func (s *session) String() string { return s.name }
 
-// acquire returns a session for a new stream, or nil. If it must wait, and last found no gateway, it first calls doubt.
-func (p *Pool) acquire(ctx context.Context, doubt func()) *session {
+// acquire returns a session for a new stream, or nil.
+func (p *Pool) acquire(ctx context.Context) *session {
 	s, changed := p.pick(false)
 	if changed == nil {
 		return s
 	}
 	p.mu.Lock()
-	absent, patience := p.absent, time.After(firstWait+startTrips*p.roundTrip)
-	if p.mu.Unlock(); absent {
-		doubt()
-	}
+	patience := time.After(firstWait + startTrips*p.roundTrip)
+	p.mu.Unlock()
 	for ; changed != nil; s, changed = p.pick(false) {
 		select {
 		case <-changed:
@@ -92,8 +88,8 @@ func (p *Pool) acquire(ctx context.Context, doubt func()) *session {
 	return s
 }
 
-// awaitAttempts is for a stream that has no other way. It reports whether those under way have found a gateway.
-func (p *Pool) awaitAttempts(ctx context.Context, until time.Time) bool {
+// awaitAttempts is for a stream that has no other way. It returns the session that those under way have found, or nil.
+func (p *Pool) awaitAttempts(ctx context.Context, until time.Time) *session {
 	ctx, cancel := context.WithDeadline(ctx, until)
 	defer cancel()
 	s, changed := p.pick(true)
@@ -101,10 +97,10 @@ func (p *Pool) awaitAttempts(ctx context.Context, until time.Time) bool {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-			return false
+			return nil
 		}
 	}
-	return s != nil
+	return s
 }
 
 // pick returns a session, or else a change that is worth waiting for, if any.
@@ -160,11 +156,12 @@ func (p *Pool) connect(ctx context.Context) {
 	for ctx.Err() == nil {
 		p.mu.Lock()
 		idle := p.IdleTimeout
-		if p.attempting = true; p.keep {
+		p.attempting = true
+		if p.keep {
 			idle = 0
 		}
 		p.mu.Unlock()
-		s, err := p.Way.connect(ctx, idle, p.recovered)
+		s, err := p.Finder.connect(ctx, idle, p.recovered)
 		p.connected(ctx, s, err)
 		select {
 		case <-time.After(mux.Jitter(retryEvery)):
@@ -191,14 +188,16 @@ func (p *Pool) connected(ctx context.Context, s *session, err error) {
 		}
 		return
 	}
-	p.attempting, p.absent = false, s == nil && p.usable() == nil
-	switch p.notify(); {
+	p.attempting = false
+	p.notify()
+	switch {
 	case s != nil:
 		p.roundTrip = s.RoundTrip()
 		p.reportLocked(p.adopt(s).name, nil)
 	case p.usable() != nil:
 	default:
-		if p.reportLocked("", err); time.Since(p.lastUse) < p.IdleTimeout {
+		p.reportLocked("", err)
+		if time.Since(p.lastUse) < p.IdleTimeout {
 			return
 		}
 		p.down = false // the next stream may as well wait again
@@ -215,7 +214,8 @@ func (p *Pool) adopt(s *session) *session {
 			return old
 		}
 	}
-	if p.sessions = append(p.sessions, s); len(p.sessions) > maxSessions {
+	p.sessions = append(p.sessions, s)
+	if len(p.sessions) > maxSessions {
 		p.retireLocked(p.sessions[0])
 	}
 	go p.await(s)
@@ -273,7 +273,8 @@ func (p *Pool) retire(s *session) {
 
 func (p *Pool) retireLocked(s *session) {
 	if i := slices.Index(p.sessions, s); i >= 0 {
-		if p.sessions = slices.Delete(p.sessions, i, i+1); p.retired == nil {
+		p.sessions = slices.Delete(p.sessions, i, i+1)
+		if p.retired == nil {
 			p.retired = map[*session]struct{}{}
 		}
 		p.retired[s] = struct{}{}

@@ -14,7 +14,8 @@ type reporter struct {
 }
 
 func (r reporter) Changed(gateway string, err error) {
-	if r.Metrics.UsingGateway(err == nil); err != nil {
+	r.Metrics.UsingGateway(err == nil)
+	if err != nil {
 		r.Log.Warn("the gateway cannot be used; new streams use plain Konnectivity", "gateway", r.address, "error", err)
 	} else {
 		r.Log.Info("new streams use the gateway", "gateway", gateway)

@@ -1,27 +1,19 @@
-// Package path holds the ways that a stream can take. Paths nest, as dialers do:
-//
-//	Limited → Fallback → Proxied → Resolving → a Carrier: TCP, Konnectivity or the gateway
+// Package path is the way that a stream takes: a leg, perhaps a second one to fall back on, and perhaps a proxy at their end.
 //
 // Every error that a path returns is a *fault.Error.
 package path
 
 import (
 	"context"
-	"net"
+	"errors"
+	"fmt"
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/early"
-	"github.com/kegress/kegress/internal/base/memory"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/target"
-	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
 )
-
-// Path dials. The caller closes the connection.
-type Path interface {
-	Dial(ctx context.Context, request Request) (Conn, error)
-}
 
 // Request is what a client has asked for.
 type Request struct {
@@ -33,85 +25,34 @@ type Request struct {
 	UserAgent string
 }
 
-// Conn is a stream and what is known of it. It is no net.Conn itself, since
-// packages early and sock would take it for one and miss the stream's own type.
-type Conn struct {
-	// Conn is nil if the dial has failed.
-	Conn net.Conn
-	// Info is a function because its answer can change while [Conn.Pending] holds.
-	Info func() Info
-}
-
-// Pending reports whether the dial has yet to end, and so may still fail.
-func (c Conn) Pending() bool { return early.Pending(c.Conn) }
-
-// Close closes the stream.
-func (c Conn) Close() error { return c.Conn.Close() }
-
-// Info is what a connection can do, and whom to name if it breaks.
-type Info struct {
-	// Address is what was dialled: the target's or its proxy's.
-	Address string
-	Hop     fault.Hop
-	// HalfClose is set if a FIN reaches the target, and leaves its reply open.
-	HalfClose bool
-	// SharedQueue is set if other streams wait while this one is not read.
-	SharedQueue bool
-	// Fallback is set if it was dialled in the tunnel's place.
-	Fallback bool
-	// Gateway is nil unless it goes through one.
-	Gateway trace.Session
-}
-
-// NewConn pairs conn with an Info that never changes.
-func NewConn(conn net.Conn, info Info) Conn { return Conn{conn, func() Info { return info }} }
-
-// amend returns c with its Info changed.
-func (c Conn) amend(change func(*Info)) Conn {
-	return Conn{c.Conn, func() Info {
-		info := c.Info()
-		change(&info)
-		return info
-	}}
-}
-
-// OrElse is [early.Retry] for a Conn.
-func OrElse(ctx context.Context, first Conn, err error, retry func(context.Context, error) (Conn, error)) (Conn, error) {
-	var latest atomic.Pointer[Conn]
-	latest.Store(&first)
-	conn, err := early.Retry(ctx, first.Conn, err, func(ctx context.Context, failure error) (net.Conn, error) {
-		next, err := retry(ctx, failure)
-		if err == nil {
-			latest.Store(&next)
-		}
-		return next.Conn, err
-	})
-	return Conn{conn, func() Info { return latest.Load().Info() }}, err
-}
-
-// Refusing fails every dial.
-type Refusing struct{ Failure *fault.Error }
-
-// Dial implements Path.
-func (p Refusing) Dial(context.Context, Request) (Conn, error) { return Conn{}, p.Failure }
-
 // Limits is shared by all the paths of a dialer.
 type Limits struct {
 	Timeout    time.Duration
 	MaxPending int
-	// Memory is started by a program. The library leaves it idle.
-	Memory  memory.Guard
-	pending atomic.Int64
+	pending    atomic.Int64
 }
 
-// Limited bounds the time, the number and the memory of a path's dials.
-type Limited struct {
-	Path   Path
+// Path dials. Set its fields before the first use.
+type Path struct {
+	Runner *dial.Runner
 	Limits *Limits
+	// Leg leads to Proxy, or to the target if that is nil.
+	Leg   Leg
+	Proxy *Proxy
+	// Fallback is nil if there is none.
+	Fallback *Fallback
 }
 
-// Dial implements Path.
-func (p Limited) Dial(ctx context.Context, request Request) (Conn, error) {
+// Fallback is a leg that is taken where the first has failed.
+type Fallback struct {
+	Leg  Leg
+	When func(ctx context.Context, to target.Target, failure *fault.Error) bool
+	// Taken is told of each fallback that was not refused.
+	Taken func()
+}
+
+// Dial opens a stream, which the caller closes.
+func (p *Path) Dial(ctx context.Context, request Request) (Conn, error) {
 	if err := ctx.Err(); err != nil {
 		return Conn{}, fault.Blame(err, fault.Client, fault.Canceled)
 	}
@@ -121,11 +62,62 @@ func (p Limited) Dial(ctx context.Context, request Request) (Conn, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.Limits.Timeout)
 	defer cancel()
-	if err := p.Limits.Memory.Reserve(ctx); err != nil {
-		return Conn{}, fault.Blame(err, fault.Kegress, fault.Overloaded)
+
+	trip := &trip{Path: p}
+	if p.Proxy == nil {
+		return trip.reach(ctx, request.Target, fault.Target)
 	}
-	defer p.Limits.Memory.Release()
-	conn, err := p.Path.Dial(ctx, request)
-	conn.Conn, err = early.Result(conn.Conn, err)
-	return conn, err
+	conn, err := p.Proxy.dial(ctx, request, trip.reach)
+	if err != nil {
+		return Conn{}, trip.blame(err, p.Proxy.Hop)
+	}
+	return conn, nil
+}
+
+// trip is one dial along a path.
+type trip struct {
+	*Path
+	// fellBackAfter is the first leg's failure, once the fallback has been taken.
+	fellBackAfter atomic.Pointer[fault.Error]
+}
+
+// reach connects to hop, which listens at to.
+func (t *trip) reach(ctx context.Context, to target.Target, hop fault.Hop) (Conn, error) {
+	result, err := t.Runner.Run(ctx, func(ctx context.Context, d *dial.Dial) error { return t.connect(ctx, d, to, hop) })
+	if err != nil {
+		return Conn{}, err
+	}
+	return newConn(result, hop, func() bool { return t.fellBackAfter.Load() != nil }), nil
+}
+
+// connect returns once the dial has ended, which on an old server may be long after reach has returned.
+func (t *trip) connect(ctx context.Context, d *dial.Dial, to target.Target, hop fault.Hop) error {
+	err := t.Leg.Connect(ctx, d, to, hop)
+	if err == nil {
+		return nil
+	}
+	failure := fault.Blame(err, hop, fault.Unreachable)
+	if t.Fallback == nil || !d.CanGoOn() || !t.Fallback.When(ctx, to, failure) {
+		return failure
+	}
+	t.fellBackAfter.Store(failure)
+	err = t.Fallback.Leg.Connect(ctx, d, to, hop)
+	if !errors.Is(err, fault.Denied) {
+		t.Fallback.Taken()
+	}
+	if err != nil {
+		return t.blame(err, hop)
+	}
+	return nil
+}
+
+// blame names a failure. After a fallback it names the first one too, since that is what the operator has to mend.
+func (t *trip) blame(err error, hop fault.Hop) *fault.Error {
+	failure := fault.Blame(err, hop, fault.Unreachable)
+	first := t.fellBackAfter.Load()
+	if first == nil || failure.Fallback {
+		return failure
+	}
+	detail := fmt.Errorf("%w (a fallback, after %s)", failure.Err, first.Summary())
+	return &fault.Error{Hop: failure.Hop, Cause: failure.Cause, Err: detail, Fallback: true}
 }

@@ -30,7 +30,7 @@ type PoolConfig struct {
 
 // NewPool returns a Transport that dials by p alone, for one library caller. If
 // proxy is set, requests go to that address in absolute form.
-func NewPool(p Path, proxy string, config PoolConfig) *http.Transport {
+func NewPool(p *Path, proxy string, config PoolConfig) *http.Transport {
 	t := &http.Transport{
 		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
 			to, err := target.Parse(address)

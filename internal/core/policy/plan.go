@@ -38,7 +38,8 @@ func (p *Policy) Plan(ctx context.Context, to target.Target, class route.Class, 
 	if d := plan.decision; !to.Addr.IsValid() && (d.Provisional || d.Ownable || d.Proxy != nil && p.ChecksNames()) {
 		plan.decision, failure = p.byAddresses(trace.With(ctx, plan.steps), plan.decision)
 	}
-	switch rec.Decided(plan.decision); {
+	rec.Decided(plan.decision)
+	switch {
 	case failure != nil:
 		rec.Dialled(path.Conn{}, plan.steps)
 		return plan, failure
@@ -100,9 +101,6 @@ func (p *Policy) CheckLoop(via []string) *fault.Error {
 func (pl Plan) Dial(ctx context.Context, request path.Request) (path.Conn, *fault.Error) {
 	request.Target = pl.decision.Target
 	conn, err := pl.built.path.Dial(trace.With(ctx, pl.steps), request)
-	if err != nil {
-		conn = path.Conn{}
-	}
 	pl.rec.Dialled(conn, pl.steps)
 	return conn, fault.Blame(err, fault.Target, fault.Unreachable)
 }
@@ -116,7 +114,8 @@ func (pl Plan) DialHTTP(ctx context.Context, request path.Request) (path.Conn, *
 		return conn, failure
 	}
 	config := pl.policy.Profile.Apply(pl.policy.OriginTLS)
-	if config.NextProtos = []string{"http/1.1"}; config.ServerName == "" {
+	config.NextProtos = []string{"http/1.1"}
+	if config.ServerName == "" {
 		config.ServerName = pl.decision.Target.Host
 	}
 	ctx, cancel := context.WithTimeout(ctx, pl.policy.Network.Limits.Timeout)
@@ -162,9 +161,9 @@ func (pl Plan) Key() Key {
 }
 
 // Proxy returns the proxy that takes plain requests in absolute form, or nil if they go to the origin.
-func (pl Plan) Proxy() *path.Proxied {
+func (pl Plan) Proxy() *path.Proxy {
 	if pl.decision.PerRequest() {
-		return pl.built.proxy
+		return pl.built.path.Proxy
 	}
 	return nil
 }

@@ -10,7 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/stagger"
+	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/path"
@@ -27,15 +28,13 @@ type Network struct {
 	Gateway path.Carrier
 	// AgentResolves is set if Remote is meant to leave names to the agent, and does not only for want of DNS.
 	AgentResolves bool
+	Runner        *dial.Runner
 	Limits        path.Limits
 	IdleTimeout   time.Duration
 	// Via is the field that marks what this dialer sends to proxies.
 	Via string
 	// FellBack is told of each fallback.
 	FellBack func()
-
-	failures path.Failures
-	history  stagger.History
 }
 
 // Policy decides and dials. Set its fields before the first use.
@@ -56,8 +55,7 @@ type Source func() (*Policy, *fault.Error)
 
 // built is a path, and what is kept for it.
 type built struct {
-	path  path.Path
-	proxy *path.Proxied // nil if the path has none
+	path *path.Path
 	// pools holds the library's connections, by whether they lead to the proxy. It is under the policy's mu.
 	pools map[bool]*http.Transport
 }
@@ -69,13 +67,7 @@ func (p *Policy) pathFor(way route.Way) *built {
 	if b := p.paths[way]; b != nil {
 		return b
 	}
-	b := new(built)
-	b.path = p.build(way)
-	b.proxy, _ = b.path.(*path.Proxied)
-	if way.UsesTunnel() && !way.Confined && (p.FallbackDirect || p.FallbackLocalNames) {
-		b.path = path.Fallback{First: b.path, Second: p.build(way.AsFallback()), When: p.mayFallBack(way), Taken: p.Network.FellBack}
-	}
-	b.path = path.Limited{Path: b.path, Limits: &p.Network.Limits}
+	b := &built{path: p.build(way)}
 	if p.paths == nil {
 		p.paths = map[route.Way]*built{}
 	}
@@ -84,29 +76,36 @@ func (p *Policy) pathFor(way route.Way) *built {
 }
 
 // build is the one place where a route becomes a path.
-func (p *Policy) build(way route.Way) path.Path {
+func (p *Policy) build(way route.Way) *path.Path {
 	n := p.Network
-	below := path.Resolving{Resolve: n.Local, Carrier: n.Direct, Hop: fault.Target}
+	built := &path.Path{Runner: n.Runner, Limits: &n.Limits, Leg: p.leg(way)}
+	if way.UsesTunnel() && !way.Confined && (p.FallbackDirect || p.FallbackLocalNames) {
+		built.Fallback = &path.Fallback{Leg: p.leg(way.AsFallback()), When: p.mayFallBack(way), Taken: n.FellBack}
+	}
+	if proxy := way.Proxy; proxy != nil {
+		loaded := p.Secrets[proxy.Hop]
+		built.Proxy = &path.Proxy{
+			Target: proxy.Target, Hop: proxy.Hop, URL: loaded.Apply(proxy.URL), TLS: p.Profile.Apply(loaded.TLS),
+			Unusable: proxy.Unusable, Via: n.Via,
+		}
+	}
+	return built
+}
+
+func (p *Policy) leg(way route.Way) path.Leg {
+	n := p.Network
+	leg := path.Leg{Resolve: n.Local, Carrier: n.Direct, Check: func(address netip.AddrPort) error { return p.Check(way, address) }}
 	if way.UsesTunnel() {
-		below.Resolve, below.Carrier, below.Failures, below.History = n.Remote, n.Tunnel, &n.failures, &n.history
+		leg.Resolve = n.Remote
+		leg.Carrier = n.Tunnel
 	}
 	if way.Gateway {
-		below.Carrier = n.Gateway
+		leg.Carrier = n.Gateway
 	}
 	if way.UsesTunnel() && way.Proxy == nil && p.ChecksNames() {
-		below.Resolve = n.remoteAddresses
+		leg.Resolve = n.remoteAddresses
 	}
-	below.Check = func(address netip.AddrPort) error { return p.Check(way, address) }
-	proxy := way.Proxy
-	switch {
-	case proxy == nil:
-		return below
-	case proxy.Unusable != nil:
-		return path.Refusing{Failure: fault.New(proxy.Hop, fault.BadConfig, proxy.Unusable)}
-	}
-	below.Hop = proxy.Hop
-	loaded := p.Secrets[proxy.Hop]
-	return &path.Proxied{Below: below, Target: proxy.Target, Hop: proxy.Hop, URL: loaded.Apply(proxy.URL), TLS: p.Profile.Apply(loaded.TLS), Via: n.Via}
+	return leg
 }
 
 // mayKeep is Check for a connection that an earlier policy may have dialled.
@@ -132,8 +131,8 @@ func (n *Network) remoteAddresses(ctx context.Context, host string) (names.Resol
 	return found, err
 }
 
-func (p *Policy) mayFallBack(way route.Way) func(context.Context, path.Request, *fault.Error) bool {
-	return func(ctx context.Context, request path.Request, failure *fault.Error) bool {
+func (p *Policy) mayFallBack(way route.Way) func(context.Context, target.Target, *fault.Error) bool {
+	return func(ctx context.Context, to target.Target, failure *fault.Error) bool {
 		if failure.TunnelDown() {
 			return p.FallbackDirect
 		}
@@ -141,7 +140,7 @@ func (p *Policy) mayFallBack(way route.Way) func(context.Context, path.Request, 
 		if !p.FallbackLocalNames || failure.Hop != fault.DNS || way.Proxy != nil {
 			return false
 		}
-		_, err := p.Network.Local(ctx, request.Target.Host)
+		_, err := p.Network.Local(ctx, to.Host)
 		return err == nil
 	}
 }

@@ -5,7 +5,6 @@ package record
 import (
 	"cmp"
 	"log/slog"
-	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
@@ -50,8 +49,9 @@ func NewRecorder(log *slog.Logger, registerer prometheus.Registerer) (*Recorder,
 }
 
 // Raced notes a dial through the tunnel that was overdue, and which of its attempts was answered.
-func (r *Recorder) Raced(winner string) {
-	if r.Metrics.races.WithLabelValues(winner).Inc(); winner == "other" {
+func (r *Recorder) Raced(winner dial.Winner) {
+	r.Metrics.races.WithLabelValues(string(winner)).Inc()
+	if winner == dial.Other {
 		r.raceWarning.Do(func() {
 			r.Log.Warn("a dial through the tunnel was not answered, but a later one was; a Konnectivity agent or server may be lost")
 		})
@@ -75,9 +75,10 @@ type Record struct {
 	resumedBefore            int
 	dial                     time.Duration
 	stageTimes               [len(stages)]time.Duration
-	// far is the client's stream, whose dial may never be known to have succeeded.
-	far    net.Conn
-	status int
+	// far describes the stream until its dial is known to have succeeded, which may be never.
+	far     func() path.Info
+	dialled bool
+	status  int
 	// first holds the stream's first bytes while they might still be LDAP.
 	first     []byte
 	watchLDAP bool
@@ -123,6 +124,7 @@ func (r *Record) fellBack() {
 // Dialled notes a dial's steps, and its connection unless it failed. A kept connection has no steps.
 func (r *Record) Dialled(conn path.Conn, steps *trace.Trace) {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.dial = time.Since(r.start)
 	// The last of each stage is the stream's own; earlier ones served DNS or failed.
 	for _, step := range steps.Steps() {
@@ -132,27 +134,28 @@ func (r *Record) Dialled(conn path.Conn, steps *trace.Trace) {
 			}
 		}
 	}
-	if conn.Conn != nil {
-		r.address, r.far = conn.Info().Address, conn.Conn
+	r.far = conn.Info
+	r.follow()
+}
+
+// follow takes note of how the stream was dialled, once that is known. It and connected run with mu held.
+func (r *Record) follow() {
+	if r.far == nil || r.ended {
+		return
 	}
-	r.mu.Unlock()
-	if conn.Conn != nil {
-		_, _ = early.Observe(conn.Conn, nil, func(err error) error {
-			if err == nil {
-				r.connected(conn.Info())
-			}
-			return err
-		})
+	info := r.far()
+	r.address = info.Address
+	if !r.dialled && (info.State == dial.Connected || info.State == dial.Presumed) {
+		r.dialled = true
+		r.connected(info)
+	}
+	if info.State == dial.Connected {
+		r.far = nil
 	}
 }
 
 func (r *Record) connected(info path.Info) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.ended {
-		return
-	}
-	if r.address = info.Address; info.Fallback {
+	if info.Fallback {
 		r.fellBack()
 	}
 	if info.Gateway != nil {
@@ -181,6 +184,7 @@ func (r *Record) Sent(p []byte) {
 	r.sent.Add(int64(len(p)))
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.follow()
 	r.sentTotal.Add(float64(len(p)))
 	if r.watchLDAP {
 		r.lookForLDAP(p)
@@ -192,17 +196,20 @@ func (r *Record) Received(n int) {
 	r.received.Add(int64(n))
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.follow()
 	r.receivedTotal.Add(float64(n))
 }
 
 // End writes the record, once, and returns failure. A nil failure is an orderly end.
 func (r *Record) End(failure *fault.Error) *fault.Error {
 	r.mu.Lock()
+	r.follow()
 	again, decided, logged := r.ended, r.sentTotal != nil, failure
-	if failure == nil && r.far != nil && !early.Confirmed(r.far) {
+	if failure == nil && r.far != nil {
 		logged = fault.Newf(fault.Client, fault.Canceled, "it was closed before its dial was known to have succeeded")
 	}
-	if r.ended = true; decided && !again && failure != nil && failure.Fallback {
+	r.ended = true
+	if decided && !again && failure != nil && failure.Fallback {
 		r.fellBack()
 	}
 	r.mu.Unlock()
@@ -250,6 +257,7 @@ type Snapshot struct {
 func (r *Record) Snapshot() Snapshot {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.follow()
 	s := Snapshot{
 		Front: string(r.front), Client: r.client.Address, Class: r.decision.Class, Route: r.decision.Route,
 		Address: r.address, Started: r.start, Sent: r.sent.Load(), Received: r.received.Load(),

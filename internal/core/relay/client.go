@@ -22,7 +22,7 @@ var ErrClientGone = fault.Newf(fault.Client, fault.Canceled, "the client reset t
 // in Pending until they are used or relayed.
 type Client struct {
 	sock.Prefixed
-	account *memory.Account
+	place *memory.Place
 	// in is the way to the client, and out the way to the far end.
 	in, out direction
 	ctx     context.Context
@@ -34,9 +34,10 @@ type Client struct {
 }
 
 // NewClient wraps conn. While [Client.HoldsUp] says so, it is reset if it takes
-// no byte for stall. Zero is never.
-func NewClient(conn net.Conn, stall time.Duration) *Client {
-	c := &Client{Prefixed: sock.Prefixed{Conn: conn}}
+// no byte for stall. Zero is never. The caller releases place, which may be nil, once the stream has ended.
+func NewClient(conn net.Conn, place *memory.Place, stall time.Duration) *Client {
+	sock.ResetIfKilled(conn)
+	c := &Client{Prefixed: sock.Prefixed{Conn: conn}, place: place}
 	c.stall.limit = stall
 	c.ctx, c.onAbort = context.WithCancelCause(context.Background())
 	return c
@@ -65,7 +66,9 @@ func (c *Client) noteAbort(reason *fault.Error) {
 func (c *Client) handOver(onAbort func(error)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ctx, c.onAbort = nil, onAbort; c.aborted != nil {
+	c.ctx = nil
+	c.onAbort = onAbort
+	if c.aborted != nil {
 		onAbort(c.aborted)
 	}
 }
@@ -86,15 +89,24 @@ func (c *Client) Peer() sock.Peer { return sock.PeerOf(c.Conn) }
 // Close ends the connection in good order.
 func (c *Client) Close() error {
 	c.stall.stop()
-	c.Discharge()
-	return c.Conn.Close()
+	sock.CloseInOrder(c.Conn)
+	return nil
 }
 
 // Reset closes the connection so that the client sees an error, not an end.
 func (c *Client) Reset() {
 	c.stall.stop()
-	c.Discharge()
 	sock.Reset(c.Conn)
+}
+
+// awaitDelivery waits until the client's socket has passed on all that was written to it, which a reset would destroy.
+// It ends when either side closes that socket.
+func (c *Client) awaitDelivery() {
+	pause := time.Millisecond
+	for sock.Undelivered(c.Conn) > 0 && !sock.WasReset(c.Conn) && c.LocalAddr().Network() == "tcp" {
+		time.Sleep(pause)
+		pause = min(2*pause, tick)
+	}
 }
 
 // Refuse sends a last message, which may be empty, and closes. Closing with

@@ -6,116 +6,108 @@ import (
 
 	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
-	"github.com/kegress/kegress/internal/core/fault"
 )
 
-var errNoMemory = fault.Newf(fault.Kegress, fault.Overloaded, "memory ran short, and this stream's reader had stopped")
+// largeReads is what reads of sock.MaxBuffer hold while their reader pauses, with the copies that TLS makes of them.
+const largeReads = sock.MaxBuffer + int64(len(sock.Batch{}))
 
-// direction follows the writes to one of a stream's two ends.
+// direction follows the writes to one of a stream's two ends, and keeps their buffers within what its place has.
 type direction struct {
 	steps atomic.Int64 // odd during a write, or the wait for room
-	bulk  atomic.Bool  // it has moved more than a login does
-	// The writer's own: all bytes, those since it was last paced, and whether none has come since it asked for room.
-	total, unpaced int64
-	silent         bool
+
+	// The rest is the writer's own.
+	total int64
+	// received and sending are what the place has borrowed for the socket that is read, and for the one that is written.
+	received, sending int64
+	readsLarge        bool
 }
 
 func (d *direction) waiting() bool { return d.steps.Load()%2 == 1 }
 
-// proven is more than the sockets of a reader that has paused take.
-const proven = 1 << 20
-
-// add counts bytes that are about to be written. Until the reader has proven to read, it keeps the socket that they came from small.
-func (d *direction) add(n int, from func() net.Conn) {
-	before := d.total
-	d.total, d.unpaced, d.silent = d.total+int64(n), d.unpaced+int64(n), false
-	if before < sock.Sip/2 && d.total >= sock.Sip/2 || before < proven && d.total >= proven {
-		d.bulk.Store(true)
-		sock.HoldWindow(from(), d.total < proven)
-	}
-}
-
-// room is [sock.Roomy]'s. A stream of the gateway's tells it. Any other moves in sips until its reader has proven to read.
-func (d *direction) room(account *memory.Account, conn net.Conn) int {
-	if d.silent {
-		account.Wake()
-	}
-	d.silent = true
-	full, behind := account.Pace(&d.unpaced, conn)
-	window, ok := sock.Unwrap(conn).(sock.Roomy)
-	switch {
-	case ok:
+// room is [sock.Roomy]'s. A stream of the gateway's tells it. Any other is read in small pieces, unless it is bulk and is lent more.
+func (d *direction) room(place *memory.Place, to net.Conn) int {
+	if window, ok := sock.Unwrap(to).(sock.Roomy); ok {
 		d.steps.Add(1)
 		defer d.steps.Add(1)
 		return window.Room()
-	case behind, full && d.total < proven:
-		return sock.Sip / 8
-	case d.total < proven:
-		return sock.Sip
 	}
-	return 0
+	if !d.readsLarge && d.total >= sock.MaxBuffer {
+		d.readsLarge = !place.Limited() || place.Borrow(&place.Budget().Buffers, largeReads)
+	}
+	if d.readsLarge {
+		return sock.MaxBuffer
+	}
+	return sock.Piece
 }
 
-// HoldWindow keeps far's socket small until the client has proven to read. It is for the one who writes to the client.
-func (c *Client) HoldWindow(far net.Conn) {
-	if c.in.total < proven {
-		sock.HoldWindow(far, true)
+// write passes on what was read from one connection to the other.
+func (d *direction) write(place *memory.Place, from func() net.Conn, to net.Conn, p []byte) (int, error) {
+	d.total += int64(len(p))
+	if d.total >= sock.Piece && place.Limited() { // less makes no socket grow
+		d.coverReceiving(place, from())
+		d.coverSending(place, to, len(p))
+	}
+	d.steps.Add(1)
+	defer d.steps.Add(1)
+	return to.Write(p)
+}
+
+// coverReceiving borrows what the kernel has grown a socket by as it was read. With nothing to borrow, it ends that growth.
+func (d *direction) coverReceiving(place *memory.Place, from net.Conn) {
+	covered := memory.ReceiveBuffer + d.received
+	growth := int64(sock.ReceiveBuffer(from)) - covered
+	switch {
+	case growth <= 0:
+	case place.Borrow(&place.Budget().Sockets, growth):
+		d.received += growth
+	default:
+		sock.FixReceiveBuffer(from, int(covered))
+	}
+}
+
+// coverSending does the same for n bytes that a socket is about to take. It goes by what is queued, since that buffer is seldom full.
+func (d *direction) coverSending(place *memory.Place, to net.Conn, n int) {
+	covered := memory.SendBuffer + d.sending
+	excess := int64(sock.Undelivered(to)+n) - covered
+	switch {
+	case excess <= 0 || int64(sock.SendBuffer(to)) <= covered:
+	case place.Borrow(&place.Budget().Sockets, excess):
+		d.sending += excess
+	default:
+		sock.FixSendBuffer(to, int(covered))
+	}
+}
+
+// Place is the client's admission. It is nil if none is needed.
+func (c *Client) Place() *memory.Place { return c.place }
+
+// Cover is for one who reads much from far before it writes any to the client.
+func (c *Client) Cover(far net.Conn) {
+	if c.place.Limited() {
+		c.in.coverReceiving(c.place, far)
 	}
 }
 
 // Room implements [sock.Roomy].
-func (c *Client) Room() int { return c.in.room(c.account, c.Conn) }
+func (c *Client) Room() int { return c.in.room(c.place, c.Conn) }
+
+// Write is for what comes from the far end, or from kegress itself.
+func (c *Client) Write(p []byte) (int, error) {
+	c.watchForStall()
+	return c.in.write(c.place, c.far, c.Conn, p)
+}
 
 // Send writes the client's bytes to the far end.
 func (c *Client) Send(far net.Conn, p []byte) (int, error) {
-	c.out.add(len(p), c.NetConn)
-	c.out.steps.Add(1)
-	defer c.out.steps.Add(1)
-	return far.Write(p)
+	return c.out.write(c.place, c.NetConn, far, p)
 }
 
 // SendRoom is Room for those.
-func (c *Client) SendRoom(far net.Conn) int { return c.out.room(c.account, far) }
+func (c *Client) SendRoom(far net.Conn) int { return c.out.room(c.place, far) }
 
-// progress changes when the client takes a byte. TCP alone shows a slow reader's only in steps of 64 KB or more.
-func (c *Client) progress() int64 {
-	return c.in.steps.Load()<<40 + int64(sock.Undelivered(c.Conn))<<20 + int64(c.Peer().Unread)
-}
-
-// ChargeTo has guard follow the client's stream until Discharge, or its end. It is called before any data moves.
-func (c *Client) ChargeTo(guard *memory.Guard) { c.account = guard.Account(buffers{c}) }
-
-// Discharge undoes that.
-func (c *Client) Discharge() { c.account.Close() }
-
-// buffers is a client's [memory.Stream].
-type buffers struct{ *Client }
-
-// far is nil while kegress itself answers.
-func (b buffers) far() net.Conn {
-	b.stall.mu.Lock()
-	defer b.stall.mu.Unlock()
-	return b.stall.far.Conn
-}
-
-func (b buffers) Waiting(slowed bool) (held, mark int64) {
-	forClient := b.in.waiting() || slowed && b.in.bulk.Load() && b.Peer().Unread >= sock.Sip/2
-	if !forClient && !b.out.waiting() {
-		return 0, 0
-	}
-	far := b.far()
-	if forClient {
-		mark = b.progress()
-	} else {
-		mark = b.out.steps.Load()<<40 + int64(sock.Undelivered(far))
-	}
-	return int64(sock.MaxBuffer + sock.Held(b.Conn) + sock.Held(far)), mark
-}
-
-// Cut resets the far end too, or it would go on taking memory while it lingers.
-func (b buffers) Cut() {
-	b.Abort(errNoMemory)
-	if far := b.far(); far != nil {
-		sock.Reset(far)
-	}
+// CloseFar closes a far end. One that lingers keeps the client's place for so long.
+func (c *Client) CloseFar(far net.Conn) {
+	release := c.place.Hold()
+	sock.CloseInOrder(far)
+	sock.WhenGone(far, release)
 }

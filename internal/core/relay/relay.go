@@ -12,6 +12,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
@@ -61,18 +62,13 @@ type relay struct {
 // the caller's stack, grown by handshakes, need not live as long as the stream.
 func Start(client *Client, far path.Conn, observer Observer) {
 	client.HoldsUp(far)
+	if info := far.Info(); !info.SharedQueue && info.State == dial.Connected {
+		sock.ResetIfKilled(far.Conn)
+	}
 	r := &relay{client: client, far: far, observer: observer, running: 3}
 	client.handOver(func(error) { go r.abort() })
 	go r.down()
 	go r.up()
-}
-
-// growStack takes now the stack that the first bytes would, so that the memory guard has seen it before it admits the next stream.
-//
-//go:noinline
-func growStack(i int) byte {
-	var frame [2 << 10]byte
-	return frame[i]
 }
 
 func (r *relay) abort() {
@@ -138,13 +134,14 @@ func (r toClient) isGoodbye(refused int, err error) bool {
 }
 
 func (r *relay) up() {
-	growStack(0)
 	_, err := r.client.WriteTo(toFar{r})
 	passed := err == nil && r.passFIN()
 	r.mu.Lock()
 	defer r.unlock()
 	r.running--
-	r.clientDone, r.finPassed, r.movedAtFIN = true, passed, r.moved.Load()
+	r.clientDone = true
+	r.finPassed = passed
+	r.movedAtFIN = r.moved.Load()
 	switch {
 	case errors.Is(err, errWriteClosed):
 		r.startTimer() // a reset now could destroy a reply that is on its way
@@ -158,12 +155,14 @@ func (r *relay) up() {
 }
 
 func (r *relay) passFIN() bool {
-	return !r.far.Pending() && r.far.Info().HalfClose && sock.CloseWrite(r.far.Conn)
+	return r.far.Info().HalfClose && sock.CloseWrite(r.far.Conn)
 }
 
 func (r *relay) down() {
-	growStack(0)
 	_, err := sock.Copy(toClient{r}, r.far.Conn)
+	if err != nil && !errors.Is(err, ErrClientGone) {
+		r.client.awaitDelivery()
+	}
 	r.mu.Lock()
 	defer r.unlock()
 	r.running--
@@ -180,7 +179,7 @@ func (r *relay) down() {
 		r.close(nil)
 	case !info.HalfClose:
 		r.writeClosed.Store(true)
-		_ = r.far.Close()
+		r.client.CloseFar(r.far.Conn)
 		r.startTimer()
 	}
 }
@@ -191,7 +190,8 @@ func (r *relay) close(failure *fault.Error) {
 		return
 	}
 	r.running--
-	r.closed, r.failure = true, failure
+	r.closed = true
+	r.failure = failure
 	if r.timer != nil {
 		r.timer.Stop()
 	}
@@ -200,10 +200,14 @@ func (r *relay) close(failure *fault.Error) {
 	}
 	if failure == nil {
 		_ = r.client.Close()
-	} else if r.client.Reset(); r.far.Info().HalfClose {
+	} else {
+		r.client.Reset()
+	}
+	// Plain Konnectivity passes on no reset, and one would only drop what it has yet to deliver.
+	if failure != nil && !r.far.Info().SharedQueue {
 		sock.Reset(r.far.Conn)
 	}
-	_ = r.far.Close()
+	r.client.CloseFar(r.far.Conn)
 }
 
 // unlock releases mu, and reports the end if this was the last thing to happen.

@@ -1,10 +1,12 @@
 package relay
 
 import (
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 )
@@ -33,18 +35,22 @@ func (c *Client) HoldsUp(far path.Conn) {
 	c.stall.far = far
 }
 
-// Write starts the watch if it is not running, so most writes touch no timer.
-func (c *Client) Write(p []byte) (int, error) {
+// far is nil while kegress itself answers.
+func (c *Client) far() net.Conn {
+	c.stall.mu.Lock()
+	defer c.stall.mu.Unlock()
+	return c.stall.far.Conn
+}
+
+// watchForStall starts the watch if it is not running, so most writes touch no timer.
+func (c *Client) watchForStall() {
 	w := &c.stall
-	c.in.add(len(p), buffers{c}.far)
-	c.in.steps.Add(1)
-	defer c.in.steps.Add(1)
-	if w.limit > 0 && !w.armed.Load() {
-		w.mu.Lock()
-		c.armStall()
-		w.mu.Unlock()
+	if w.limit == 0 || w.armed.Load() {
+		return
 	}
-	return c.Conn.Write(p)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	c.armStall()
 }
 
 // armStall runs with mu held.
@@ -53,7 +59,8 @@ func (c *Client) armStall() {
 	if w.stopped || w.far.Info == nil || !w.far.Info().SharedQueue {
 		return
 	}
-	if w.armed.Store(true); w.timer == nil {
+	w.armed.Store(true)
+	if w.timer == nil {
 		w.timer = time.AfterFunc(w.limit/10, c.checkStall)
 	} else {
 		w.timer.Reset(w.limit / 10)
@@ -69,8 +76,10 @@ func (c *Client) checkStall() {
 		now = c.progress()
 		c.armStall()
 	}
-	if w.still += w.limit / 10; now != w.seen {
-		w.seen, w.still = now, 0
+	w.still += w.limit / 10
+	if now != w.seen {
+		w.seen = now
+		w.still = 0
 	}
 	stalled := w.armed.Load() && w.still >= w.limit
 	w.mu.Unlock()
@@ -79,10 +88,16 @@ func (c *Client) checkStall() {
 	}
 }
 
+// progress changes when the client takes a byte. TCP alone shows a slow reader's only in steps of 64 KB or more.
+func (c *Client) progress() int64 {
+	return c.in.steps.Load()<<40 + int64(sock.Undelivered(c.Conn))<<20 + int64(c.Peer().Unread)
+}
+
 func (w *stallWatch) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.stopped = true; w.timer != nil {
+	w.stopped = true
+	if w.timer != nil {
 		w.timer.Stop()
 	}
 }

@@ -3,6 +3,7 @@ package relay
 import (
 	"time"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/core/fault"
 )
@@ -32,7 +33,8 @@ const (
 
 // startTimer and limit run with mu held.
 func (r *relay) startTimer() {
-	if r.quiet = 0; r.closed || r.timer != nil {
+	r.quiet = 0
+	if r.closed || r.timer != nil {
 		return
 	}
 	r.seen = r.moved.Load()
@@ -49,8 +51,11 @@ func (r *relay) check() {
 	r.ending += tick
 	// A target may pause for any time. What is left in the socket of one that has died, the kernel gives up.
 	queued := r.clientDone && r.dropped.Load() == 0 && sock.Undelivered(r.far.Conn) > 0 && !sock.WasReset(r.far.Conn)
-	if moved := r.moved.Load(); moved != r.seen || queued || r.client.in.waiting() || r.ending < awaitDial && r.far.Pending() {
-		r.seen, r.quiet = moved, 0
+	dialling := r.ending < awaitDial && r.far.Info().State == dial.Dialling
+	moved := r.moved.Load()
+	if moved != r.seen || queued || dialling || r.client.in.waiting() {
+		r.seen = moved
+		r.quiet = 0
 	}
 	if r.clientDone && !r.finPassed && r.dropped.Load() == 0 {
 		r.finPassed = r.passFIN() // the dial may have ended on another path
@@ -82,7 +87,8 @@ func (r *relay) limit() (time.Duration, *fault.Error) {
 		return forever, nil
 	case !r.finPassed && unanswered > safeTail:
 		limit := awaitReply + time.Duration(min(unanswered, maxTail)/slowTarget)*time.Second
-		return limit, fault.Newf(fault.Kegress, fault.Timeout, "the target did not answer an upload within %s of its end, and may not have read it all", limit)
+		const text = "the target did not answer an upload within %s of its end, and may not have read it all"
+		return limit, fault.Newf(fault.Kegress, fault.Timeout, text, limit)
 	case peer.Gone:
 		return tick, nil
 	case undelivered:
@@ -92,7 +98,8 @@ func (r *relay) limit() (time.Duration, *fault.Error) {
 	if !peer.Known && limit == tick {
 		return limit, fault.Newf(fault.Client, fault.Canceled, "the client closed or half-closed, and the path has no half-close")
 	}
-	return limit, fault.Newf(fault.Kegress, fault.Timeout, "the path has no half-close, and the target was silent for %s after the client's", limit)
+	const text = "the path has no half-close, and the target was silent for %s after the client's"
+	return limit, fault.Newf(fault.Kegress, fault.Timeout, text, limit)
 }
 
 func (r *relay) replyLimit() time.Duration {
@@ -123,7 +130,8 @@ func (r *relay) watchForReset(size int) {
 func (r *relay) checkReset() {
 	r.mu.Lock()
 	defer r.unlock()
-	switch r.watching.Store(false); {
+	r.watching.Store(false)
+	switch {
 	case r.closed || !r.client.out.waiting():
 	case !r.farDone && sock.WasReset(r.client.Conn):
 		r.close(ErrClientGone)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/sniff"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/tunnel/server"
 	"github.com/kegress/kegress/internal/tunnel/wire"
 )
@@ -19,7 +19,7 @@ const (
 	dialLimit = 5500 * time.Millisecond
 	// requestLimit ends a handshake or a bind that has had no answer at all while an agent is lost.
 	requestLimit = time.Minute
-	// A replica that had no agent explains an EOF for so long.
+	// A server that had no agent explains an EOF for so long.
 	missingFor = 2 * time.Second
 	// maxAtomicWrite is read by the server whole or not at all.
 	maxAtomicWrite = 4096
@@ -28,39 +28,30 @@ const (
 // errUnexplained is a close that is cheaper to try again than to look into.
 var errUnexplained = fmt.Errorf("%w", wire.ErrClosedAtOnce)
 
-// watch follows a silent stream until it has failed, or is presumed to be connected.
-func (p *pending) watch() {
-	end := func(err error) {
-		if p.waiting.Err() == nil {
-			_ = p.conclude(err)
-		}
+// watch follows a silent stream. It returns its failure, or errLongEnough once it is presumed to be connected.
+func (s *stream) watch(ctx context.Context, sent func() dial.Sent) error {
+	a, h := s.attempt.agents, s.attempt.host
+	if _, verdict := a.awaitAnswer(ctx, h, s.began); verdict != nil {
+		return verdict
 	}
-	if _, verdict := p.fleet.awaitAnswer(p.waiting, p.to, p.began); verdict != nil {
-		end(verdict)
-		return
-	}
-	// Not a sleep: the stacks of a burst's streams would grow after the memory guard has admitted them.
-	later := time.AfterFunc(dialLimit, func() { end(p.awaitOwed(p.waiting)) })
-	context.AfterFunc(p.waiting, func() { later.Stop() })
-}
+	sleepUntil(ctx, time.Now().Add(dialLimit))
 
-func (p *pending) awaitOwed(ctx context.Context) error {
-	f := p.fleet
 	// Most such streams are only quiet. But some protocols owe an answer at once, and may yet be raced.
-	p.mu.Lock()
-	asked, owes := p.asked, p.written > 0 && (p.harmless() || sniff.Classify(p.first) == sniff.LDAP)
-	p.mu.Unlock()
-	if !owes {
-		return nil
+	request := sent()
+	if request.Bytes == 0 || !request.Repeatable && !request.LDAP {
+		return errLongEnough
 	}
-	start := asked.Add(requestLimit - server.AgentTimeout - quietAfter)
-	sleepUntil(ctx, start)
-	f.await(ctx, p.to, start, true, func() bool { return ctx.Err() != nil || f.lost.After(start) })
-	sleepUntil(ctx, asked.Add(requestLimit))
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !f.lost.After(start) {
-		return nil
+	giveUp := request.First.Add(requestLimit)
+	lastSurvey := giveUp.Add(-server.AgentTimeout - quietAfter)
+	sleepUntil(ctx, lastSurvey)
+	isLost := func() bool { return a.aSilentProbe.After(lastSurvey) }
+	a.await(ctx, h, lastSurvey, true, isLost)
+	sleepUntil(ctx, giveUp)
+
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !isLost() {
+		return errLongEnough
 	}
 	return fmt.Errorf("%w: nothing came back in %s, and one of the agents is lost", wire.ErrAgentSilent, requestLimit)
 }
@@ -73,45 +64,42 @@ func sleepUntil(ctx context.Context, t time.Time) {
 }
 
 // explainClose tells the lack of an agent from a target that closed without a word, which gives nil.
-func (p *pending) explainClose(ctx context.Context, harmless bool) (unread bool, err error) {
-	if !within(p.began, quietAfter) {
-		return false, nil
+// Nothing is written any more, so the counts need no lock.
+func (s *stream) explainClose(ctx context.Context, repeatable bool) error {
+	if !within(s.began, quietAfter) {
+		return nil
 	}
-	// A close that leaves bytes unread is followed by a reset. If there was only
-	// one piece to read, none of it has gone on.
-	mayRepeat := func() bool { return harmless || p.writes == 1 && p.written <= maxAtomicWrite && p.awaitReset(ctx) }
-	f := p.fleet
-	f.mu.Lock()
-	blind := p.attempts < blindAttempts && !within(p.to.missing, missingFor)
-	f.mu.Unlock()
+	a, h := s.attempt.agents, s.attempt.host
+	missing := func() bool { return a.missedWithin(h, missingFor) }
+	// A close that leaves bytes unread is followed by a reset. If there was only one piece to read, none of it has gone on.
+	mayRepeat := func() bool {
+		return repeatable || s.writes == 0 || s.writes == 1 && s.written <= maxAtomicWrite && s.awaitReset(ctx)
+	}
 	switch {
-	case blind && mayRepeat():
-		return true, errUnexplained
-	case f.await(ctx, p.to, p.began, true, func() bool { return within(p.to.missing, missingFor) }):
-		return mayRepeat(), wire.ErrNoAgent
-	case p.writes == 0 || p.lead.WasReset():
-		// The probes may have missed the one replica without an agent, so only a
-		// stream that has delivered its bytes is a success.
-		return false, wire.ErrClosedAtOnce
+	case !missing() && s.attempt.unexplained.Add(1) < dial.BlindStreams && mayRepeat():
+		return dial.Unread{Err: errUnexplained}
+	case !a.await(ctx, h, s.began, true, missing):
+	case mayRepeat():
+		return dial.Unread{Err: wire.ErrNoAgent}
+	default:
+		return wire.ErrNoAgent
 	}
-	return false, nil
+	// The probes may have missed the one server without an agent, so only a stream that has delivered its bytes is a success.
+	if s.writes == 0 || s.WasReset() {
+		return wire.ErrClosedAtOnce
+	}
+	return nil
 }
 
 // awaitReset reports whether the server's close was followed by a reset. Bytes
 // that crossed the close draw theirs a round trip later.
-func (p *pending) awaitReset(ctx context.Context) bool {
-	end := time.Now().Add(missingWait + 2*p.RoundTrip())
-	for pause := time.Millisecond; !p.lead.WasReset(); pause = min(2*pause, 16*time.Millisecond) {
+func (s *stream) awaitReset(ctx context.Context) bool {
+	end := time.Now().Add(missingWait + 2*s.attempt.agents.link.RoundTrip())
+	for pause := time.Millisecond; !s.WasReset(); pause = min(2*pause, 16*time.Millisecond) {
 		if ctx.Err() != nil || time.Now().After(end) {
 			return false
 		}
 		time.Sleep(pause)
 	}
 	return true
-}
-
-func (p *pending) RoundTrip() time.Duration {
-	p.fleet.mu.Lock()
-	defer p.fleet.mu.Unlock()
-	return p.fleet.roundTrip
 }

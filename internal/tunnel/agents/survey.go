@@ -11,162 +11,208 @@ import (
 )
 
 const (
-	// wideProbes miss one replica or agent of three once in 17,000 surveys.
+	// wideProbes miss one server or agent of three once in 17,000 surveys.
 	wideProbes = 24
-	// surveyRate bounds the wide surveys of a second, and maxProbes the probes under way, for all destinations.
+	// surveyRate bounds the wide surveys of a second, and maxProbes the probes under way, for all hosts.
 	surveyRate = 4
 	maxProbes  = 512
 	// surveyLimit is how long all agents may be silent before they count as frozen.
 	surveyLimit = server.AgentTimeout - quietAfter
-	// A probe is late after twice as long as the last one took, and lateMargin more.
+	// A probe is late after twice the link's round trip, and lateMargin more.
 	lateMargin = 300 * time.Millisecond
 )
 
-// survey is a series of probes for one destination, shared by all who need it. An old server keeps
-// each dial that it gave to a lost agent, so a probe is sent only once the last is answered or late.
+// survey is a series of probes for one host, shared by all who need it. An old server keeps each dial
+// that it gave to a lost agent, so a probe is sent only once the last is answered or late.
 // A survey ends with an answer. A wide one goes on until it has met an agent that is silent.
-// Its fields are under the Fleet's mu.
+// Its fields are under the Agents' mu.
 type survey struct {
+	host                          *host
 	began                         time.Time
 	limit                         *time.Timer
 	sent, open, late              int
 	wide, answered, missing, over bool
 }
 
-// ask returns a survey that is under way or began after since, or nil if too many probes have been sent. It runs with mu held.
-func (f *Fleet) ask(to *destination, since time.Time, wide bool) *survey {
-	s := to.survey
-	// While no agent answers, a new one may have come.
-	if s == nil || s.began.Before(since) && (s.over || to.verdict != nil && !within(s.began, quietAfter)) || s.over && wide && !s.wide {
-		if f.mode == nil || f.probes >= maxProbes || wide && !f.wideSurveys.Allow() {
-			return nil
-		}
-		s = &survey{began: time.Now(), wide: wide}
-		s.limit = time.AfterFunc(surveyLimit, func() {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			f.conclude(to, s)
-		})
-		to.survey, f.allowance = s, max(f.allowance-1, 0)
-		f.probe(to, s)
+// ask returns a survey that is under way or began after since, or nil if too many probes have been sent.
+func (a *Agents) ask(h *host, since time.Time, wide bool) *survey {
+	if s := h.survey; s != nil && a.serves(s, since, wide) {
+		s.wide = s.wide || wide && !s.over && a.wideSurveys.Allow()
+		return s
 	}
-	s.wide = s.wide || wide && !s.over && f.wideSurveys.Allow()
+	if a.mode == nil || a.probes >= maxProbes || wide && !a.wideSurveys.Allow() {
+		return nil
+	}
+	s := &survey{host: h, began: time.Now(), wide: wide}
+	s.limit = time.AfterFunc(surveyLimit, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.conclude(s)
+	})
+	h.survey = s
+	a.allowance = max(a.allowance-1, 0)
+	a.sendProbe(s)
 	return s
 }
 
-// probe, advance and conclude run with mu held.
-func (f *Fleet) probe(to *destination, s *survey) {
-	f.probes, s.sent, s.open = f.probes+1, s.sent+1, s.open+1
-	mode, patience, start, late := f.mode, lateMargin+2*f.roundTrip, time.Now(), 0
-	number := s.sent
-	var overdue *time.Timer
-	overdue = time.AfterFunc(patience, func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if late == 0 {
-			late, f.late, s.late = 1, f.late+1, s.late+1
-		}
-		// Until the allowance has let the next one go.
-		if f.advance(to, s, wire.ErrAgentSilent); late > 0 && number == s.sent && !s.over {
-			overdue.Reset(step)
-		}
-	})
+func (a *Agents) serves(s *survey, since time.Time, wide bool) bool {
+	older := s.began.Before(since)
+	if s.over {
+		return !older && (s.wide || !wide)
+	}
+	// While no agent answers, a new one may have come.
+	return !older || a.verdict(s.host) == nil || within(s.began, quietAfter)
+}
+
+// probe is one that is under way. Its fields are under the Agents' mu.
+type probe struct {
+	survey      *survey
+	number      int
+	overdue     *time.Timer
+	late, ended bool
+}
+
+func (a *Agents) sendProbe(s *survey) {
+	a.probes++
+	s.sent++
+	s.open++
+	p := &probe{survey: s, number: s.sent}
+	p.overdue = time.AfterFunc(lateMargin+2*a.link.RoundTrip(), func() { a.probeIsLate(p) })
+	mode := a.mode
 	go func() {
-		err := mode.Probe(f.life, to.host) // on a full link a late one is answered after all
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		overdue.Stop()
-		late, f.late, s.late = -1, f.late-late, s.late-late
-		switch f.probes, s.open = f.probes-1, s.open-1; {
-		case err == nil:
-			s.answered, f.roundTrip, f.renewed = true, time.Since(start), time.Now()
-			f.noteAnswerLocked(to, 0)
-		case errors.Is(err, wire.ErrNoAgent):
-			s.missing, to.missing = true, time.Now()
-			to.announce()
-		case errors.Is(err, wire.ErrAgentSilent):
-			f.lost = time.Now()
-		}
-		f.advance(to, s, err)
+		start := time.Now()
+		err := mode.Probe(a.life, s.host.name) // on a full link a late one is answered after all
+		a.probeEnded(p, time.Since(start), err)
 	}()
 }
 
+func (a *Agents) probeIsLate(p *probe) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := p.survey
+	if p.ended {
+		return
+	}
+	if !p.late {
+		p.late = true
+		a.late++
+		s.late++
+	}
+	a.advance(s, wire.ErrAgentSilent)
+	// Until the allowance has let the next one go.
+	if p.number == s.sent && !s.over {
+		p.overdue.Reset(promptly / 2)
+	}
+}
+
+func (a *Agents) probeEnded(p *probe, took time.Duration, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := p.survey
+	p.overdue.Stop()
+	p.ended = true
+	a.probes--
+	s.open--
+	if p.late {
+		a.late--
+		s.late--
+	}
+	switch {
+	case err == nil:
+		s.answered = true
+		a.renewed = time.Now()
+		a.link.Measure(took)
+		a.noteAnswer(s.host, 0)
+	case errors.Is(err, wire.ErrNoAgent):
+		s.missing = true
+		a.history.Fail(s.host.servedByAll(), err, took)
+		s.host.announce()
+	case errors.Is(err, wire.ErrAgentSilent):
+		a.aSilentProbe = time.Now()
+	}
+	a.advance(s, err)
+}
+
 // advance sends the probes that one's outcome calls for, or ends the survey.
-func (f *Fleet) advance(to *destination, s *survey, outcome error) {
+func (a *Agents) advance(s *survey, outcome error) {
 	more := 0
 	switch {
-	case s.over || f.mode == nil:
+	case s.over || a.mode == nil:
 	case s.answered:
 		if s.wide && s.late == 0 && s.open == 0 {
 			more = 1
 		}
 	case errors.Is(outcome, wire.ErrNoAgent): // that leaves nothing in the server
 		more = 2
-	case errors.Is(outcome, wire.ErrAgentSilent) && f.spend(to, s.began), errors.Is(outcome, wire.ErrUnreachable) && s.sent < staleAttempts:
+	case errors.Is(outcome, wire.ErrAgentSilent) && a.spend(s.host, s.began):
+		more = 1
+	case errors.Is(outcome, wire.ErrUnreachable) && s.sent < staleTries:
 		more = 1
 	}
-	for range min(more, wideProbes-s.sent, maxProbes-f.probes) {
-		f.probe(to, s)
+	for range min(more, wideProbes-s.sent, maxProbes-a.probes) {
+		a.sendProbe(s)
 	}
 	if s.open == 0 || s.answered && s.open == s.late {
-		f.conclude(to, s)
+		a.conclude(s)
 	}
 }
 
-func (f *Fleet) conclude(to *destination, s *survey) {
+func (a *Agents) conclude(s *survey) {
 	if s.over {
 		return
 	}
-	defer to.announce()
+	defer s.host.announce()
 	s.over = true
 	s.limit.Stop()
-	switch {
-	case !to.answered.Before(s.began):
+	var verdict error
+	switch answered := a.history.Of(s.host.served()).Succeeded; {
+	case !answered.Before(s.began):
 		if s.missing {
-			f.mixed = time.Now()
+			a.aMixedFleet = time.Now()
 		}
-		return
-	case f.life.Err() != nil:
-		return
+	case a.life.Err() != nil:
 	case s.open > 0:
-		to.verdict = fmt.Errorf("%w after %s", wire.ErrAgentSilent, server.AgentTimeout)
+		verdict = fmt.Errorf("%w after %s", wire.ErrAgentSilent, server.AgentTimeout)
 	case s.missing:
-		to.verdict = wire.ErrNoAgent
-	default:
-		return // no server was reached
+		verdict = wire.ErrNoAgent
 	}
-	f.failed, to.judged = time.Now(), time.Now()
+	if verdict != nil {
+		a.aHostUnserved = time.Now()
+		a.history.Fail(s.host.served(), verdict, time.Since(s.began))
+	}
 }
 
-// await surveys a destination until known, which runs with mu held, says so. It reports whether it did.
-func (f *Fleet) await(ctx context.Context, to *destination, since time.Time, wide bool, known func() bool) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if known() {
-		return true
+// await takes mu, and surveys a host until known says so. It reports whether it did.
+func (a *Agents) await(ctx context.Context, h *host, since time.Time, wide bool, known func() bool) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if known() || ctx.Err() != nil {
+		return known()
 	}
-	for s := f.ask(to, since, wide); s != nil && !s.over && !known() && ctx.Err() == nil; {
-		if to.changed == nil {
-			to.changed = make(chan struct{})
+	s := a.ask(h, since, wide)
+	for s != nil && !s.over && !known() && ctx.Err() == nil {
+		if h.changed == nil {
+			h.changed = make(chan struct{})
 		}
-		changed := to.changed
-		f.mu.Unlock()
+		changed := h.changed
+		a.mu.Unlock()
 		select {
 		case <-changed:
 		case <-ctx.Done():
 		}
-		f.mu.Lock()
+		a.mu.Lock()
 	}
 	return known()
 }
 
-// awaitAnswer reports whether an agent has answered for a destination since then. If a survey has found that none does, it says why.
-func (f *Fleet) awaitAnswer(ctx context.Context, to *destination, since time.Time) (answered bool, verdict error) {
-	answered = f.await(ctx, to, since, false, func() bool {
-		if verdict = nil; !to.judged.Before(since) {
-			verdict = to.verdict
-		}
-		return !to.answered.Before(since)
+// awaitAnswer takes mu, and reports whether an agent has answered for a host since then.
+// If a survey has found that none does, it says why.
+func (a *Agents) awaitAnswer(ctx context.Context, h *host, since time.Time) (answered bool, verdict error) {
+	answered = a.await(ctx, h, since, false, func() bool {
+		return !a.history.Of(h.served()).Succeeded.Before(since)
 	})
+	if last := a.history.Of(h.served()); !last.Failed.Before(since) {
+		verdict = last.Err
+	}
 	return answered, verdict
 }

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/experimental"
 
-	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/packets"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/tunnel/server"
@@ -24,8 +23,8 @@ import (
 // that a gateway has on its way through an agent, or a sidecar that hangs would freeze that agent.
 const streamWindow = 352 << 10
 
-// channelWindow is what waits in a channel's socket when memory is short and its reads are slowed. The server is
-// nearby, so that costs no speed. It holds what several gateways have on their way.
+// channelWindow bounds what waits in a channel's socket. The server is nearby, so that
+// costs no speed. It holds what several gateways have on their way.
 const channelWindow = 2 << 20
 
 // channel is one connection to the server.
@@ -64,7 +63,7 @@ func (l *channel) connect(ctx context.Context, to *server.Server, ended func()) 
 	defer close(l.ready)
 	conn, err := to.Dial(ctx)
 	if err == nil {
-		l.conn = &channelConn{Prefixed: sock.Prefixed{Conn: conn}, channel: l, memory: memory.From(ctx), ended: ended}
+		l.conn = &channelConn{Prefixed: sock.Prefixed{Conn: conn}, channel: l, ended: ended}
 		err = l.conn.awaitSettings(ctx)
 	}
 	if err == nil {
@@ -82,7 +81,8 @@ func (l *channel) connect(ctx context.Context, to *server.Server, ended func()) 
 			experimental.WithBufferPool(packets.Buffers), // its own gives 16 KiB to each of an agent's packets
 		)
 	}
-	if l.err = err; err != nil {
+	l.err = err
+	if err != nil {
 		ended()
 	}
 }
@@ -102,7 +102,6 @@ func (l *channel) close() {
 type channelConn struct {
 	sock.Prefixed
 	channel *channel
-	memory  *memory.Guard
 	ended   func()
 	taken   atomic.Bool
 }
@@ -136,7 +135,6 @@ func (c *channelConn) Read(p []byte) (int, error) {
 	if err != nil {
 		c.ended()
 	} else {
-		c.memory.Pace(int64(n))
 		c.channel.heard.Store(max(1, int64(time.Since(c.channel.began))))
 	}
 	return n, err

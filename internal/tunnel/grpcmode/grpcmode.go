@@ -17,10 +17,10 @@ import (
 )
 
 const (
-	// A scout leaves a channel that has been silent for channelPatience, in case it is the server that is frozen.
+	// A probe or a rival leaves a channel that has been silent for channelPatience, in case it is the server that is frozen.
 	channelPatience = 150 * time.Millisecond
-	// Each probe is one, and rivalScouts rivals a second. More would add to the load of a server that is only busy.
-	rivalScouts = 8
+	// Only so many rivals a second do. More handshakes would add to the load of a server that is only busy.
+	leavingRate = 8
 )
 
 // Client opens streams with one identity. It replaces a failed channel itself, at
@@ -30,7 +30,7 @@ type Client struct {
 	server      *server.Server
 	idleTimeout time.Duration
 	closing     *linger.Closing
-	scouts      *rate.Limiter
+	leaving     *rate.Limiter
 
 	mu      sync.Mutex
 	current *channel // takes new streams; nil if there is none
@@ -39,12 +39,12 @@ type Client struct {
 
 // New does no I/O.
 func New(to *server.Server, closing *linger.Closing, idleTimeout time.Duration) *Client {
-	return &Client{server: to, closing: closing, idleTimeout: idleTimeout, scouts: rate.NewLimiter(rivalScouts, rivalScouts)}
+	return &Client{server: to, closing: closing, idleTimeout: idleTimeout, leaving: rate.NewLimiter(leavingRate, leavingRate)}
 }
 
 // Open returns a stream to address.
 func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn, error) {
-	conn, err := c.dial(ctx, address, rival && c.scouts.Allow(), abandonTimeout)
+	conn, err := c.dial(ctx, address, rival && c.leaving.Allow(), abandonTimeout)
 	if err != nil {
 		return nil, err
 	}
@@ -62,8 +62,8 @@ func (c *Client) Probe(ctx context.Context, host string) error {
 	return nil
 }
 
-func (c *Client) dial(ctx context.Context, address string, scout bool, abandoned time.Duration) (net.Conn, error) {
-	l := c.acquire(ctx, scout)
+func (c *Client) dial(ctx context.Context, address string, mayLeave bool, abandoned time.Duration) (net.Conn, error) {
+	l := c.acquire(ctx, mayLeave)
 	if l == nil {
 		return nil, wire.ErrStale // the identity has just changed
 	}
@@ -82,20 +82,20 @@ func (c *Client) dial(ctx context.Context, address string, scout bool, abandoned
 	switch {
 	case errors.Is(err, wire.ErrStale), errors.Is(err, wire.ErrNoAgent), errors.Is(err, wire.ErrAgentSilent):
 		c.retire(l)
-	case scout && (err == nil || wire.FromAgent(err)):
+	case mayLeave && (err == nil || wire.FromAgent(err)):
 		c.adopt(l)
 	}
 	return conn, err
 }
 
-func (c *Client) acquire(ctx context.Context, scout bool) *channel {
+func (c *Client) acquire(ctx context.Context, mayLeave bool) *channel {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l := c.current
 	switch {
 	case c.closed:
 		return nil
-	case scout && (l == nil || l.silentSince(time.Now().Add(-channelPatience))):
+	case mayLeave && (l == nil || l.silentSince(time.Now().Add(-channelPatience))):
 		l = newChannel(ctx, c.server, c.retire)
 	case l == nil:
 		l = newChannel(ctx, c.server, c.retire)
@@ -113,7 +113,7 @@ func (c *Client) share(l *channel) func() {
 	return func() { c.release(l) }
 }
 
-// adopt gives new streams to a scout's channel, which has reached an agent, unless the current one has spoken meanwhile.
+// adopt gives new streams to a new channel, which has reached an agent, unless the current one has spoken meanwhile.
 func (c *Client) adopt(l *channel) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -134,7 +134,8 @@ func (c *Client) retireLocked(l *channel) {
 	if l == nil {
 		return
 	}
-	if l.retired = true; c.current != l {
+	l.retired = true
+	if c.current != l {
 		return
 	}
 	c.current = nil
@@ -149,7 +150,8 @@ func (c *Client) retireLocked(l *channel) {
 func (c *Client) release(l *channel) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch l.users--; {
+	l.users--
+	switch {
 	case l.users > 0:
 	case c.current != l:
 		go l.close()

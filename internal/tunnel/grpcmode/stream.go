@@ -83,7 +83,8 @@ func dialStream(ctx context.Context, l *channel, address string, abandoned time.
 			err = ctx.Err()
 		}
 	}
-	if _ = s.Conn.Close(); errors.Is(err, wire.ErrStale) {
+	_ = s.Conn.Close()
+	if errors.Is(err, wire.ErrStale) {
 		abandoned = 0
 	}
 	s.sendClose()

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/deadline"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/tunnel/server"
 	"github.com/kegress/kegress/internal/tunnel/wire"
@@ -49,9 +50,9 @@ func answeredEarly(r *wire.Reply) bool {
 	return r.Head.Get("Transfer-Encoding") != "" || r.Head.Get("Date") != ""
 }
 
-// earlyStream is a stream that has had such a 200. It is a agents.Unconfirmed.
+// earlyStream is a stream that has had such a 200. It is an agents.Early.
 type earlyStream struct {
-	stream
+	*stream
 	spares *spares
 	// screened is set once what is pending is known to be the target's.
 	screened atomic.Bool
@@ -66,6 +67,7 @@ func (s *earlyStream) Await(ctx context.Context) error {
 	// Not at once: a replica without an agent is about to close, and doomed dials should cost no spares.
 	refill := time.AfterFunc(refillDelay, s.spares.refillSoon)
 	err := s.screen(ctx)
+	_ = s.Conn.SetReadDeadline(time.Time{})
 	if errors.Is(err, wire.ErrStale) {
 		s.spares.drop()
 	}
@@ -80,7 +82,7 @@ func (s *earlyStream) Confirmed() bool { return s.screened.Load() }
 func (s *earlyStream) WasReset() bool { return s.reset.Load() || sock.WasReset(s.Conn) }
 
 func (s *earlyStream) Write(p []byte) (int, error) {
-	n, err := s.Conn.Write(p)
+	n, err := s.stream.Write(p)
 	if n == 0 && errors.Is(err, syscall.EPIPE) {
 		s.reset.Store(true)
 	}
@@ -89,6 +91,9 @@ func (s *earlyStream) Write(p []byte) (int, error) {
 
 // screen waits for the first bytes, and fails unless they are the target's. The stream outlives ctx.
 func (s *earlyStream) screen(ctx context.Context) error {
+	if s.screened.Load() {
+		return nil
+	}
 	if len(s.Pending) > 0 {
 		return s.judge()
 	}
@@ -137,12 +142,16 @@ func (s *earlyStream) judge() error {
 		s.screened.Store(true)
 		return nil
 	}
-	for end := time.Now().Add(restWait); len(s.Pending) < wire.MaxReplyBody && s.fillWithin(time.Until(end)) == nil; { //nolint:revive // it reads to the EOF
+	end := time.Now().Add(restWait)
+	for len(s.Pending) < wire.MaxReplyBody {
+		if s.fillWithin(time.Until(end)) != nil {
+			break
+		}
 	}
 	text := string(s.Pending[len(lateRefusal):])
 	s.Pending = nil
 	_ = s.Close()
-	return wire.Refusal{Err: wire.DialFailure(text)}
+	return dial.Unread{Err: wire.DialFailure(text)}
 }
 
 // screenLate covers an agent that has thawed after the stream was taken for connected.

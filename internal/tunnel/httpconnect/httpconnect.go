@@ -8,11 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/tunnel/linger"
@@ -27,14 +25,12 @@ type Client struct {
 	closing *linger.Closing
 	// answersEarly is set once any replica has.
 	answersEarly atomic.Bool
-
-	mu     sync.Mutex
-	search *search // the latest
+	searches     *searches
 }
 
 // New does no I/O.
 func New(to *server.Server, closing *linger.Closing, config Spares) *Client {
-	return &Client{server: to, spares: newSpares(config, to.Dial), closing: closing}
+	return &Client{server: to, spares: newSpares(config, to.Dial), searches: newSearches(to), closing: closing}
 }
 
 // Close drops the spares. Open streams live on.
@@ -51,7 +47,8 @@ func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn
 	fresh := conn == nil
 	if fresh {
 		var err error
-		if conn, err = c.server.Dial(ctx); err != nil {
+		conn, err = c.server.Dial(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -64,25 +61,25 @@ func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn
 	r, err := request(ctx, conn, address, fields)
 	// If the server is sound, it is the target that has come and gone ahead of the 200.
 	if errors.Is(err, errNoReply) && (fresh || len(r.Rest) > 0) && c.Probe(ctx, host) == nil {
-		if err = nil; len(r.Rest) == 0 {
+		err = nil
+		if len(r.Rest) == 0 {
 			err = wire.ErrClosedAtOnce
 		}
 	}
-	if trace.Note(ctx, trace.Agent, address, start, err); err != nil {
-		if _ = conn.Close(); errors.Is(err, wire.ErrStale) {
+	trace.Note(ctx, trace.Agent, address, start, err)
+	if err != nil {
+		_ = conn.Close()
+		if errors.Is(err, wire.ErrStale) {
 			c.spares.drop()
 		}
 		return nil, err
-	}
-	if secured, ok := conn.(interface{ ChargeTo(*memory.Guard) }); ok {
-		secured.ChargeTo(memory.From(ctx))
 	}
 	if answeredEarly(r) {
 		c.answersEarly.Store(true)
 		return &earlyStream{stream: c.newStream(conn, r, host), spares: c.spares}, nil
 	}
 	c.spares.refillSoon()
-	return new(c.newStream(conn, r, host)), nil
+	return c.newStream(conn, r, host), nil
 }
 
 // Probe returns nil if an agent answers. host lets the server choose the agent that it would for that host.
@@ -100,7 +97,9 @@ func probe(ctx context.Context, conn net.Conn, host string) error {
 	if err == nil && answeredEarly(r) {
 		ctx, cancel := context.WithTimeout(ctx, server.AgentTimeout)
 		defer cancel()
-		if err = (&earlyStream{stream: stream{Prefixed: sock.Prefixed{Conn: conn, Pending: r.Rest}}}).screen(ctx); errors.Is(err, io.EOF) {
+		early := &earlyStream{stream: &stream{Prefixed: sock.Prefixed{Conn: conn, Pending: r.Rest}}}
+		err = early.screen(ctx)
+		if errors.Is(err, io.EOF) {
 			err = wire.ErrNoAgent
 		} else if errors.Is(err, context.DeadlineExceeded) {
 			err = wire.ErrAgentSilent

@@ -49,6 +49,9 @@ type stream struct {
 	// mu keeps a late SetDeadline from undoing Close.
 	mu     sync.Mutex
 	closed atomic.Bool
+	// whenGone is called at the end of lingering.
+	lingering bool
+	whenGone  []func()
 }
 
 // Wrap returns conn with such a Close.
@@ -58,7 +61,8 @@ func (c *Closing) Wrap(conn net.Conn) net.Conn { return &stream{Conn: conn, clos
 func (s *stream) NetConn() net.Conn { return s.Conn }
 
 func (s *stream) received(n int, ended bool) {
-	if s.reply.Add(int64(n)); n > 0 || ended {
+	s.reply.Add(int64(n))
+	if n > 0 || ended {
 		s.unanswered.Store(false)
 	}
 	if ended {
@@ -156,12 +160,34 @@ func (s *stream) Close() error {
 		return s.Conn.Close()
 	}
 	s.closing.count.Add(1)
+	s.lingering = true
 	defer func() { go s.linger() }()
 	return s.Conn.SetDeadline(deadline.Past) // ends the caller's reads and writes
 }
 
+// WhenGone implements sock.Lingerer.
+func (s *stream) WhenGone(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.lingering {
+		s.whenGone = append(s.whenGone, f)
+	} else {
+		f()
+	}
+}
+
+func (s *stream) gone() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lingering = false
+	for _, f := range s.whenGone {
+		f()
+	}
+	s.closing.count.Add(-1)
+}
+
 func (s *stream) linger() {
-	defer s.closing.count.Add(-1)
+	defer s.gone()
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
 	s.readMu.Lock()

@@ -74,11 +74,14 @@ func (s *Server) Find(ctx context.Context, r *Replica) (conn net.Conn, err error
 	for try := 0; try < maxSearch && ctx.Err() == nil; try++ {
 		bounded, cancel := context.WithTimeout(ctx, reconnectTimeout)
 		conn, err = s.dial(bounded, r)
-		if cancel(); err == nil && (r == nil || r.ticket.Load() == nil || ReplicaOf(conn) == r) {
-			return conn, nil
-		} else if err == nil {
-			_ = conn.Close()
+		cancel()
+		if err != nil {
+			continue
 		}
+		if r == nil || r.ticket.Load() == nil || ReplicaOf(conn) == r {
+			return conn, nil
+		}
+		_ = conn.Close()
 	}
 	return nil, cmp.Or(err, errors.New("only other servers answer"))
 }

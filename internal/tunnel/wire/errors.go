@@ -67,9 +67,3 @@ func DialFailure(text string) error {
 func FromAgent(err error) bool {
 	return errors.Is(err, ErrRefused) || errors.Is(err, ErrNoSuchHost) || errors.Is(err, ErrTimeout) || errors.Is(err, ErrNoRoute)
 }
-
-// Refusal is a failure that the server has told of after its 200. It has read none of the client's bytes.
-type Refusal struct{ Err error }
-
-func (r Refusal) Error() string { return r.Err.Error() }
-func (r Refusal) Unwrap() error { return r.Err }

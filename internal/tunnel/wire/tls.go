@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 
-	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 )
 
@@ -43,9 +42,6 @@ type feed struct {
 	header []byte
 	body   int
 	fed    int64
-	// memory is nil once a long reply has come.
-	memory *memory.Guard
-	held   bool // the socket is kept small
 }
 
 // Handshake starts TLS on conn, and closes conn if that fails.
@@ -88,45 +84,30 @@ func (w *feed) Read(p []byte) (n int, err error) {
 		}
 		w.rest = (*w.buf)[:n]
 	}
-	if n = min(len(p), len(w.rest)); w.fed < bulk {
+	n = min(len(p), len(w.rest))
+	if w.fed < bulk {
 		n = w.advance(w.rest[:n])
 		w.fed += int64(n)
 	}
 	copy(p, w.rest[:n])
-	if w.rest = w.rest[n:]; len(w.rest) == 0 {
+	w.rest = w.rest[n:]
+	if len(w.rest) == 0 {
 		w.buf.Release()
 		w.buf, w.rest = nil, nil
 	}
 	return n, nil
 }
 
-// fill has the first long reply wait in its socket while memory is short, and reads little
-// more than one record of it, since the rest would hold a buffer until the caller comes for it.
+// fill reads little more than one record of a first reply, since the rest would hold a buffer until the caller comes for it.
 func (w *feed) fill() (n int, err error) {
-	const long, record = 2 << 10, 6 << 10
-	if w.source.Limit, w.source.Yield = w.limit, w.memory != nil; w.fed < sock.Sip {
-		w.source.Limit = cmp.Or(w.limit, record)
+	const record = 6 << 10
+	w.source.Limit = cmp.Or(w.limit, sock.Piece)
+	if w.limit == 0 && w.fed < sock.Piece {
+		w.source.Limit = record
 	}
-	for w.buf == nil && err == nil {
-		if w.memory.Tight() && sock.Held(w.Conn) > long {
-			sock.HoldWindow(w.Conn, true) // the first read would grow it severalfold
-			w.memory.Grow()
-			w.memory, w.held = nil, true
-		}
-		w.buf, n, err = w.source.Next()
-	}
-	if n > long {
-		w.memory = nil
-	}
-	if w.held && w.fed >= bulk {
-		sock.HoldWindow(w.Conn, false)
-		w.held = false
-	}
+	w.buf, n, err = w.source.Next()
 	return n, err
 }
-
-// ChargeTo has guard pace the stream's first long reply. It is called before any is read.
-func (c *TLSConn) ChargeTo(guard *memory.Guard) { c.wire.memory = guard }
 
 // advance returns how much of p belongs to one record. Given more, crypto/tls would double its buffer, for good.
 func (w *feed) advance(p []byte) int {
@@ -134,8 +115,10 @@ func (w *feed) advance(p []byte) int {
 	n := 0
 	if w.body == 0 {
 		n = min(len(p), headerSize-len(w.header))
-		if w.header = append(w.header, p[:n]...); len(w.header) == headerSize {
-			w.header, w.body = w.header[:0], int(binary.BigEndian.Uint16(w.header[3:]))
+		w.header = append(w.header, p[:n]...)
+		if len(w.header) == headerSize {
+			w.body = int(binary.BigEndian.Uint16(w.header[3:]))
+			w.header = w.header[:0]
 		}
 	}
 	body := min(len(p)-n, w.body)
@@ -161,7 +144,8 @@ func (c *TLSConn) WriteTo(w io.Writer) (total int64, err error) {
 	for err == nil {
 		var n int
 		c.wire.limit = cmp.Or(sock.Room(w), sock.MaxBuffer)
-		if n, err = c.Read(c.first[:]); n == 0 {
+		n, err = c.Read(c.first[:])
+		if n == 0 {
 			continue
 		}
 		buf := sock.Borrow(c.wire.limit + 4<<10) // and the rest of a record of Konnectivity's

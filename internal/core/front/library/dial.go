@@ -9,7 +9,7 @@ import (
 	"os"
 	"sync/atomic"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/target"
@@ -60,7 +60,7 @@ func (f *Front) dial(ctx context.Context, to target.Target, class route.Class, r
 	case perRequest:
 		rec.Drop() // each request has its own
 		near, served := pipe.New()
-		s := session.New(&f.Config, served, nil)
+		s := session.New(&f.Config, served, nil, nil)
 		s.Front = record.Library
 		requests := &plainhttp.Stream{Policy: p, Target: to, Dialled: far, Key: plan.Key()}
 		go stream.ByFirstBytes(s, stream.Request{Request: path.Request{Target: to}, Class: route.HTTP}, true, requests)
@@ -120,10 +120,10 @@ func (c *recordedConn) note(err error) error {
 }
 
 // Confirm waits until the dial is known to have succeeded or failed, or ctx ends.
-func (c *recordedConn) Confirm(ctx context.Context) error { return c.note(early.Wait(ctx, c.Conn)) }
+func (c *recordedConn) Confirm(ctx context.Context) error { return c.note(dial.Wait(ctx, c.Conn)) }
 
 func (c *recordedConn) Close() error {
-	if !c.far.Pending() {
+	if c.far.Info().State == dial.Failed {
 		_ = c.Confirm(context.Background()) // for the record, if the caller never asked
 	}
 	_ = c.rec.End(c.failure.Load())

@@ -29,6 +29,8 @@ const (
 	idleTimeout = 2 * time.Minute
 	// maxUpstreams bounds what one client keeps. Go sends all origins' requests on one connection.
 	maxUpstreams = 8
+	// restingCost is what each but the first takes. It has nothing in its socket.
+	restingCost = 64 << 10
 )
 
 // Stream is a connection that was opened to one target, and so carries requests
@@ -46,6 +48,8 @@ type conn struct {
 	*session.Session
 	stream    *Stream     // nil for a client that knows it speaks to a proxy
 	upstreams []*upstream // the last used is last
+	// extra is how many more than one of them its place has borrowed for.
+	extra int
 
 	mu   sync.Mutex
 	idle bool      // the client is being waited for
@@ -60,6 +64,7 @@ func Serve(s *session.Session, stream *Stream) (connect bool) {
 		c.keep(newUpstream(stream.Key, stream.Dialled, s.Client))
 	}
 	defer context.AfterFunc(s.Draining, func() { c.interrupt(nil) })()
+	defer s.Client.Place().Hold()() // the upstreams are closed after the session has ended
 	defer c.closeUpstreams()
 	for c.awaitRequest() {
 		_ = s.Client.SetReadDeadline(time.Now().Add(s.HandshakeTimeout))
@@ -100,7 +105,8 @@ func (c *conn) awaitRequest() bool {
 		_ = c.Client.SetReadDeadline(limit)
 		c.setIdle(true)
 		over := c.Draining.Err() != nil || c.last != nil && deadline.IsClosed(c.last.closed) || c.Client.Fill() != nil
-		if c.setIdle(false); over {
+		c.setIdle(false)
+		if over {
 			return false
 		}
 	}
@@ -134,19 +140,29 @@ func (c *conn) take(key policy.Key) *upstream {
 		return nil
 	}
 	u := c.upstreams[i]
-	if c.upstreams = slices.Delete(c.upstreams, i, i+1); !u.claim() {
+	c.upstreams = slices.Delete(c.upstreams, i, i+1)
+	if !u.claim() {
 		return nil
 	}
 	return u
 }
 
 func (c *conn) keep(u *upstream) {
-	if len(c.upstreams) == maxUpstreams {
+	if len(c.upstreams) > c.extra && !c.borrowForUpstream() {
 		_ = c.upstreams[0].Close()
 		c.upstreams = slices.Delete(c.upstreams, 0, 1)
 	}
 	c.upstreams = append(c.upstreams, u)
 	u.rest(func() { c.interrupt(u) })
+}
+
+func (c *conn) borrowForUpstream() bool {
+	place := c.Client.Place()
+	if c.extra+1 == maxUpstreams || place.Limited() && !place.Borrow(&place.Budget().Buffers, restingCost) {
+		return false
+	}
+	c.extra++
+	return true
 }
 
 func (c *conn) closeUpstreams() {

@@ -57,11 +57,14 @@ func (x *exchange) serve(head httphead.Head) bool {
 	defer x.cancel(nil)
 	x.download = newMessage(nil, c.Client)
 	defer x.download.release()
+	defer x.repayForHead()
 	x.watchClient()
-	if x.failure = x.fetch(); x.failure != nil {
+	x.failure = x.fetch()
+	if x.failure != nil {
 		return x.conclude(x.failure)
 	}
-	if x.rec.Answered(x.resp.StatusCode); x.resp.StatusCode == http.StatusSwitchingProtocols {
+	x.rec.Answered(x.resp.StatusCode)
+	if x.resp.StatusCode == http.StatusSwitchingProtocols {
 		x.switchProtocols()
 		return false
 	}
@@ -150,7 +153,8 @@ func (x *exchange) conclude(failure *fault.Error) (again bool) {
 	if u != nil && needed && len(u.Pending) == 0 && x.keepUpstream() {
 		u.used = true
 		c.keep(u)
-		if c.setLast(u); x.lastReply {
+		c.setLast(u)
+		if x.lastReply {
 			sock.CloseWrite(c.Client.Conn) // the reply may end only with that
 		}
 		failure = x.awaitUpload()

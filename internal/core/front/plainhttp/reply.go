@@ -12,6 +12,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/kegress/kegress/internal/base/httphead"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/relay"
@@ -31,6 +32,33 @@ type reply struct {
 	waitUntil time.Time
 	// lastReply is set if the client is told that the connection will close.
 	lastReply bool
+	// lender is set while the reply has borrowed room for a long head.
+	lender *memory.Pool
+}
+
+// borrowForHead waits for other long heads to pass.
+func (x *exchange) borrowForHead() error {
+	place := x.conn.Client.Place()
+	if x.lender != nil || !place.Limited() {
+		return nil
+	}
+	heads := &place.Budget().Heads
+	giveUp := time.Now().Add(memory.MaxWait)
+	for !heads.Borrow(memory.LongHead) {
+		if time.Now().After(giveUp) || x.ctx.Err() != nil {
+			return fault.Newf(fault.Kegress, fault.Overloaded, "its memory limit has had no room for a reply's long head")
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	x.lender = heads
+	return nil
+}
+
+func (x *exchange) repayForHead() {
+	if x.lender != nil {
+		x.lender.Return(memory.LongHead)
+		x.lender = nil
+	}
 }
 
 // awaitReply reads up to the final reply's head, and passes interim replies on.
@@ -83,25 +111,28 @@ func (x *exchange) waitLonger() bool {
 
 func (x *exchange) readHead(first bool) *fault.Error {
 	u := x.upstream
-	head, err := u.awaitHead(x.conn.Session)
+	head, err := u.awaitHead(x.borrowForHead)
 	for errors.Is(err, os.ErrDeadlineExceeded) && x.waitLonger() {
-		head, err = u.awaitHead(x.conn.Session)
+		head, err = u.awaitHead(x.borrowForHead)
 	}
 	if err == nil {
 		_, err = head.Status()
 	}
 	if err != nil {
-		if x.unanswered = first && u.used && len(u.Pending) == 0 && !errors.Is(err, os.ErrDeadlineExceeded); x.unanswered {
+		x.unanswered = first && u.used && len(u.Pending) == 0 && !errors.Is(err, os.ErrDeadlineExceeded)
+		if x.unanswered {
 			return x.blame(err, fault.Broken)
 		}
 		return x.blame(err, fault.BadReply)
 	}
-	if x.resp, err = http.ReadResponse(x.download.in, x.request.Request); err != nil || !mendFields(x.resp, head) {
+	x.resp, err = http.ReadResponse(x.download.in, x.request.Request)
+	if err != nil || !mendFields(x.resp, head) {
 		// err quotes the reply, which may repeat the request's credentials.
 		return x.blame(errors.New("a field or the body's framing is malformed"), fault.BadReply)
 	}
 	x.download.unread()
-	if x.reason = strings.Clone(head.Reason()); !httpguts.ValidHeaderFieldValue(x.reason) {
+	x.reason = strings.Clone(head.Reason())
+	if !httpguts.ValidHeaderFieldValue(x.reason) {
 		x.reason = ""
 	}
 	h := x.resp.Header
@@ -109,7 +140,8 @@ func (x *exchange) readHead(first bool) *fault.Error {
 		delete(h, "Cache-Control") // net/http makes one of Pragma
 	}
 	upgrade, challenges := h["Upgrade"], h["Proxy-Authenticate"]
-	if dropHopByHop(h, slices.Collect(head.Values("Connection"))); x.resp.StatusCode == http.StatusSwitchingProtocols {
+	dropHopByHop(h, slices.Collect(head.Values("Connection")))
+	if x.resp.StatusCode == http.StatusSwitchingProtocols {
 		h["Upgrade"] = upgrade
 	} else if x.resp.StatusCode == http.StatusUpgradeRequired && upgrade != nil { // RFC 9110, 15.5.22
 		h["Upgrade"], h["Connection"] = upgrade, []string{"Upgrade"}
@@ -145,11 +177,13 @@ func (x *exchange) statusLine() string {
 func (x *exchange) sendHead(h http.Header) {
 	modern := x.request.ProtoAtLeast(1, 1)
 	// A connection made in the tunnel's place is not kept, so that the next request tries the tunnel.
-	x.lastReply = x.resp.Close || x.request.Close || !modern || x.conn.Draining.Err() != nil || x.upstream != nil && x.upstream.conn.Info().Fallback
+	fellBack := x.upstream != nil && x.upstream.conn.Info().Fallback
+	x.lastReply = x.resp.Close || x.request.Close || !modern || x.conn.Draining.Err() != nil || fellBack
 	if x.lastReply {
 		h.Add("Connection", "close")
 	}
-	if x.download.chunked = x.resp.Body != http.NoBody && x.resp.ContentLength < 0 && modern; x.download.chunked {
+	x.download.chunked = x.resp.Body != http.NoBody && x.resp.ContentLength < 0 && modern
+	if x.download.chunked {
 		h.Set("Transfer-Encoding", "chunked")
 	} else {
 		delete(h, "Trailer")
@@ -161,6 +195,7 @@ func (x *exchange) sendHead(h http.Header) {
 	// The body may take long.
 	clear(h)
 	clear(x.resp.Header)
+	x.repayForHead()
 }
 
 // sendReply says why the reply did not reach the client whole, if it did not.
@@ -170,7 +205,8 @@ func (x *exchange) sendReply() *fault.Error {
 		received = func(int) {} // it has no route to be counted under
 	}
 	err := passReply(x.resp, x.sendHead, x.download, received)
-	if x.download.unread(); err != nil {
+	x.download.unread()
+	if err != nil {
 		_ = x.download.out.Flush()
 		return x.blame(fault.WithoutQuote(err), fault.Broken)
 	}

@@ -7,10 +7,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/deadline"
 	"github.com/kegress/kegress/internal/base/httphead"
-	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
-	"github.com/kegress/kegress/internal/core/fault"
-	"github.com/kegress/kegress/internal/core/front/session"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/policy"
 	"github.com/kegress/kegress/internal/core/relay"
@@ -65,29 +62,31 @@ func (u *upstream) broke() bool {
 	return deadline.IsClosed(u.closed) && u.err != nil && !errors.Is(u.err, io.EOF)
 }
 
-// awaitHead reads until a reply's whole head is pending. A long one must find room as it grows.
-func (u *upstream) awaitHead(s *session.Session) (httphead.Head, error) {
+// Close keeps the client's place for as long as the connection lingers.
+func (u *upstream) Close() error {
+	u.client.CloseFar(u.Conn)
+	return nil
+}
+
+// usualHead fits a stream's place, with what net/http makes of it.
+const usualHead = 16 << 10
+
+// awaitHead reads until a reply's whole head is pending. It calls makeRoom before it reads a long one.
+func (u *upstream) awaitHead(makeRoom func() error) (httphead.Head, error) {
 	if read := u.read; read != nil {
 		u.read = nil
 		if err := <-read; err != nil {
 			return "", err
 		}
 	}
-	const usual = path.MaxReplyHead / 32
-	// In small steps, since a buffer that has doubled takes its memory only as the bytes come.
-	for limit := usual / 8; ; limit += min(limit, usual) {
+	for limit := usualHead; ; limit += usualHead {
 		head, err := httphead.AwaitReply(&u.Prefixed, limit)
-		more := limit < path.MaxReplyHead && errors.Is(err, httphead.ErrTooLong)
-		if more && limit < usual { // a thousand may come at once, and are not yet known to be long
-			s.Memory.Pace(2 * int64(limit))
-		}
-		if (more && limit >= usual || len(head) > usual) && s.Memory.Tight() { // it is about to be copied
-			return "", fault.New(fault.Kegress, fault.Overloaded, memory.ErrShort)
-		}
-		if !more {
+		if limit == path.MaxReplyHead || !errors.Is(err, httphead.ErrTooLong) {
 			return head, err
-		} else if limit == usual { // or its socket would grow as the head is read, and fill with the body
-			s.Client.HoldWindow(u.Conn)
+		}
+		u.client.Cover(u.Conn)
+		if err := makeRoom(); err != nil {
+			return "", err
 		}
 	}
 }

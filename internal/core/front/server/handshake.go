@@ -39,7 +39,8 @@ type handshake struct {
 // serve tells the protocol by the first byte, and hands the session on. With
 // forward, there is no request to read.
 func (h handshake) serve(forward *stream.Request) {
-	if h.Who.Address = h.Client.RemoteAddr().String(); h.Client.RemoteAddr().Network() == "unix" {
+	h.Who.Address = h.Client.RemoteAddr().String()
+	if h.Client.RemoteAddr().Network() == "unix" {
 		h.Who.Address = "unix://" + h.Client.LocalAddr().String() // such a client has no address
 	}
 	if forward != nil {

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -33,19 +34,24 @@ var errDrained = fault.Newf(fault.Kegress, fault.Canceled, "the time to drain ra
 // Server serves any number of listeners.
 type Server struct {
 	config         session.Config
+	memory         *memory.Budget
 	maxConnections int
 	drain          context.CancelFunc
+	refusing       chan struct{} // has an element for each refusal under way
 
 	mu        sync.Mutex
 	listeners []net.Listener
-	sessions  map[*session.Session]bool // true for one beyond the limit, admitted only to be told so
-	refusals  int
+	sessions  map[*session.Session]bool // false for one that is only being refused
+	admitted  int
 	drained   chan struct{} // non-nil from Shutdown on; closed with the last session
 }
 
 // New returns a server. It sets config's Draining.
-func New(config session.Config, maxConnections int) *Server {
-	s := &Server{config: config, maxConnections: maxConnections, sessions: map[*session.Session]bool{}}
+func New(config session.Config, budget *memory.Budget, maxConnections int) *Server {
+	s := &Server{
+		config: config, memory: budget, maxConnections: maxConnections,
+		refusing: make(chan struct{}, maxRefusals), sessions: map[*session.Session]bool{},
+	}
 	s.config.Draining, s.drain = context.WithCancel(context.Background())
 	return s
 }
@@ -82,40 +88,64 @@ func (s *Server) accept(l net.Listener, forward *stream.Request) error {
 	return nil
 }
 
-// admit starts a session, or closes conn.
+// admit starts a session, or closes conn. While it waits, later clients wait in the listener's queue, where they take nothing.
 func (s *Server) admit(conn net.Conn) (h handshake, ok bool) {
-	short := s.config.Memory.Admit()
-	if sock.AmongLast(conn, sock.ForRefusals) {
-		short = syscall.EMFILE
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.sessions)-s.refusals >= s.maxConnections {
-		short = fmt.Errorf("%d connections are open", s.maxConnections)
-	}
-	full := short != nil
-	if s.drained != nil || full && (s.refusals >= maxRefusals || sock.AmongLast(conn, sock.ForProbes)) {
+	if sock.AmongLast(conn, sock.ForProbes) {
 		_ = conn.Close()
 		return h, false
 	}
-	if full {
-		s.refusals++
-		h.overloaded = fault.New(fault.Kegress, fault.Overloaded, short)
+	place, full := s.findPlace(conn)
+	if full != nil {
+		h.overloaded = fault.New(fault.Kegress, fault.Overloaded, full)
+		s.refusing <- struct{}{} // each refusal ends within seconds
 	}
-	h.Session = session.New(&s.config, conn, s.dismiss)
-	if s.sessions[h.Session] = full; !full {
-		h.Client.ChargeTo(s.config.Memory)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.drained != nil {
+		s.leave(full == nil)
+		place.Release()
+		_ = conn.Close()
+		return h, false
 	}
+	h.Session = session.New(&s.config, conn, place, s.dismiss)
+	s.sessions[h.Session] = full == nil
 	return h, true
+}
+
+// findPlace counts a client as admitted, or says why there is no room for it.
+func (s *Server) findPlace(conn net.Conn) (*memory.Place, error) {
+	if sock.AmongLast(conn, sock.ForRefusals) {
+		return nil, syscall.EMFILE
+	}
+	place, err := s.memory.Await(s.config.Draining)
+	if err != nil {
+		return nil, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.admitted >= s.maxConnections {
+		place.Release()
+		return nil, fmt.Errorf("%d connections are open", s.maxConnections)
+	}
+	s.admitted++
+	return place, nil
+}
+
+// leave runs with mu held.
+func (s *Server) leave(admitted bool) {
+	if admitted {
+		s.admitted--
+	} else {
+		<-s.refusing
+	}
 }
 
 func (s *Server) dismiss(c *session.Session) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.sessions[c] {
-		s.refusals--
-	}
-	if delete(s.sessions, c); s.drained != nil && len(s.sessions) == 0 {
+	s.leave(s.sessions[c])
+	delete(s.sessions, c)
+	if s.drained != nil && len(s.sessions) == 0 {
 		close(s.drained)
 	}
 }
@@ -126,7 +156,8 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	s.drain()
 	s.mu.Lock()
 	if s.drained == nil {
-		if s.drained = make(chan struct{}); len(s.sessions) == 0 {
+		s.drained = make(chan struct{})
+		if len(s.sessions) == 0 {
 			close(s.drained)
 		}
 	}

@@ -23,7 +23,6 @@ import (
 type Config struct {
 	Policy   policy.Source
 	Recorder *record.Recorder
-	Memory   *memory.Guard
 	// Draining ends when idle connections are to be closed.
 	Draining                       context.Context
 	MaxHeaderBytes                 int
@@ -43,9 +42,9 @@ type Session struct {
 	current atomic.Pointer[record.Record]
 }
 
-// New starts a session. ended, if set, is called after its last record is written.
-func New(config *Config, conn net.Conn, ended func(*Session)) *Session {
-	return &Session{Config: config, Client: relay.NewClient(conn, config.StallTimeout), Front: record.HTTP, ended: ended}
+// New starts a session, which releases place. ended, if set, is called after its last record is written.
+func New(config *Config, conn net.Conn, place *memory.Place, ended func(*Session)) *Session {
+	return &Session{Config: config, Client: relay.NewClient(conn, place, config.StallTimeout), Front: record.HTTP, ended: ended}
 }
 
 // Begin starts the record of a stream or request.
@@ -68,6 +67,7 @@ func (s *Session) EndRecord(failure *fault.Error) {
 }
 
 func (s *Session) end() {
+	s.Client.Place().Release()
 	if s.ended != nil {
 		s.ended(s)
 	}
@@ -93,7 +93,8 @@ func (s *Session) Refuse(message []byte) {
 
 // Fail records a failure and ends the session. With no answer to give, it resets the client.
 func (s *Session) Fail(failure *fault.Error, answer []byte) {
-	if s.EndRecord(failure); answer == nil {
+	s.EndRecord(failure)
+	if answer == nil {
 		s.Reset()
 	} else {
 		s.Refuse(answer)

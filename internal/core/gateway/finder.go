@@ -12,9 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/mux"
-	"github.com/kegress/kegress/internal/base/stagger"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
@@ -49,12 +48,12 @@ func ParseAddress(text string) (a Address, err error) {
 	return a, err
 }
 
-// Way finds the gateways, and dials transports to them. Set the fields first.
-type Way struct {
+// Finder finds the gateways, and dials transports to them. Set the fields first.
+type Finder struct {
 	Address Address
 	// Resolve is for a name with TLS. Neither it nor Plain may use a gateway.
 	Resolve func(ctx context.Context, host string) (names.Resolved, error)
-	Plain   path.Carrier
+	Plain   path.DialFunc
 	Budget  *mux.Budget
 	// TLS is needed before the first dial to an address with TLS.
 	TLS atomic.Pointer[tls.Config]
@@ -63,16 +62,16 @@ type Way struct {
 }
 
 // connect makes one round of attempts.
-func (w *Way) connect(ctx context.Context, idle time.Duration, recovered func(string, mux.Pause)) (s *session, err error) {
+func (f *Finder) connect(ctx context.Context, idle time.Duration, recovered func(string, mux.Pause)) (s *session, err error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 
 	open := func(ctx context.Context, at place) (*session, error) {
 		client := &mux.Client{
-			Dial: at.dial, Budget: w.Budget, IdleTimeout: idle, Wide: w.Address.Attached, GoneAfter: time.Second,
+			Dial: at.dial, Budget: f.Budget, IdleTimeout: idle, Wide: f.Address.Attached, GoneAfter: time.Second,
 			Recovered: func(s *mux.Session, pause mux.Pause) { recovered(s.Name()+" at "+at.String(), pause) },
 		}
-		if w.Address.Attached {
+		if f.Address.Attached {
 			client.GoneAfter = attachedGoneAfter
 		}
 		opened, err := client.Connect(ctx)
@@ -81,17 +80,17 @@ func (w *Way) connect(ctx context.Context, idle time.Duration, recovered func(st
 		}
 		return &session{Session: opened, name: opened.Name() + " at " + at.String()}, nil
 	}
-	if w.Address.Attached {
-		return w.knock(ctx, open)
+	if f.Address.Attached {
+		return f.knock(ctx, open)
 	}
-	addresses, err := w.find(ctx)
+	addresses, err := f.find(ctx)
 	if err != nil {
 		return nil, err
 	}
-	try := func(ctx context.Context, i int) (*session, error) { return open(ctx, listener{w, addresses[i]}) }
+	try := func(ctx context.Context, i int) (*session, error) { return open(ctx, listener{f, addresses[i]}) }
 	for range attempts {
-		s, err = stagger.First(ctx, len(addresses), nextAfter, try, (*session).Close)
-		if failure, ok := errors.AsType[*fault.Error](err); err == nil || w.Address.TLS || ctx.Err() != nil || ok && failure.Hop != fault.Gateway {
+		s, err = dial.Hedge[*session]{Try: try, Due: dial.Staggered(len(addresses), nextAfter), Discard: (*session).Close}.Run(ctx)
+		if failure, ok := errors.AsType[*fault.Error](err); err == nil || f.Address.TLS || ctx.Err() != nil || ok && failure.Hop != fault.Gateway {
 			break
 		}
 	}
@@ -106,19 +105,19 @@ type place interface {
 
 // listener is the place of a gateway that agents dial.
 type listener struct {
-	*Way
+	*Finder
 	address string
 }
 
 func (l listener) String() string { return l.address }
 
 // find lists the gateways in an order of chance, so that sidecars spread over them.
-func (w *Way) find(ctx context.Context) ([]string, error) {
-	to := w.Address.Target
-	if !w.Address.TLS || to.Addr.IsValid() {
+func (f *Finder) find(ctx context.Context) ([]string, error) {
+	to := f.Address.Target
+	if !f.Address.TLS || to.Addr.IsValid() {
 		return []string{to.String()}, nil
 	}
-	found, err := w.Resolve(ctx, to.Host)
+	found, err := f.Resolve(ctx, to.Host)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", to.Host, err)
 	}
@@ -134,8 +133,7 @@ func (w *Way) find(ctx context.Context) ([]string, error) {
 
 // dial returns a transport. A session keeps to its address, which DNS drops while that gateway drains.
 func (l listener) dial(ctx context.Context) (net.Conn, error) {
-	below, err := l.Plain.Connect(early.Repeatable(ctx), l.address, fault.Gateway)
-	conn := below.Conn
+	conn, err := l.Plain(dial.Repeatable(ctx), l.address)
 	if !l.Address.TLS { // a refusal may be another node's
 		return conn, err
 	}

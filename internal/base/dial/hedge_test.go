@@ -1,4 +1,4 @@
-package stagger
+package dial
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package early
+package dial
 
 import (
 	"testing"

@@ -12,29 +12,32 @@ import (
 	"github.com/kegress/kegress/tunnel"
 )
 
-// Proxied goes through an HTTP proxy.
-type Proxied struct {
-	// Below reaches the proxy, at Target.
-	Below  Path
+// Proxy is an HTTP proxy at the end of a path.
+type Proxy struct {
 	Target target.Target
 	Hop    fault.Hop
 	URL    tunnel.ProxyURL
 	TLS    *tls.Config
+	// Unusable, if set, is why its settings allow no dial.
+	Unusable error
 	// Via names this kegress. A pod-wide HTTPS_PROXY makes the sidecar its own
 	// upstream; to catch that at the first return, even by way of other proxies,
 	// all that is sent to a proxy carries the client's Via fields and this one.
 	Via string
 }
 
-// Dial implements Path.
-func (p *Proxied) Dial(ctx context.Context, request Request) (Conn, error) {
-	var below Conn
+// dial has reach connect to the proxy, and then asks that for the request's target.
+func (p *Proxy) dial(ctx context.Context, request Request, reach func(context.Context, target.Target, fault.Hop) (Conn, error)) (Conn, error) {
+	if p.Unusable != nil {
+		return Conn{}, fault.New(p.Hop, fault.BadConfig, p.Unusable)
+	}
 	proxy := tunnel.HTTPProxy{URL: p.URL, TLS: p.TLS, Header: http.Header{"Via": append(slices.Clip(request.Via), p.Via)}}
 	if request.UserAgent != "" {
 		proxy.Header.Set("User-Agent", request.UserAgent)
 	}
+	var below Conn
 	proxy.Forward = DialFunc(func(ctx context.Context, _ string) (_ net.Conn, err error) {
-		below, err = p.Below.Dial(ctx, Request{Target: p.Target})
+		below, err = reach(ctx, p.Target, p.Hop)
 		return below.Conn, err
 	})
 	var conn net.Conn
@@ -45,14 +48,18 @@ func (p *Proxied) Dial(ctx context.Context, request Request) (Conn, error) {
 		conn, err = proxy.DialContext(ctx, "tcp", request.Target.String())
 	}
 	if err != nil {
-		return Conn{}, fault.Blame(err, p.Hop, fault.Unreachable)
+		return Conn{}, err
 	}
-	// A proxy takes a FIN for the end of both directions.
-	return Conn{conn, below.Info}.amend(func(info *Info) { info.HalfClose = false }), nil
+	describeBelow := below.Info
+	return Conn{conn, func() Info {
+		info := describeBelow()
+		info.HalfClose = false // a proxy takes a FIN for the end of both directions
+		return info
+	}}, nil
 }
 
 // Address adds to a plain request's fields what this proxy needs.
-func (p *Proxied) Address(header http.Header) {
+func (p *Proxy) Address(header http.Header) {
 	header["Via"] = append(slices.Clip(header["Via"]), p.Via)
 	if auth := p.URL.Authorization(); auth != "" {
 		header.Set("Proxy-Authorization", auth)
@@ -61,7 +68,7 @@ func (p *Proxied) Address(header http.Header) {
 
 // Refusal returns the failure behind a plain reply that is the proxy's own, and
 // not the client's to see. Any other status may be the origin's.
-func (p *Proxied) Refusal(resp *http.Response) *fault.Error {
+func (p *Proxy) Refusal(resp *http.Response) *fault.Error {
 	if resp.StatusCode == http.StatusProxyAuthRequired || resp.Status == fault.ErrLoop.StatusText() {
 		return fault.BlameProxy(tunnel.NewStatusError(resp.StatusCode, resp.Header.Values), p.Hop)
 	}
