@@ -24,7 +24,7 @@ func (d *Dialer) core() *dialer.Dialer { return (*dialer.Dialer)(d) }
 
 // New checks config. It does no I/O and starts nothing.
 func New(config Config) (*Dialer, error) {
-	d, err := dialer.New(config)
+	d, err := dialer.New(config.core())
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (d *Dialer) RoundTrip(req *http.Request) (*http.Response, error) {
 // set it, and a change to that is logged as a warning. Open streams live on. If
 // anything is wrong, nothing changes. Calling it right after New finds a bad
 // file before the first dial does.
-func (d *Dialer) Reload(config Config) error { return d.core().Reload(config) }
+func (d *Dialer) Reload(config Config) error { return d.core().Reload(config.core()) }
 
 // Warnings lists what is amiss but no reason to stop: NO_PROXY entries that
 // never match and, once they have been read, certificates that cannot be used.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/core/front/server"
-	"github.com/kegress/kegress/internal/core/record"
 	"github.com/kegress/kegress/internal/core/route"
 )
 
@@ -73,7 +72,31 @@ func (s *Server) Shutdown(ctx context.Context) error { return s.running().Shutdo
 func (s *Server) Len() int { return s.running().Len() }
 
 // Connection describes a stream or request in progress, as /connections shows it.
-type Connection = record.Snapshot
+type Connection struct {
+	// Front is "socks5", "connect", "http" or "forward".
+	Front string `json:"front"`
+	// Client is the client's address.
+	Client string `json:"client"`
+	// Target is the "host:port" that the client asked for.
+	Target string `json:"target"`
+	// Class and Route are as in its [Decision].
+	Class Class `json:"class"`
+	Route Route `json:"route"`
+	// Address is what was dialled: the target's or its proxy's. It is empty during the dial.
+	Address string `json:"address"`
+	// Started is when it began.
+	Started time.Time `json:"started"`
+	// Sent and Received count the bytes to and from the target so far.
+	Sent     int64 `json:"sent"`
+	Received int64 `json:"received"`
+}
 
 // Connections lists the streams and requests in progress, oldest first.
-func (s *Server) Connections() []Connection { return s.running().Records() }
+func (s *Server) Connections() []Connection {
+	records := s.running().Records()
+	connections := make([]Connection, len(records))
+	for i, r := range records {
+		connections[i] = Connection(r)
+	}
+	return connections
+}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/kegress/kegress/internal/app/kube"
 	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/secrets"
 	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
 )
@@ -119,7 +120,7 @@ func (o *Options) dns(profile proxy.TLSProfile) (proxy.DNS, error) {
 		d.Resolver = proxy.ByLocalDNS
 	}
 	if o.Kubeconfig != "" {
-		d.Services = (&kube.Client{Kubeconfig: o.Kubeconfig, Profile: profile}).Service
+		d.Services = (&kube.Client{Kubeconfig: o.Kubeconfig, Profile: secrets.Profile(profile)}).Service
 	}
 	if o.LocalDNS == "" {
 		return d, nil

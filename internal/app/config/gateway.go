@@ -13,6 +13,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/secrets"
+	"github.com/kegress/kegress/proxy"
 )
 
 // Gateway holds the flags of "kegress gateway". It has no config file.
@@ -83,7 +84,7 @@ func (g *Gateway) checkServers() error {
 // Profile is the TLS profile. [Gateway.Check] has seen it.
 func (g *Gateway) Profile() secrets.Profile {
 	profile, _ := g.shared.tlsProfile()
-	return profile
+	return secrets.Profile(profile)
 }
 
 // Check returns where to listen, or names what is wrong with the flags.
@@ -127,7 +128,7 @@ func (g *Gateway) TLS() (*tls.Config, error) {
 		id.TLS.NextProtos, id.TLS.DynamicRecordSizingDisabled = []string{"h2"}, true
 		return profile.Apply(id.TLS), nil
 	}
-	config, err := g.shared.ListenerTLS(profile)
+	config, err := g.shared.ListenerTLS(proxy.TLSProfile(profile))
 	if err != nil {
 		return nil, fmt.Errorf("--listen: %w", err)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/internal/core/secrets"
+	"github.com/kegress/kegress/proxy"
 )
 
 // Listener is one place to serve.
@@ -141,7 +142,7 @@ func (o *Options) checkListenerTLS(needed bool) error {
 }
 
 // ListenerTLS reads the files of the tls:// listeners. It returns nil if there is none.
-func (o *Options) ListenerTLS(profile secrets.Profile) (*tls.Config, error) {
+func (o *Options) ListenerTLS(profile proxy.TLSProfile) (*tls.Config, error) {
 	if o.ListenCert == "" {
 		return nil, nil
 	}

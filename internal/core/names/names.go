@@ -19,25 +19,16 @@ import (
 	"github.com/kegress/kegress/resolver"
 )
 
-// DNS says how names bound for the tunnel are resolved.
+// DNS mirrors proxy.DNS, which describes the fields.
 type DNS struct {
-	// Resolver is [route.ByDataPlane] if empty. It may also be [route.ByLocalDNS], or
-	// [route.ByAgent], which skips Services too.
-	Resolver route.Resolver
-	// Servers lists data-plane DNS servers as "address" or "address:port". With
-	// none, they are found through Services; failing that, the agent resolves.
-	Servers []string
-	// Services reads the data plane's Services. Nil leaves their names to DNS.
-	Services resolver.ServiceLookup
-	// DNSServices lists "namespace/name" of the Services to try for DNS.
-	DNSServices []string
-	// ClusterDomain is "cluster.local" if empty.
+	Resolver      route.Resolver
+	Servers       []string
+	Services      resolver.ServiceLookup
+	DNSServices   []string
 	ClusterDomain string
-	// Search and PreferIPv4 are as in [resolver.DNS].
-	Search     []string
-	PreferIPv4 bool
-	// Local resolves names in this network. Nil is net.DefaultResolver.
-	Local *net.Resolver
+	Search        []string
+	PreferIPv4    bool
+	Local         *net.Resolver
 }
 
 // DefaultServices returns the default of [DNS.DNSServices].

@@ -7,60 +7,34 @@ import (
 	"github.com/kegress/kegress/internal/core/secrets"
 )
 
-// Upstream describes one of the two proxies.
+// Upstream mirrors proxy.Upstream, which describes the fields.
 type Upstream struct {
-	// HTTP and HTTPS are the proxy's URL for each class, as [tunnel.ParseProxyURL] reads them.
-	HTTP, HTTPS string
-	// NoProxy lists the hosts that bypass it, as package noproxy reads them.
-	NoProxy string
-	// CA is trusted for an https:// proxy, besides the system's roots.
-	CA secrets.PEM
-	// CredentialsFile holds "user:password", unescaped. It overrides the URLs' credentials.
+	HTTP, HTTPS     string
+	NoProxy         string
+	CA              secrets.PEM
 	CredentialsFile string
-	// Lenient is for URLs that nothing has validated. A path in one is ignored.
-	// One that cannot be used fails the streams that need it, instead of the whole Dialer.
-	// Either is a warning.
-	Lenient bool
+	Lenient         bool
 }
 
-// Routing holds the choices that a [Decision] rests on.
+// Routing mirrors proxy.Routing, which describes the fields.
 type Routing struct {
-	// Allow, unless it is nil, lists the only targets that are not denied, as NO_PROXY
-	// patterns. They keep their usual routes. An empty list is an error.
-	Allow []string
-	// DenyNetworks lists the addresses that no target may have, on any route.
-	// A name must then be resolved first. Only one that does not exist is left to a proxy.
-	DenyNetworks []netip.Prefix
-	// Rules come before everything but those two. The first match wins.
-	Rules []Rule
-	// CloudAPIsDirect keeps cloud APIs out of the tunnel.
-	CloudAPIsDirect bool
-	// LDAPCloudAPIs counts LDAP to a cloud API's name too, as HyperShift does.
-	LDAPCloudAPIs bool
-	// CloudAPIHosts and CloudAPIExclude are NO_PROXY patterns, in which an
-	// inner "*" stands for one label.
-	CloudAPIHosts, CloudAPIExclude []string
-	// The ports that tell the class of a target without a URL scheme.
+	Allow                            []string
+	DenyNetworks                     []netip.Prefix
+	Rules                            []Rule
+	CloudAPIsDirect                  bool
+	LDAPCloudAPIs                    bool
+	CloudAPIHosts, CloudAPIExclude   []string
 	LDAPPorts, HTTPPorts, HTTPSPorts []uint16
-	// Sniff has a Server classify other ports by the client's first bytes.
-	Sniff bool
-	// NoProxyMatchResolved matches the customer's NO_PROXY against a name's addresses too.
-	NoProxyMatchResolved bool
-	// FallbackDirect lets streams leave from this network while the tunnel is down.
-	FallbackDirect bool
-	// FallbackLocalNames dials a name from this network if data-plane DNS
-	// cannot resolve it and local DNS can.
-	FallbackLocalNames bool
-	// FallbackClasses lists those that the two apply to.
-	FallbackClasses []Class
-	// DirectDeny lists the addresses that a target dialled from this network must not have.
-	DirectDeny []netip.Prefix
-	// DirectAllow lists the private addresses that a fallback may dial, or a name
-	// that a cloud's customer can own may have in this network. DirectDeny outranks it.
-	DirectAllow []netip.Prefix
+	Sniff                            bool
+	NoProxyMatchResolved             bool
+	FallbackDirect                   bool
+	FallbackLocalNames               bool
+	FallbackClasses                  []Class
+	DirectDeny                       []netip.Prefix
+	DirectAllow                      []netip.Prefix
 }
 
-// Rule sends the targets that match Pattern, a NO_PROXY list, by Route.
+// Rule mirrors proxy.Rule, which describes the fields.
 type Rule struct {
 	Pattern string
 	Route   Route

@@ -14,8 +14,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// PEM is certificates or a key, in a file or in memory. A Dialer reads a file at its
-// first dial, and again when a dial finds that it has changed.
+// PEM is certificates or a key, in a file or in memory. It mirrors proxy.PEM.
 type PEM struct {
 	File  string
 	Bytes []byte

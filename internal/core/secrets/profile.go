@@ -2,7 +2,7 @@ package secrets
 
 import "crypto/tls"
 
-// Profile restricts TLS. The zero value leaves Go's defaults.
+// Profile restricts TLS. It mirrors proxy.TLSProfile.
 type Profile struct {
 	MinVersion   uint16
 	CipherSuites []uint16
