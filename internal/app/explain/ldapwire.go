@@ -5,17 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
-
-	ber "github.com/go-asn1-ber/asn1-ber"
 )
 
-// The operations that answer a request (RFC 4511, section 4.2 on), and their result codes.
+// The BER tags of a reply, with the operations that answer a request (RFC 4511, section 4.2 on), and their result codes.
 const (
-	searchEntry      ber.Tag = 4
-	searchDone       ber.Tag = 5
-	searchReference  ber.Tag = 19
-	extendedResponse ber.Tag = 24
+	berInteger    = 0x02
+	berEnumerated = 0x0a
+	berSequence   = 0x30
+
+	searchEntry      = 0x64
+	searchDone       = 0x65
+	searchReference  = 0x73
+	extendedResponse = 0x78
 
 	ldapSuccess     = 0
 	ldapBusy        = 51
@@ -23,6 +24,8 @@ const (
 
 	// maxLDAPReply bounds all the messages that answer one request.
 	maxLDAPReply = 64 << 10
+	// maxNumberBytes bounds a length or a result code.
+	maxNumberBytes = 4
 )
 
 const (
@@ -39,65 +42,118 @@ var (
 	errNotServing = errors.New("the directory does not serve")
 )
 
-// The library copies a packet's bytes at each level, and LDAP's replies have five.
-func init() { ber.MaxNestingDepth = 16 }
-
 // askLDAP returns the result code in the message whose operation is last. It
 // reads no further, since TLS may follow.
-func askLDAP(conn io.ReadWriter, request string, last ber.Tag) (code int, err error) {
+func askLDAP(conn io.ReadWriter, request string, last byte) (code int, err error) {
 	if _, err := io.WriteString(conn, request); err != nil {
 		return 0, err
 	}
-	for in := (&replyReader{LimitedReader: io.LimitedReader{R: conn, N: maxLDAPReply}}); in.N > 0; {
-		operation, err := in.next()
-		switch {
-		case err != nil:
+	in := &io.LimitedReader{R: conn, N: maxLDAPReply}
+	for {
+		operation, body, err := readOperation(in)
+		if err != nil {
 			return 0, err
-		case operation.Tag == searchEntry, operation.Tag == searchReference:
+		}
+		if operation == searchEntry || operation == searchReference {
 			continue
-		case len(operation.Children) == 0 || operation.Children[0].Tag != ber.TagEnumerated:
-			return 0, errNotLDAP
 		}
-		switch result, ok := operation.Children[0].Value.(int64); {
-		case !ok || result < 0 || result > math.MaxInt32:
-		case operation.Tag == last:
-			return int(result), nil
-		case operation.Tag == extendedResponse:
-			return 0, fmt.Errorf("%w: it gave notice of disconnection, with LDAP result %d", errNotServing, result)
+		code, ok := resultCode(body)
+		switch {
+		case ok && operation == last:
+			return code, nil
+		case ok && operation == extendedResponse:
+			return 0, fmt.Errorf("%w: it gave notice of disconnection, with LDAP result %d", errNotServing, code)
 		}
-		break
+		return 0, errNotLDAP
 	}
-	return 0, errNotLDAP
 }
 
-// replyReader tells a connection that failed from bytes that do not parse.
-type replyReader struct {
-	io.LimitedReader
-	err error
-}
-
-func (r *replyReader) Read(p []byte) (n int, err error) {
-	n, r.err = r.LimitedReader.Read(p)
-	return n, r.err
-}
-
-// next returns a message's operation.
-func (r *replyReader) next() (*ber.Packet, error) {
+// readOperation reads one LDAPMessage (RFC 4511, section 4.1.1). A general BER
+// parser would descend into all that the far end nests.
+//
+//	30 <length> 02 <length> <id> <operation> <length> <body>
+func readOperation(in *io.LimitedReader) (operation byte, body []byte, err error) {
+	tag, err := readBytes(in, 1)
+	if err != nil {
+		return 0, nil, err
+	}
 	// Most text is a valid start of some other element, whose rest would be waited for.
-	const sequence = 0x30
-	first := make([]byte, 1)
-	if _, err := io.ReadFull(r, first); err != nil {
+	if tag[0] != berSequence {
+		return 0, nil, errNotLDAP
+	}
+	message, err := readContents(in)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	idTag, _, rest, ok := cutElement(message)
+	if !ok || idTag != berInteger {
+		return 0, nil, errNotLDAP
+	}
+	operation, body, _, ok = cutElement(rest)
+	if !ok {
+		return 0, nil, errNotLDAP
+	}
+	return operation, body, nil
+}
+
+// resultCode reads the start of an LDAPResult (RFC 4511, section 4.1.9).
+//
+//	0a <length> <code>
+func resultCode(body []byte) (code int, ok bool) {
+	const signBit = 0x80
+	tag, value, _, ok := cutElement(body)
+	if !ok || tag != berEnumerated || len(value) == 0 || len(value) > maxNumberBytes || value[0]&signBit != 0 {
+		return 0, false
+	}
+	return int(bigEndian(value)), true
+}
+
+// cutElement splits off the first element of b.
+func cutElement(b []byte) (tag byte, contents, rest []byte, ok bool) {
+	if len(b) == 0 {
+		return 0, nil, nil, false
+	}
+	in := &io.LimitedReader{R: bytes.NewReader(b[1:]), N: int64(len(b) - 1)}
+	contents, err := readContents(in)
+	return b[0], contents, b[len(b)-int(in.N):], err == nil
+}
+
+// readContents reads what follows a tag. The length is one byte below 80, or 81
+// to 84 and that many bytes. LDAP has no indefinite one (RFC 4511, section 5.1).
+func readContents(in *io.LimitedReader) ([]byte, error) {
+	const longForm = 0x80
+	length, err := readBytes(in, 1)
+	if err != nil {
 		return nil, err
 	}
-	if first[0] != sequence {
+	if length[0] >= longForm {
+		size := int64(length[0] - longForm)
+		if size == 0 || size > maxNumberBytes {
+			return nil, errNotLDAP
+		}
+		length, err = readBytes(in, size)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return readBytes(in, bigEndian(length))
+}
+
+func readBytes(in *io.LimitedReader, n int64) ([]byte, error) {
+	if n > in.N {
 		return nil, errNotLDAP
 	}
-	message, err := ber.ReadPacket(io.MultiReader(bytes.NewReader(first), r))
-	switch {
-	case err != nil && r.err != nil && r.N > 0:
-		return nil, err
-	case err != nil || len(message.Children) < 2 || message.Children[0].Tag != ber.TagInteger || message.Children[1].ClassType != ber.ClassApplication:
-		return nil, errNotLDAP
+	b := make([]byte, n)
+	_, err := io.ReadFull(in, b)
+	return b, err
+}
+
+func bigEndian(b []byte) (n int64) {
+	for _, digit := range b {
+		n = n<<8 | int64(digit)
 	}
-	return message.Children[1], nil
+	return n
 }

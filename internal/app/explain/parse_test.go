@@ -41,14 +41,19 @@ func TestLDAPReplies(t *testing.T) {
 		code  int
 		err   error
 	}{
-		"an entry":        {entry + done, 0, nil},
-		"padded lengths":  {padded, 50, nil},
-		"a disconnection": {"\x30\x0c\x02\x01\x00\x78\x07\x0a\x01\x34\x04\x00\x04\x00", 0, errNotServing},
-		"an echo":         {rootDSESearch, 0, errNotLDAP},
-		"HTTP":            {"HTTP/1.1 400 Bad Request\r\n", 0, errNotLDAP},
-		"a huge length":   {"\x30\x84\xff\xff\xff\xff", 0, errNotLDAP},
-		"deep nesting":    {strings.Repeat("\x30\x80", 100), 0, errNotLDAP},
-		"a cut":           {done[:8], 0, io.ErrUnexpectedEOF},
+		"an entry":         {entry + done, 0, nil},
+		"padded lengths":   {padded, 50, nil},
+		"a disconnection":  {"\x30\x0c\x02\x01\x00\x78\x07\x0a\x01\x34\x04\x00\x04\x00", 0, errNotServing},
+		"an echo":          {rootDSESearch, 0, errNotLDAP},
+		"HTTP":             {"HTTP/1.1 400 Bad Request\r\n", 0, errNotLDAP},
+		"a huge length":    {"\x30\x84\xff\xff\xff\xff", 0, errNotLDAP},
+		"deep nesting":     {strings.Repeat("\x30\x80", 100), 0, errNotLDAP},
+		"a cut head":       {done[:1], 0, io.ErrUnexpectedEOF},
+		"no reply":         {"", 0, io.EOF},
+		"endless entries":  {strings.Repeat(entry, maxLDAPReply), 0, errNotLDAP},
+		"a negative code":  {strings.Replace(done, "\x0a\x01\x00", "\x0a\x01\xff", 1), 0, errNotLDAP},
+		"an inner overrun": {strings.Replace(done, "\x65\x07", "\x65\x08", 1), 0, errNotLDAP},
+		"a cut":            {done[:8], 0, io.ErrUnexpectedEOF},
 	} {
 		if code, err := askLDAP(answering{strings.NewReader(c.reply)}, rootDSESearch, searchDone); code != c.code || !errors.Is(err, c.err) {
 			t.Errorf("%s: got %d and %v, want %d and %v", name, code, err, c.code, c.err)
