@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/binary"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -17,6 +18,8 @@ import (
 	"net/netip"
 	"time"
 
+	"golang.org/x/net/dns/dnsmessage"
+
 	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/resolver"
 )
@@ -24,22 +27,25 @@ import (
 // HyperShift's control plane operator checks an OIDC provider in process, with a
 // new dialer for each check. Give the client the Dialer itself, which sees the
 // URL's scheme. DialContext sees only a port, and 9443 does not say HTTPS.
+//
+// The operator also checks before a cluster has workers, and then reaches the
+// provider from the management cluster. The two fallbacks keep that.
 func Example_hyperShift() {
-	cluster := startHostedCluster() // on loopback
-	defer cluster.stop()
-
-	check := func(issuer string, transport func(*proxy.Dialer) http.RoundTripper) string {
-		d, err := proxy.New(proxy.Config{
+	check := func(cluster *hostedCluster, issuer string, transport func(*proxy.Dialer) http.RoundTripper) string {
+		config := proxy.Config{
 			Konnectivity: proxy.Konnectivity{
 				Address: cluster.konnectivity,
 				CA:      proxy.PEM{Bytes: cluster.ca},
 				Cert:    proxy.PEM{Bytes: cluster.cert},
 				Key:     proxy.PEM{Bytes: cluster.key},
 			},
-			CustomerProxy: proxy.Upstream{HTTPS: "http://proxy.corp.example:3128", NoProxy: ".svc"},
+			CustomerProxy: proxy.Upstream{HTTPS: cluster.httpsProxy, NoProxy: ".svc"},
+			Routing:       proxy.Routing{FallbackDirect: true, FallbackLocalNames: true},
 			DNS:           proxy.DNS{Services: cluster.getService}, // the operator's own Kubernetes client
 			OriginTLS:     &tls.Config{RootCAs: cluster.roots},
-		})
+		}
+		keepOnLoopback(&config) // only for this example
+		d, err := proxy.New(config)
 		if err != nil {
 			return err.Error()
 		}
@@ -54,47 +60,113 @@ func Example_hyperShift() {
 		return resp.Status + ", " + resp.Header.Get("Reached")
 	}
 
+	cluster := startHostedCluster()
+	defer cluster.stop()
 	dialer := func(d *proxy.Dialer) http.RoundTripper { return d }
-	fmt.Println("Dialer:     ", check("https://idp:9443", dialer))
-	fmt.Println("a Service:  ", check("https://keycloak.sso.svc:9443", dialer))
+	fmt.Println("Dialer:     ", check(cluster, "https://idp:9443", dialer))
+	fmt.Println("a Service:  ", check(cluster, "https://keycloak.sso.svc:9443", dialer))
 
 	onlyDialContext := func(d *proxy.Dialer) http.RoundTripper {
 		return &http.Transport{DialContext: d.DialContext, TLSClientConfig: &tls.Config{RootCAs: cluster.roots}}
 	}
-	fmt.Println("DialContext:", check("https://idp:9443", onlyDialContext))
+	fmt.Println("DialContext:", check(cluster, "https://idp:9443", onlyDialContext))
+
+	empty, publicIssuer := startClusterWithoutWorkers()
+	defer empty.stop()
+	fmt.Println("no workers: ", check(empty, publicIssuer, dialer))
 
 	// Output:
 	// Dialer:      200 OK, through the customer's proxy
 	// a Service:   200 OK, at its cluster IP
 	// DialContext: 200 OK, without the customer's proxy
+	// no workers:  200 OK, from the management cluster
 }
 
-// hostedCluster stands in for a Konnectivity server and the network behind it.
+// hostedCluster stands in for a Konnectivity server and the network behind it, on loopback.
 type hostedCluster struct {
 	konnectivity  string
+	httpsProxy    string
 	ca, cert, key []byte
 	roots         *x509.CertPool
 	servers       []*httptest.Server
 }
 
-func startHostedCluster() *hostedCluster {
+func newHostedCluster() *hostedCluster {
 	c := &hostedCluster{roots: x509.NewCertPool()}
-	c.cert, c.key = selfSigned("idp", "keycloak.sso.svc")
+	c.cert, c.key = selfSigned("idp", "keycloak.sso.svc", "login.public.example")
 	c.ca = c.cert
 	c.roots.AppendCertsFromPEM(c.ca)
-	pair := []tls.Certificate{must(tls.X509KeyPair(c.cert, c.key))}
+	return c
+}
 
-	// The provider has a listener for each way that leads to it, and so knows who called.
-	provider := func(way string) string {
-		return c.serve(&tls.Config{Certificates: pair}, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Reached", way) })
-	}
-	customerProxy := c.serve(nil, connectTo(map[string]string{"idp:9443": provider("through the customer's proxy")}))
-	c.konnectivity = c.serve(&tls.Config{Certificates: pair, ClientCAs: c.roots, ClientAuth: tls.RequireAndVerifyClientCert}, connectTo(map[string]string{
+func startHostedCluster() *hostedCluster {
+	c := newHostedCluster()
+	c.httpsProxy = "http://proxy.corp.example:3128"
+	customerProxy := c.serve(nil, connectTo(map[string]string{"idp:9443": c.serveProvider("through the customer's proxy")}))
+	c.serveKonnectivity(connectTo(map[string]string{
 		"proxy.corp.example:3128": customerProxy,
-		"idp:9443":                provider("without the customer's proxy"),
-		"172.30.0.7:9443":         provider("at its cluster IP"),
+		"idp:9443":                c.serveProvider("without the customer's proxy"),
+		"172.30.0.7:9443":         c.serveProvider("at its cluster IP"),
 	}))
 	return c
+}
+
+func startClusterWithoutWorkers() (c *hostedCluster, publicIssuer string) {
+	c = newHostedCluster()
+	c.serveKonnectivity(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "currently no tunnels available: No agent available", http.StatusServiceUnavailable)
+	})
+	_, port, _ := net.SplitHostPort(c.serveProvider("from the management cluster"))
+	return c, "https://login.public.example:" + port
+}
+
+// serveProvider gives the provider a listener for one way that leads to it, so that it knows who called.
+func (c *hostedCluster) serveProvider(way string) string {
+	return c.serve(c.serverTLS(), func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Reached", way) })
+}
+
+func (c *hostedCluster) serveKonnectivity(handler http.HandlerFunc) {
+	config := c.serverTLS()
+	config.ClientCAs = c.roots
+	config.ClientAuth = tls.RequireAndVerifyClientCert
+	c.konnectivity = c.serve(config, handler)
+}
+
+func (c *hostedCluster) serverTLS() *tls.Config {
+	return &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(c.cert, c.key))}}
+}
+
+// keepOnLoopback has 127.0.0.1 stand for the internet: local DNS gives it for every name, and a fallback may dial it.
+func keepOnLoopback(config *proxy.Config) {
+	config.Routing.DirectDeny = []netip.Prefix{}
+	config.Routing.DirectAllow = []netip.Prefix{netip.MustParsePrefix("127.0.0.1/32")}
+	config.DNS.Local = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+		client, server := net.Pipe()
+		go answerWithLoopback(server)
+		return client, nil
+	}}
+}
+
+// answerWithLoopback answers one DNS query over a stream.
+func answerWithLoopback(conn net.Conn) {
+	defer conn.Close()
+	const lengthBytes = 2
+	query := make([]byte, 1024)
+	n, err := conn.Read(query)
+	var message dnsmessage.Message
+	if err != nil || message.Unpack(query[lengthBytes:n]) != nil {
+		return
+	}
+	message.Response = true
+	message.Authoritative = true
+	if question := message.Questions[0]; question.Type == dnsmessage.TypeA {
+		message.Answers = []dnsmessage.Resource{{
+			Header: dnsmessage.ResourceHeader{Name: question.Name, Class: question.Class},
+			Body:   &dnsmessage.AResource{A: [4]byte{127, 0, 0, 1}},
+		}}
+	}
+	reply := must(message.Pack())
+	_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
 }
 
 func (*hostedCluster) getService(_ context.Context, namespace, name string) (resolver.Service, error) {
