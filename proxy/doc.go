@@ -15,7 +15,7 @@
 //	conn, err := d.DialURL(ctx, "ldaps://dc1.corp.example")
 //
 // A [Dialer] makes a [Decision] for each target, without I/O, and follows it.
-// A failure is an [Error] that names the hop and the cause. A [Server] offers a
-// Dialer to other processes as a SOCKS5 and HTTP proxy; it is the sidecar. The
-// package reads no environment variable.
+// A failure is an [Error] that names the hop and the cause, and [Dialer.Probe]
+// tests a whole path. A [Server] offers a Dialer to other processes as a SOCKS5
+// and HTTP proxy; it is the sidecar. The package reads no environment variable.
 package proxy

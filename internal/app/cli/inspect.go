@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -105,7 +104,7 @@ func explainCommand(environ []string) *cobra.Command {
 		for _, url := range urls {
 			report := explain.Decide(in.dialer, in.settings, url)
 			if *probe && report.Failure == nil {
-				explain.Probe(cmd.Context(), in.dialer, in.settings, &report, url, in.settings.TLS.Apply(&tls.Config{RootCAs: roots}))
+				report.AddProbe(in.dialer.Probe(cmd.Context(), url, proxy.ProbeOptions{RootCAs: roots}))
 			}
 			if report.Failure != nil {
 				failed = errReported

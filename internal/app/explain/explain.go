@@ -1,4 +1,4 @@
-// Package explain tells where a URL's streams go and why, and can walk that path.
+// Package explain tells where a URL's streams go and why, and prints what a probe found.
 package explain
 
 import (
@@ -15,7 +15,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/dialer"
-	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/probe"
 	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/proxy"
 )
@@ -76,7 +76,9 @@ func Decide(d *proxy.Dialer, settings proxy.Config, rawURL string) Report {
 	routing := settings.Routing
 	decision, err := d.Decide(rawURL)
 	if err != nil {
-		return Report{Failure: failureOf(blame(err, fault.Client, fault.BadRequest), "")}
+		refused := probe.Malformed(errors.Unwrap(err))
+		e := refused.Failure
+		return Report{Failure: &Failure{Hop: e.Hop, Cause: e.Cause, Error: e.Error(), Check: refused.Advice}}
 	}
 	r := Report{
 		Target: net.JoinHostPort(decision.Host, strconv.Itoa(int(decision.Port))),

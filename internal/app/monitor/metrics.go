@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/kegress/kegress/internal/app/explain"
+	"github.com/kegress/kegress/proxy"
 )
 
 var (
@@ -22,7 +22,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 // result is what is known of a target.
 type result struct {
-	failure *explain.Failure // nil if it is up
+	failure *proxy.Error // nil if it is up
 	took    time.Duration
 	expiry  time.Time // zero until it has presented a certificate
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/kegress/kegress/internal/app/explain"
+	"github.com/kegress/kegress/proxy"
 )
 
 // Target is one URL.
@@ -25,7 +25,7 @@ type Target struct {
 type Monitor struct {
 	Targets  []Target
 	Interval time.Duration
-	Probe    func(ctx context.Context, url string) explain.Report
+	Probe    func(ctx context.Context, url string) proxy.ProbeResult
 	Log      *slog.Logger
 }
 
@@ -61,28 +61,30 @@ func (m *Monitor) watch(ctx context.Context, target Target, exported *results) {
 		}
 		changed := first || !sameOutcome(latest.failure, report.Failure)
 		latest.failure, latest.took = report.Failure, time.Since(start)
-		if !report.CertificateExpiry.IsZero() {
-			latest.expiry = report.CertificateExpiry
+		if report.Certificate != nil {
+			latest.expiry = report.Certificate.Expiry
 		}
 		exported.set(target.Name, latest)
 		if changed {
-			m.log(target.Name, report.Failure)
+			m.log(target.Name, report)
 		}
 	}
 }
 
 // sameOutcome ignores the error's text, which may differ with each probe.
-func sameOutcome(a, b *explain.Failure) bool {
+func sameOutcome(a, b *proxy.Error) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
 	return a.Hop == b.Hop && a.Cause == b.Cause
 }
 
-func (m *Monitor) log(name string, failure *explain.Failure) {
+func (m *Monitor) log(name string, report proxy.ProbeResult) {
+	failure := report.Failure
 	if failure == nil {
 		m.Log.Info("monitor", "target", name, "result", "ok")
 		return
 	}
-	m.Log.Warn("monitor", "target", name, "result", string(failure.Cause), "hop", string(failure.Hop), "error", failure.Error, "check", failure.Check)
+	m.Log.Warn("monitor", "target", name, "result", string(failure.Cause), "hop", string(failure.Hop),
+		"error", failure.Error(), "check", report.Advice)
 }

@@ -3,6 +3,7 @@ package monitor
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -14,7 +15,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
-	"github.com/kegress/kegress/internal/app/explain"
 	"github.com/kegress/kegress/proxy"
 )
 
@@ -42,9 +42,9 @@ func series(t *testing.T, registry *prometheus.Registry) (all []string) {
 func TestProbesAreSpreadOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, times := time.Now(), map[string]*[]time.Duration{}
-		m := Monitor{Interval: time.Minute, Log: slog.New(slog.DiscardHandler), Probe: func(_ context.Context, url string) explain.Report {
+		m := Monitor{Interval: time.Minute, Log: slog.New(slog.DiscardHandler), Probe: func(_ context.Context, url string) proxy.ProbeResult {
 			*times[url] = append(*times[url], time.Since(start))
-			return explain.Report{}
+			return proxy.ProbeResult{}
 		}}
 		for i := range 200 {
 			name := fmt.Sprint(i)
@@ -73,28 +73,28 @@ func TestProbesAreSpreadOut(t *testing.T) {
 }
 
 func TestEachChangeIsExportedAndLoggedOnce(t *testing.T) {
-	fails := func(hop proxy.Hop, cause proxy.Cause, text string) explain.Report {
-		return explain.Report{Failure: &explain.Failure{Hop: hop, Cause: cause, Error: text, Check: "this"}}
+	fails := func(hop proxy.Hop, cause proxy.Cause, text string) proxy.ProbeResult {
+		return proxy.ProbeResult{Failure: &proxy.Error{Hop: hop, Cause: cause, Err: errors.New(text)}, Advice: "this"}
 	}
 	const took, expiry, ok = "duration_seconds[idp] 2", "certificate_expiry_timestamp_seconds[idp] 1000", "level=INFO msg=monitor target=idp result=ok\n"
 	steps := []struct {
-		report explain.Report
+		report proxy.ProbeResult
 		log    string
 		series []string
 	}{
-		{explain.Report{}, ok, []string{took, "up[idp] 1"}},
-		{explain.Report{CertificateExpiry: time.Unix(1000, 0)}, "", []string{expiry, took, "up[idp] 1"}},
-		{fails(proxy.HopAgent, proxy.Timeout, "a"), "level=WARN msg=monitor target=idp result=timeout hop=agent error=a check=this\n", []string{expiry, took, "failing[timeout agent idp] 1", "up[idp] 0"}},
+		{proxy.ProbeResult{}, ok, []string{took, "up[idp] 1"}},
+		{proxy.ProbeResult{Certificate: &proxy.Certificate{Expiry: time.Unix(1000, 0)}}, "", []string{expiry, took, "up[idp] 1"}},
+		{fails(proxy.HopAgent, proxy.Timeout, "a"), "level=WARN msg=monitor target=idp result=timeout hop=agent error=\"agent: timeout: a\" check=this\n", []string{expiry, took, "failing[timeout agent idp] 1", "up[idp] 0"}},
 		{fails(proxy.HopAgent, proxy.Timeout, "b"), "", []string{expiry, took, "failing[timeout agent idp] 1", "up[idp] 0"}},
-		{fails(proxy.HopTarget, proxy.Timeout, "c"), "level=WARN msg=monitor target=idp result=timeout hop=target error=c check=this\n", []string{expiry, took, "failing[timeout target idp] 1", "up[idp] 0"}},
-		{fails(proxy.HopTarget, proxy.Refused, "d"), "level=WARN msg=monitor target=idp result=refused hop=target error=d check=this\n", []string{expiry, took, "failing[refused target idp] 1", "up[idp] 0"}},
-		{explain.Report{CertificateExpiry: time.Unix(2000, 0)}, ok, []string{"certificate_expiry_timestamp_seconds[idp] 2000", took, "up[idp] 1"}},
+		{fails(proxy.HopTarget, proxy.Timeout, "c"), "level=WARN msg=monitor target=idp result=timeout hop=target error=\"target: timeout: c\" check=this\n", []string{expiry, took, "failing[timeout target idp] 1", "up[idp] 0"}},
+		{fails(proxy.HopTarget, proxy.Refused, "d"), "level=WARN msg=monitor target=idp result=refused hop=target error=\"target: refused: d\" check=this\n", []string{expiry, took, "failing[refused target idp] 1", "up[idp] 0"}},
+		{proxy.ProbeResult{Certificate: &proxy.Certificate{Expiry: time.Unix(2000, 0)}}, ok, []string{"certificate_expiry_timestamp_seconds[idp] 2000", took, "up[idp] 1"}},
 	}
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
-		asked, reports, registry := make(chan string), make(chan explain.Report), prometheus.NewPedanticRegistry()
+		asked, reports, registry := make(chan string), make(chan proxy.ProbeResult), prometheus.NewPedanticRegistry()
 		m := Monitor{Targets: []Target{{"https://idp?secret", "idp"}}, Interval: time.Minute, Log: slog.New(slog.NewTextHandler(&log, nil))}
-		m.Probe = func(_ context.Context, url string) explain.Report {
+		m.Probe = func(_ context.Context, url string) proxy.ProbeResult {
 			asked <- url
 			return <-reports
 		}
@@ -125,13 +125,13 @@ func TestAHungProbeDelaysNeitherOthersNorStop(t *testing.T) {
 		var log bytes.Buffer
 		registry, hung := prometheus.NewRegistry(), 0
 		m := Monitor{Targets: []Target{{"hung", "hung"}, {"sound", "sound"}}, Interval: time.Minute, Log: slog.New(slog.NewTextHandler(&log, nil))}
-		m.Probe = func(ctx context.Context, url string) explain.Report {
+		m.Probe = func(ctx context.Context, url string) proxy.ProbeResult {
 			if url == "sound" {
-				return explain.Report{}
+				return proxy.ProbeResult{}
 			}
 			<-ctx.Done()
 			hung++
-			return explain.Report{Failure: &explain.Failure{Hop: proxy.HopClient, Cause: proxy.Canceled}}
+			return proxy.ProbeResult{Failure: &proxy.Error{Hop: proxy.HopClient, Cause: proxy.Canceled}}
 		}
 		stop := m.Start(registry)
 		time.Sleep(time.Hour)

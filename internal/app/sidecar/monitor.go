@@ -2,9 +2,7 @@ package sidecar
 
 import (
 	"context"
-	"crypto/tls"
 
-	"github.com/kegress/kegress/internal/app/explain"
 	"github.com/kegress/kegress/internal/app/monitor"
 	"github.com/kegress/kegress/proxy"
 )
@@ -24,19 +22,8 @@ func (s *sidecar) startMonitor() (stop func()) {
 	}
 	targets, _ := s.options.MonitorTargets()
 	m := &monitor.Monitor{Targets: targets, Interval: s.options.MonitorInterval, Log: s.log}
-	m.Probe = func(ctx context.Context, url string) explain.Report {
-		settings := s.probeSettings.Load()
-		report := explain.Decide(s.prober, settings.dialer, url)
-		if report.Failure == nil {
-			explain.Probe(ctx, s.prober, settings.dialer, &report, url, settings.tls)
-		}
-		return report
+	m.Probe = func(ctx context.Context, url string) proxy.ProbeResult {
+		return s.prober.Probe(ctx, url, proxy.ProbeOptions{RootCAs: s.probeRoots.Load()})
 	}
 	return m.Start(s.registry)
-}
-
-// probeSettings is what a reload gives the monitor.
-type probeSettings struct {
-	dialer proxy.Config
-	tls    *tls.Config
 }

@@ -1,7 +1,6 @@
 package sidecar
 
 import (
-	"crypto/tls"
 	"errors"
 	"slices"
 
@@ -46,8 +45,7 @@ func (s *sidecar) reload() {
 
 // apply reads the files and puts them in force, all or none. It counts the reload.
 func (s *sidecar) apply(o *config.Options, settings proxy.Config) error {
-	profile := settings.TLS
-	listener, listenerErr := o.ListenerTLS(profile)
+	listener, listenerErr := o.ListenerTLS(settings.TLS)
 	roots, rootsErr := o.MonitorRoots()
 	if err := errors.Join(listenerErr, rootsErr); err != nil {
 		s.metrics.Reloaded(err)
@@ -65,7 +63,7 @@ func (s *sidecar) apply(o *config.Options, settings proxy.Config) error {
 	if s.prober == nil {
 		return nil
 	}
-	s.probeSettings.Store(&probeSettings{forProbes(settings), profile.Apply(&tls.Config{RootCAs: roots})})
+	s.probeRoots.Store(roots)
 	return s.prober.Reload(forProbes(settings))
 }
 

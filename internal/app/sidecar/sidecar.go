@@ -4,6 +4,7 @@ package sidecar
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"io"
 	"log/slog"
 	"os"
@@ -36,8 +37,8 @@ type sidecar struct {
 	dialer   *proxy.Dialer
 	server   *proxy.Server
 	// prober is the monitor's Dialer, or nil.
-	prober        *proxy.Dialer
-	probeSettings atomic.Pointer[probeSettings]
+	prober     *proxy.Dialer
+	probeRoots atomic.Pointer[x509.CertPool]
 
 	// applied and settings are the last good ones. files is all that they came
 	// from, and secrets the same without the config file.

@@ -1,4 +1,4 @@
-package explain
+package probe
 
 import (
 	"context"
@@ -19,7 +19,8 @@ func (p *probe) searchRootDSE(ctx context.Context, conn net.Conn) *finding {
 	if err == nil && (code == ldapBusy || code == ldapUnavailable) {
 		err = fmt.Errorf("%w, with LDAP result %d", errNotServing, code)
 	}
-	if step(ctx, stageLDAP, subject, start, err); err == nil {
+	step(ctx, LDAP, subject, start, err)
+	if err == nil {
 		if code != ldapSuccess {
 			p.note(fmt.Sprintf("LDAP result %d counts as a working path: the directory answered, and the probe does not bind", code))
 		}
@@ -42,7 +43,8 @@ func (p *probe) searchRootDSE(ctx context.Context, conn net.Conn) *finding {
 func (p *probe) startTLS(ctx context.Context, conn net.Conn) *finding {
 	const absent = "the directory offers no StartTLS (%s); a client that needs TLS must use ldaps://"
 	start := time.Now()
-	switch code, err := askLDAP(conn, startTLSRequest, extendedResponse); {
+	code, err := askLDAP(conn, startTLSRequest, extendedResponse)
+	switch {
 	case err != nil:
 		failure := blame(err, fault.Target, fault.BadReply)
 		if failure.Hop != fault.Target {
@@ -54,7 +56,7 @@ func (p *probe) startTLS(ctx context.Context, conn net.Conn) *finding {
 		p.note(fmt.Sprintf(absent, fmt.Sprint("LDAP result ", code)))
 		return nil
 	}
-	step(ctx, stageLDAP, "StartTLS", start, nil)
+	step(ctx, LDAP, "StartTLS", start, nil)
 	_, found := p.handshake(ctx, conn)
 	return found
 }

@@ -1,10 +1,10 @@
-package explain
+package probe
 
 import (
 	"testing"
 
 	"github.com/kegress/kegress/internal/base/trace"
-	"github.com/kegress/kegress/proxy"
+	"github.com/kegress/kegress/internal/core/route"
 )
 
 func TestTheStreamsOwnStepTellsTheCarrier(t *testing.T) {
@@ -19,8 +19,11 @@ func TestTheStreamsOwnStepTellsTheCarrier(t *testing.T) {
 		"only the lookup went plain": {[]trace.Step{plain, carried}, "192.0.2.1:389 by the gateway", 0},
 		"the stream went plain":      {[]trace.Step{carried, plain}, "192.0.2.1:389", 1},
 	} {
-		r := &Report{Route: proxy.Tunnel, Carrier: "gateway"}
-		(&probe{report: r}).noteFallbacks(c.steps, true)
+		r := new(Result)
+		p := &probe{result: r}
+		p.decision.Route = route.Tunnel
+		p.decision.Gateway = true
+		p.noteFallbacks(c.steps, true)
 		for _, s := range c.steps {
 			r.addStep(s)
 		}

@@ -1,4 +1,4 @@
-package explain
+package probe
 
 import (
 	"encoding/base64"
@@ -6,19 +6,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kegress/kegress/internal/core/dialer"
+	"github.com/kegress/kegress/internal/core/route"
 	"github.com/kegress/kegress/internal/core/secrets"
-	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
 )
 
 // secretsOf lists what a far end may have been sent, and could repeat in a URL: the query, and a proxy's credentials.
-func secretsOf(u url.URL, settings proxy.Config) (all []string) {
+func secretsOf(u url.URL, settings dialer.Config) (all []string) {
 	for _, pair := range strings.FieldsFunc(u.RawQuery, func(r rune) bool { return r == '&' || r == ';' }) {
 		value := pair[strings.IndexByte(pair, '=')+1:]
 		unescaped, _ := url.QueryUnescape(value)
 		all = append(all, value, unescaped)
 	}
-	for _, upstream := range []proxy.Upstream{settings.CustomerProxy, settings.ManagementProxy} {
+	for _, upstream := range []route.Upstream{settings.CustomerProxy, settings.ManagementProxy} {
 		file, _ := secrets.LoadProxy("", secrets.PEM{}, upstream.CredentialsFile) // the dial reports it
 		for _, raw := range []string{upstream.HTTP, upstream.HTTPS} {
 			parsed, _ := tunnel.ParseProxyURL(raw)

@@ -1,4 +1,4 @@
-package explain
+package probe
 
 import (
 	"context"
@@ -8,18 +8,17 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/trace"
-	"github.com/kegress/kegress/internal/core/dialer"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/route"
-	"github.com/kegress/kegress/proxy"
 	"github.com/kegress/kegress/tunnel"
 )
 
 // secondOpinion asks whether a name that the proxy may not know would resolve without that proxy.
 func (p *probe) secondOpinion(ctx context.Context, found *finding) *finding {
 	refusal, ok := errors.AsType[*tunnel.StatusError](found.err)
-	if !ok || p.report.Resolver != proxy.ByProxy || p.report.Fallback {
+	planned, _ := p.dialer.Names().Plan(p.host)
+	if !ok || p.decision.Resolver(planned) != route.ByProxy || p.result.Fallback {
 		return found
 	}
 	unresolved := errors.Is(refusal, tunnel.ErrNoSuchHost) || errors.Is(refusal, tunnel.ErrCannotForward)
@@ -36,7 +35,8 @@ func (p *probe) secondOpinion(ctx context.Context, found *finding) *finding {
 		p.note("the agent's node may know the name, but cannot be asked without connecting; if it does, " + p.bypass())
 		return found
 	}
-	if trace.Note(ctx, trace.DNS, p.host+", without the proxy", start, err); err != nil {
+	trace.Note(ctx, trace.DNS, p.host+", without the proxy", start, err)
+	if err != nil {
 		if errors.Is(err, fault.NoSuchHost) {
 			found.check = "the name's spelling, and the proxy's DNS: " + by + " cannot resolve it either"
 		}
@@ -57,9 +57,9 @@ func (p *probe) secondOpinion(ctx context.Context, found *finding) *finding {
 // bypass says how to take the target off the proxy.
 func (p *probe) bypass() string {
 	switch {
-	case p.report.Rule == proxy.ReasonRule:
-		return fmt.Sprintf("take %s out of the --rule for %q", p.host, p.report.Match)
-	case p.report.Route == proxy.ManagementProxy:
+	case p.decision.Reason == route.ReasonRule:
+		return fmt.Sprintf("take %s out of the --rule for %q", p.host, p.decision.Match)
+	case p.decision.Route == route.ManagementProxy:
 		return "add " + p.host + " to the sidecar's own NO_PROXY"
 	}
 	return "add " + p.host + " to NO_PROXY (--no-proxy)"
@@ -70,10 +70,10 @@ func (p *probe) bypass() string {
 func (p *probe) lookup(ctx context.Context) (_ names.Resolved, by string, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, p.patience)
 	defer cancel()
-	n := (*dialer.Dialer)(p.dialer).Names()
+	n := p.dialer.Names()
 	resolve, by := n.Remote, "the data plane"
-	if resolver, service := n.Plan(p.host); !p.report.tunnelled() || resolver == route.ByLocalDNS && !service {
-		resolve, by = n.Local, resolvers[proxy.ByLocalDNS]
+	if resolver, service := n.Plan(p.host); !p.tunnelled() || resolver == route.ByLocalDNS && !service {
+		resolve, by = n.Local, "this network's DNS"
 	}
 	resolved, err := resolve(ctx, p.host)
 	return resolved, by, err

@@ -1,4 +1,4 @@
-package explain
+package probe
 
 import (
 	"bufio"
@@ -16,6 +16,7 @@ import (
 
 	"github.com/kegress/kegress/internal/base/httphead"
 	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/tunnel"
@@ -31,14 +32,14 @@ const (
 // request is a GET of the URL without its credentials, on a connection of its own.
 func (p *probe) request(ctx context.Context, scheme, defaultPort string) *http.Request {
 	u := &url.URL{
-		Scheme: scheme, Host: strings.TrimSuffix(p.report.Target, ":"+defaultPort),
+		Scheme: scheme, Host: strings.TrimSuffix(p.decision.Target.String(), ":"+defaultPort),
 		Path: p.url.Path, RawPath: p.url.RawPath, RawQuery: strings.ReplaceAll(p.url.RawQuery, " ", "%20"),
 	}
 	header := http.Header{"User-Agent": {"kegress"}, "Accept": {"application/json, */*"}}
 	return (&http.Request{Method: http.MethodGet, URL: u, Host: u.Host, Header: header, Close: true}).WithContext(ctx)
 }
 
-// fetchPlain leaves the connection to the Dialer, since a proxy takes plain HTTP request by request.
+// fetchPlain leaves the connection to the client, since a proxy takes plain HTTP request by request.
 func (p *probe) fetchPlain(ctx context.Context) *finding {
 	ctx, cancel := context.WithTimeout(ctx, 2*p.patience)
 	defer cancel()
@@ -46,7 +47,7 @@ func (p *probe) fetchPlain(ctx context.Context) *finding {
 	var proxied atomic.Bool
 	var sent atomic.Pointer[time.Time]
 	sent.Store(new(time.Now()))
-	resp, err := p.dialer.RoundTrip(p.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+	resp, err := p.client.RoundTrip(p.request(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn:          func(httptrace.GotConnInfo) { sent.Store(new(time.Now())) },
 		WroteHeaderField: func(name string, _ []string) { proxied.CompareAndSwap(false, name == "Via") },
 	}), "http", "80"))
@@ -65,7 +66,7 @@ func (p *probe) fetchOver(ctx context.Context, conn net.Conn) *finding {
 	req, start := p.request(ctx, "https", "443"), time.Now()
 	resp, err := exchange(conn, req)
 	if err != nil {
-		step(ctx, stageHTTP, p.requestLine(), start, err)
+		step(ctx, HTTP, p.requestLine(), start, err)
 		return &finding{err: blame(err, fault.Target, fault.BadReply)}
 	}
 	return p.readReply(ctx, resp, start) // to close the body would be to read it all
@@ -104,7 +105,7 @@ func (p *probe) requestLine() string {
 }
 
 func (p *probe) readReply(ctx context.Context, resp *http.Response, start time.Time) *finding {
-	p.report.Status = resp.StatusCode
+	p.result.Status = resp.StatusCode
 	subject := p.requestLine() + " answered " + statusOf(resp)
 	if to := resp.Header.Get("Location"); to != "" && isRedirect(resp) {
 		subject += ", to " + p.showURL(to)
@@ -118,10 +119,10 @@ func (p *probe) readReply(ctx context.Context, resp *http.Response, start time.T
 		}
 	}
 	if found != nil {
-		step(ctx, stageHTTP, subject, start, found.err)
+		trace.Note(ctx, HTTP, subject, start, found.err)
 		return found
 	}
-	step(ctx, stageHTTP, subject, start, nil)
+	step(ctx, HTTP, subject, start, nil)
 	if p.needsDocument() {
 		return p.judgeDocument(ctx, resp, body)
 	}
@@ -153,7 +154,7 @@ func (p *probe) isProxysOwn(resp *http.Response) bool {
 		return false
 	case resp.Header.Get("X-Squid-Error") != "", code == http.StatusProxyAuthRequired, code == http.StatusNetworkAuthenticationRequired:
 		return true
-	case p.report.Certificate != nil:
+	case p.result.Certificate != nil:
 		return false // within TLS, the signs below are as likely a load balancer's
 	default:
 		return strings.Contains(resp.Header.Get("Proxy-Status"), "error=") || code >= http.StatusBadGateway && code <= http.StatusGatewayTimeout

@@ -1,4 +1,4 @@
-package explain
+package probe
 
 import (
 	"context"
@@ -68,7 +68,8 @@ func (p *probe) judgeDocument(ctx context.Context, resp *http.Response, body []b
 	case !json.Valid(body) && len(body) < maxBody:
 		err = errors.New("what came with the 200 is not " + p.wanted())
 	}
-	if step(ctx, stageOIDC, "the "+p.purpose+" of "+p.issuer, start, err); err == nil {
+	step(ctx, OIDC, "the "+p.purpose+" of "+p.issuer, start, err)
+	if err == nil {
 		return nil
 	}
 	if p.purpose == forKeys {
@@ -100,7 +101,7 @@ func (p *probe) blocked(by fault.Hop, resp *http.Response, err error) *finding {
 	if resp.StatusCode == http.StatusForbidden {
 		cause = fault.ProxyForbidden
 	}
-	if c := p.report.Certificate; c != nil {
+	if c := p.result.Certificate; c != nil {
 		check += ". If " + c.Issuer + " is not the proxy's CA, the page is the target's: check the issuer's URL"
 	}
 	return &finding{fault.New(by, cause, err), check}
@@ -115,7 +116,8 @@ func (p *probe) redirect(location string) error {
 		return fmt.Errorf("it redirects more than %d times", maxRedirects)
 	}
 	next := visit{to, p.errand}
-	if next.redirects++; next.divertedBy == "" && !strings.EqualFold(to.Hostname(), p.url.Hostname()) {
+	next.redirects++
+	if next.divertedBy == "" && !strings.EqualFold(to.Hostname(), p.url.Hostname()) {
 		next.divertedBy = p.proxy
 	}
 	p.next = append(p.next, next)

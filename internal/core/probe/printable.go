@@ -1,4 +1,4 @@
-package explain
+package probe
 
 import (
 	"strconv"
@@ -14,6 +14,19 @@ const (
 
 // printable makes the far end's words safe for a terminal and a log.
 func printable(text string) string { return shorten(text, maxText) }
+
+// printableError is printable for an error, which may be nil.
+func printableError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return escapedError{err}
+}
+
+type escapedError struct{ err error }
+
+func (e escapedError) Error() string { return printable(strings.ReplaceAll(e.err.Error(), "\n", ": ")) }
+func (e escapedError) Unwrap() error { return e.err }
 
 // shorten escapes what is not printable, and cuts the result after about limit bytes.
 func shorten(text string, limit int) string {

@@ -1,4 +1,4 @@
-package explain
+package probe
 
 import (
 	"errors"
@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/base/target"
+	"github.com/kegress/kegress/internal/core/dialer"
 
 	"go.uber.org/goleak"
 )
@@ -84,12 +86,15 @@ func FuzzHTTPReply(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, reply string) {
-		p := &probe{report: &Report{Target: "a.test:443"}, host: "a.test", url: url.URL{Scheme: "https", Host: "a.test", Path: discoveryPath, RawQuery: "secret"}}
-		p.errand, p.secrets = errandOf(p.url), secretsOf(p.url, p.settings)
+		p := &probe{result: new(Result), host: "a.test"}
+		p.decision.Target = target.Target{Host: "a.test", Port: 443}
+		p.url = url.URL{Scheme: "https", Host: "a.test", Path: discoveryPath, RawQuery: "secret"}
+		p.errand = errandOf(p.url)
+		p.secrets = secretsOf(p.url, dialer.Config{})
 		found := p.fetchOver(t.Context(), &sock.Prefixed{Conn: silent{}, Pending: []byte(reply)})
 		if found == nil {
-			if p.report.Status != http.StatusOK && p.report.Status/100 != 3 {
-				t.Errorf("status %d passed for a discovery document", p.report.Status)
+			if p.result.Status != http.StatusOK && p.result.Status/100 != 3 {
+				t.Errorf("status %d passed for a discovery document", p.result.Status)
 			}
 			return
 		}

@@ -1,7 +1,8 @@
-package explain
+package probe
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/sock"
+	"github.com/kegress/kegress/internal/core/dialer"
 	"github.com/kegress/kegress/internal/core/fault"
 )
 
@@ -27,17 +29,27 @@ func (c *heardConn) Read(b []byte) (int, error) {
 	return n, err
 }
 
+// targetTLS is the Dialer's own TLS with a target, so that a probe is judged as a request would be.
+func targetTLS(settings dialer.Config, roots *x509.CertPool) *tls.Config {
+	config := settings.TLS.Apply(settings.OriginTLS)
+	config.RootCAs = cmp.Or(roots, config.RootCAs)
+	config.NextProtos = nil         // the probe speaks no HTTP/2
+	config.ClientSessionCache = nil // a resumed session would show an old certificate
+	return config
+}
+
 // handshake starts TLS with the target. The caller still closes conn.
 func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *finding) {
-	config := new(tls.Config)
-	if p.tls != nil {
-		config = p.tls.Clone()
-	}
-	config.ServerName = p.host
+	config := p.tls.Clone()
+	config.ServerName = cmp.Or(config.ServerName, p.host)
 	// The handshake can fail after a good certificate, as for want of the client's.
 	config.VerifyConnection = func(state tls.ConnectionState) error {
-		if p.presented(state.PeerCertificates[0]); len(state.VerifiedChains) > 0 {
-			p.report.CertificateExpiry = expiryOf(state.VerifiedChains)
+		p.presented(state.PeerCertificates[0])
+		if len(state.VerifiedChains) > 0 {
+			p.result.Certificate.Expiry = expiryOf(state.VerifiedChains)
+		}
+		if p.tls.VerifyConnection != nil {
+			return p.tls.VerifyConnection(state)
 		}
 		return nil
 	}
@@ -45,7 +57,8 @@ func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *findi
 	bounded := &sock.Corked{Conn: far}
 	secured := tls.Client(bounded, config)
 	err := bounded.Handshake(ctx, secured)
-	if step(ctx, stageTargetTLS, p.host, start, err); err == nil {
+	step(ctx, TargetTLS, p.host, start, err)
+	if err == nil {
 		return secured, nil
 	}
 	if refused, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
@@ -53,7 +66,8 @@ func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *findi
 		return nil, p.judgeCertificate(refused)
 	}
 	found := &finding{err: blame(err, fault.Target, fault.TLSFailure)}
-	switch _, notTLS := errors.AsType[tls.RecordHeaderError](err); {
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	switch {
 	case found.err.Hop != fault.Target:
 	case found.err.Cause == fault.Broken && p.proxy != "" && !far.heard:
 		found.err = fault.Newf(p.proxy, fault.Broken, "it answered 200, and closed the connection before any byte of TLS")
@@ -76,26 +90,29 @@ func expiryOf(chains [][]*x509.Certificate) (last time.Time) {
 }
 
 func (p *probe) presented(leaf *x509.Certificate) {
-	p.report.CertificateExpiry = leaf.NotAfter
-	p.report.Certificate = &Certificate{Subject: shorten(leaf.Subject.String(), maxName), Issuer: shorten(leaf.Issuer.String(), maxName)}
+	p.result.Certificate = &Certificate{
+		Subject: shorten(leaf.Subject.String(), maxName),
+		Issuer:  shorten(leaf.Issuer.String(), maxName),
+		Expiry:  leaf.NotAfter,
+	}
 }
 
 // judgeCertificate suspects the proxy only of what an interceptor makes: a
 // current certificate for the right name, signed by a CA that is not trusted.
 func (p *probe) judgeCertificate(refused *tls.CertificateVerificationError) *finding {
 	const trustIt = "give that CA to the application, and to the probe with --probe-ca-path or --monitor-ca-path"
-	leaf, shown, now := refused.UnverifiedCertificates[0], p.report.Certificate, time.Now()
+	leaf, shown, now := refused.UnverifiedCertificates[0], p.result.Certificate, time.Now()
 	hop, check := fault.Target, "the target's certificate and the chain that it sends"
 	_, unknownCA := errors.AsType[x509.UnknownAuthorityError](refused)
 	expired := slices.IndexFunc(refused.UnverifiedCertificates, func(c *x509.Certificate) bool { return now.After(c.NotAfter) })
 	switch {
 	case expired > 0:
 		issuer := refused.UnverifiedCertificates[expired]
-		p.report.CertificateExpiry = issuer.NotAfter
+		p.result.Certificate.Expiry = issuer.NotAfter
 		check = fmt.Sprintf("the chain that the target sends: %s expired on %s", shorten(issuer.Subject.String(), maxName), issuer.NotAfter.Format(time.RFC3339))
 	case now.After(leaf.NotAfter), now.Before(leaf.NotBefore):
 		check = "the dates of the target's certificate, and this node's clock; renew it if it has expired"
-	case leaf.VerifyHostname(p.host) != nil:
+	case leaf.VerifyHostname(cmp.Or(p.tls.ServerName, p.host)) != nil:
 		check = "the URL's host against the names in the target's certificate"
 	case !unknownCA:
 	case p.proxy != "" && !bytes.Equal(leaf.RawIssuer, leaf.RawSubject):
