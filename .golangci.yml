@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [e2e, soak, cluster]
+  build-tags: [e2e, soak, cluster, guest]
 linters:
   enable: [copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]
   exclusions:

@@ -7,7 +7,7 @@ SHORT = $(if $(FULL),,-short)
 LABFLAGS := -trimpath -tags grpcnotrace
 LABENV := GOWORK='$(CURDIR)/bench/konnectivity/builtin.work' CGO_ENABLED=0
 
-.PHONY: build demo unit test lint compat e2e cluster konnectivity conformance bench soak fuzz docs release emulated clean
+.PHONY: build demo unit test lint compat e2e cluster guest konnectivity conformance bench soak fuzz docs release emulated clean
 
 build:
 	VERSION='$(VERSION)' FIPS='$(FIPS)' sh cmd/kegress/build.sh -o bin/
@@ -32,7 +32,7 @@ test: unit
 # With the lab's dependencies, since Konnectivity's client-go takes minutes to compile. The tests have go.mod's.
 lint:
 	$(LABENV) go build $(LABFLAGS) ./...
-	$(LABENV) go vet -trimpath -tags grpcnotrace,e2e,soak,cluster ./...
+	$(LABENV) go vet -trimpath -tags grpcnotrace,e2e,soak,cluster,guest ./...
 	$(LABENV) GOFLAGS=-trimpath golangci-lint run --build-tags grpcnotrace
 
 # Fails if the tree has lost a name that the release's docs show, or cannot read its files. It lists the deliberate breaks.
@@ -47,6 +47,11 @@ e2e: build
 # The docs on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
 cluster: build konnectivity-v0.30.3
 	set -e; for test in Adopting Troubleshooting TwoThousand; do bench/cluster/run.sh -test.run $$test; done # each on a new node
+
+# Memory limits under cgroups of version 2, in qemu. For example, "make guest ARGS=-test.run=TooMany/plain KEGRESS=path/to/another".
+guest: build konnectivity-v0.30.3
+	CGO_ENABLED=0 go test -c $(LABFLAGS),guest -o out/guest/guest.test ./bench/guest
+	bench/guest/run.sh $(or $(KEGRESS),bin/kegress) $(ARGS)
 
 # Servers and agents on their own, each from its module in bench/konnectivity.
 konnectivity: $(patsubst bench/konnectivity/%/go.mod,konnectivity-%,$(wildcard bench/konnectivity/*/go.mod))

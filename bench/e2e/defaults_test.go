@@ -116,7 +116,7 @@ func TestLookingForALostAgentCostsTheServerLittle(t *testing.T) {
 			labtest.Check(t, agent.Freeze())
 		}
 		wg.Go(func() {
-			all(t, "logins", logins, time.Second/2, func(int) error {
+			labtest.All(t, "logins", logins, time.Second/2, func(int) error {
 				if err := logInFor(l, s, time.Millisecond); frozen == 1 {
 					return err
 				}
@@ -153,7 +153,7 @@ func TestAGatewayAtItsMemoryLimitTakesNoSession(t *testing.T) {
 	if log := second.Process.Log(); !strings.Contains(log, "or its memory limit") {
 		t.Errorf("beside %d streams, a second sidecar logged:\n%s", len(held), log)
 	}
-	all(t, "streams", len(held), time.Millisecond, func(i int) error {
+	labtest.All(t, "streams", len(held), time.Millisecond, func(i int) error {
 		_ = held[i].SetDeadline(time.Now().Add(client.Timeout))
 		return client.Exchange(held[i], "way\n", "tunnel\n")
 	})

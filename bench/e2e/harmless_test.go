@@ -10,7 +10,6 @@ import (
 	"math"
 	"net"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -26,51 +25,36 @@ import (
 	"github.com/kegress/kegress/internal/base/sock"
 )
 
-// Healthy, busy traffic under the limits that deploy/ sets. No safeguard may act on it.
+// Healthy, busy traffic under a memory limit. None of it may be cut.
 
-// all runs n at once, or so far apart, and reports how many have failed.
-func all(t *testing.T, what string, n int, apart time.Duration, do func(i int) error) {
-	t.Helper()
-	errs, start := make([]error, n), time.Now()
-	var wg sync.WaitGroup
-	for i := range n {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * apart)))
-		wg.Go(func() { errs[i] = do(i) })
-	}
-	wg.Wait()
-	if errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil }); len(errs) > 0 {
-		t.Errorf("%d of %d %s failed; the first: %v", len(errs), n, what, errs[0])
-	}
+var ways = []struct{ name, mode, gateway string }{
+	{"plain", lab.HTTPConnect, ""},
+	{"grpc", lab.GRPC, ""},
+	{"gateway", lab.HTTPConnect, lab.TLSGatewayURL},
 }
 
-func pool(t *testing.T, s subject.Endpoint, n int, first string) []*net.TCPConn {
+// fillUp asks for more streams than the sidecar has room for, and requires exactly that many.
+func fillUp(t *testing.T, s pressure.Sidecar) []*net.TCPConn {
 	t.Helper()
-	conns := pressure.Open(t, s, pressure.Echo, n, 10)
-	for _, conn := range conns {
-		t.Cleanup(func() { _ = conn.Close() })
-		labtest.Check(t, client.Exchange(conn, "echo -\n"+first, "echo -\n"+first))
-	}
-	if len(conns) < n {
-		t.Fatalf("it took %d of %d streams", len(conns), n)
+	conns := pressure.Open(t, s.Endpoint, pressure.Echo, s.Room+20, 10)
+	if len(conns) != s.Room {
+		t.Fatalf("it took %d streams, want %d", len(conns), s.Room)
 	}
 	return conns
 }
 
-var ways = []struct{ name, mode, gateway string }{{"plain", lab.HTTPConnect, ""}, {"grpc", lab.GRPC, ""}, {"gateway", lab.HTTPConnect, lab.TLSGatewayURL}}
-
-func TestBusyTrafficFitsTheLimit(t *testing.T) {
+// The burst leaves nothing behind that takes a later stream's place.
+func TestABurstOfLoginsFitsASmallLimit(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, rhel9 bool) {
 		for _, way := range ways {
 			t.Run(way.name, func(t *testing.T) {
-				s := pressure.Start(t, shipped, way.mode, way.gateway, rhel9)
-				all(t, "logins", 800, 2*time.Millisecond, func(int) error {
-					return client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: s.Lab.OriginCA.Pool}.Through(client.SOCKS5, s.Address)
-				})
-				conns := pool(t, s.Endpoint, 900, pressure.Message)
-				time.Sleep(2 * time.Second)
-				for _, text := range []string{"twenty bytes of text", pressure.Message, "8 bytes."} {
-					all(t, "pooled streams", len(conns), 0, func(i int) error { return client.Exchange(conns[i], text, text) })
+				s := pressure.Start(t, shipped, pressure.Options{Limit: container.SmallLimit, Mode: way.mode, Gateway: way.gateway, RHEL9: rhel9})
+				labtest.All(t, "logins", 800, 2*time.Millisecond, func(int) error { return s.LogIn() })
+				conns := fillUp(t, s)
+				for _, text := range []string{"echo -\n", pressure.Message, "8 bytes."} {
+					labtest.All(t, "pooled streams", len(conns), 0, func(i int) error { return client.Exchange(conns[i], text, text) })
 				}
+				s.KeptToLimit(t)
 			})
 		}
 	})
@@ -81,36 +65,34 @@ func TestAFullSidecarServesAllItsStreams(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
 	for _, way := range ways {
 		t.Run(way.name, func(t *testing.T) {
-			s := pressure.Start(t, shipped, way.mode, way.gateway, true)
-			conns := pressure.Open(t, s.Endpoint, pressure.Echo, 3500, 10)
-			if len(conns) < 900 || len(conns) == 3500 {
-				t.Fatalf("it took %d streams", len(conns))
-			}
+			s := pressure.Start(t, shipped, pressure.Options{Limit: container.SidecarLimit, Mode: way.mode, Gateway: way.gateway, RHEL9: true})
+			conns := fillUp(t, s)
 			text := "echo -\n" + strings.Repeat(pressure.Message, 4)
-			all(t, "streams", len(conns), 0, func(i int) error { return client.Exchange(conns[i], text, text) })
-			for _, conn := range conns {
-				_ = conn.Close()
-			}
+			labtest.All(t, "streams", len(conns), 0, func(i int) error { return client.Exchange(conns[i], text, text) })
+			s.KeptToLimit(t)
 		})
 	}
 }
 
 func TestAGatewayServesThousandsThatMoveAtOnce(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
-	const sidecars, each = 30, 160
+	const sidecars = 25
 	confined := labtest.Confine(t, shipped, container.GatewayLimit)
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 	gateway := labtest.Must(l.StartRealGateways(confined.Program, lab.GatewayAddress))(t)[0]
 	var conns []*net.TCPConn
 	for range sidecars {
 		s := startSidecar(t, shipped, subject.At(l, tunnel), "--log-level=warn --gateway="+lab.GatewayAddress)
-		conns = append(conns, pressure.Open(t, s, "127.0.0.1:"+l.TunnelPort(lab.Raw), each, 1)...)
+		conns = append(conns, pressure.Open(t, s, "127.0.0.1:"+l.TunnelPort(lab.Raw), container.GatewayPromise/sidecars, 1)...)
+	}
+	if len(conns) != container.GatewayPromise {
+		t.Fatalf("it took %d streams", len(conns))
 	}
 	if open := labtest.Must(gateway.Usage())(t).Descriptors; open < len(conns)*9/10 {
 		t.Fatalf("the gateway has only %d descriptors", open)
 	}
 	echo := func(what string, n int, text string) {
-		all(t, what, n, 0, func(i int) error {
+		labtest.All(t, what, n, 0, func(i int) error {
 			_ = conns[i].SetDeadline(time.Now().Add(time.Minute))
 			return client.Exchange(conns[i], text, text)
 		})
@@ -118,15 +100,12 @@ func TestAGatewayServesThousandsThatMoveAtOnce(t *testing.T) {
 	echo("first messages", len(conns), "echo -\n"+pressure.Message)
 	// These wait for the gateway, so all are under way at once however slow this client is.
 	labtest.Check(t, gateway.Freeze())
-	all(t, "requests", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "ping", "") })
+	labtest.All(t, "requests", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "ping", "") })
 	gateway.Signal(syscall.SIGCONT)
-	all(t, "replies", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "", "ping") })
-	echo("transfers", min(3000, len(conns)), string(labtest.Must(io.ReadAll(lab.Pattern(70_000)))(t)))
-	for _, conn := range conns {
-		_ = conn.Close()
-	}
-	if len(conns) != sidecars*each {
-		t.Errorf("it took %d streams", len(conns))
+	labtest.All(t, "replies", len(conns), 0, func(i int) error { return client.Exchange(conns[i], "", "ping") })
+	echo("transfers", 3000, string(labtest.Must(io.ReadAll(lab.Pattern(70_000)))(t)))
+	if peak := confined.TakePeak(); peak > container.GatewayLimit {
+		t.Errorf("it used %d MiB", peak>>20)
 	}
 }
 
@@ -140,9 +119,9 @@ func TestAnUploadOutlastsItsTargetsPause(t *testing.T) {
 	for gateway, sizes := range map[string][]int64{lab.GatewayAddress: {200_000, 500_000, 1e6, 2e6, 3e6, 4e6, 6e6, 20e6}, "": {100e6}} {
 		l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 		labtest.Must(l.StartGateways(lab.GatewayAddress))(t)
-		s := startSidecar(t, labtest.Confine(t, shipped, container.SidecarLimit).Program, subject.At(l, tunnel), "--gateway="+gateway)
+		s := startSidecar(t, labtest.Confine(t, shipped, container.SmallLimit).Program, subject.At(l, tunnel), "--gateway="+gateway)
 		wg.Go(func() {
-			all(t, "uploads by gateway "+gateway, len(sizes), 0, func(i int) error {
+			labtest.All(t, "uploads by gateway "+gateway, len(sizes), 0, func(i int) error {
 				conn, err := client.OpenBy(time.Now().Add(2*pause), client.SOCKS5, s.Address, pressure.Echo)
 				if err != nil {
 					return err
@@ -162,39 +141,33 @@ func TestAnUploadOutlastsItsTargetsPause(t *testing.T) {
 	}
 }
 
-func TestWithoutALimitPausedReadersAreBounded(t *testing.T) {
-	sh(t, "ip", "link", "set", "lo", "up")
-	confined := labtest.Confine(t, shipped, -1)
-	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
-	s := startSidecar(t, confined.Program, subject.At(l, tunnel), "--rule=127.0.0.1=direct")
-	paused := pressure.Open(t, s, "127.0.0.1:"+l.DirectPort(lab.Raw), 1500, 10)
-	for _, conn := range paused {
-		defer conn.Close()
-		labtest.Must(fmt.Fprintln(conn, "source -", int64(1)<<40))(t)
-	}
-	time.Sleep(time.Second)
-	labtest.Eventually(t, client.Timeout, func() error {
-		if used := confined.Used(); used > 128<<20 || !strings.Contains(s.Process.Log(), "this stream's reader had stopped") {
-			return fmt.Errorf("it uses %d MiB", used>>20)
-		}
-		return nil
-	})
-	labtest.Check(t, logInFor(l, s, time.Second))
-}
-
 func TestGOMEMLIMITIsOnlyGos(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
+	const limit = 1 << 30
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
-	program := labtest.Confine(t, shipped, 1<<30).Program
-	for value, want := range map[string]float64{"24MiB": 24 << 20, "off": math.MaxInt64, "": 13 << 26} {
-		s := startSidecar(t, program, subject.At(l, tunnel), "--metrics-address={admin} GOMEMLIMIT="+value)
-		if value == "24MiB" {
-			pool(t, s, 600, "")
-		}
-		if text := sh(t, "curl", "-fsS", "--retry", "3", "--retry-connrefused", "--noproxy", "*", s.Admin+"/metrics"); !strings.Contains(text, fmt.Sprintf("\ngo_gc_gomemlimit_bytes %v\n", want)) {
-			t.Errorf("with %q, Go's limit is not %v:\n%s", value, want, text)
-		}
+	program := labtest.Confine(t, shipped, limit).Program
+	start := func(value string) (s subject.Endpoint, softLimit float64) {
+		s = startSidecar(t, program, subject.At(l, tunnel), "--metrics-address={admin} GOMEMLIMIT="+value)
+		page := sh(t, "curl", "-fsS", "--retry", "3", "--retry-connrefused", "--noproxy", "*", s.Admin+"/metrics")
+		_, figure, _ := strings.Cut(page, "\ngo_gc_gomemlimit_bytes ")
+		labtest.Must(fmt.Sscan(figure, &softLimit))(t)
+		return s, softLimit
 	}
+	if _, got := start(""); got <= 0 || got >= limit {
+		t.Errorf("without it, Go's limit is %v", got)
+	}
+	if _, got := start("off"); got != math.MaxInt64 {
+		t.Errorf("with off, Go's limit is %v", got)
+	}
+	s, got := start("24MiB")
+	if got != 24<<20 {
+		t.Errorf("with 24MiB, Go's limit is %v", got)
+	}
+	conns := pressure.Open(t, s, pressure.Echo, 600, 10)
+	if len(conns) != 600 {
+		t.Errorf("with 24MiB, it took %d streams", len(conns))
+	}
+	pressure.EchoAndClose(t, conns)
 }
 
 func TestClientsAreUnderstoodWithoutSockDiag(t *testing.T) {

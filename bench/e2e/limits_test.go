@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/kegress/kegress/bench/internal/container"
 	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/labtest"
 	"github.com/kegress/kegress/bench/internal/pressure"
@@ -37,7 +38,7 @@ func useCUBIC(t *testing.T) {
 func TestPressureKillsNoSidecar(t *testing.T) {
 	onEachKernel(t, func(t *testing.T, rhel9 bool) {
 		labtest.EachMode(t, func(t *testing.T, mode string) {
-			s := pressure.Start(t, shipped, mode, "", rhel9)
+			s := pressure.Start(t, shipped, pressure.Options{Limit: container.SmallLimit, Mode: mode, RHEL9: rhel9})
 			for _, pattern := range pressure.Patterns {
 				if mode == lab.HTTPConnect && (!rhel9 || strings.HasPrefix(pattern.Name, "paused")) || pattern.Name == pressure.PausedInTunnel {
 					s.Withstand(t, pattern, 1)

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/bench/internal/client"
+	"github.com/kegress/kegress/bench/internal/container"
 	"github.com/kegress/kegress/bench/internal/lab"
 	"github.com/kegress/kegress/bench/internal/labtest"
 	"github.com/kegress/kegress/bench/internal/subject"
@@ -68,23 +69,12 @@ func vanish(t *testing.T, sidecar subject.Endpoint) {
 // maxServerMemory is what HyperShift's server requests.
 const maxServerMemory = 50 << 20
 
-// fixSendBuffers gives each new socket the size that docs/gateway.md asks for, and no more. Left to itself, the kernel may give less.
-func fixSendBuffers(t *testing.T) {
-	const setting = "/proc/sys/net/ipv4/tcp_wmem"
-	before := labtest.Must(os.ReadFile(setting))(t)
-	t.Cleanup(func() { labtest.Check(t, os.WriteFile(setting, before, 0)) })
-	labtest.Check(t, os.WriteFile(setting, []byte("4096 458752 458752"), 0))
-}
-
 // A server's socket holds least with CUBIC, which most nodes use, and at a pod network's MTU.
 func TestALostSidecarFreezesNoAgent(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up", "mtu", "1400")
 	defer sh(t, "ip", "link", "set", "lo", "mtu", "65536")
 	useCUBIC(t)
 	loginsGoOn := func(t *testing.T, options lab.TunnelOptions, gateway string, lose func(*testing.T, subject.Endpoint)) error {
-		if gateway == lab.TLSGatewayURL {
-			fixSendBuffers(t)
-		}
 		l, tunnel := labtest.Start(t, options)
 		labtest.Must(tunnel.StartGateways("", cmp.Or(gateway, lab.TLSGatewayURL)))(t)
 		lost, other := startSidecar(t, shipped, subject.At(l, tunnel), "--gateway="+gateway), startSidecar(t, shipped, subject.At(l, tunnel), "")
@@ -135,13 +125,13 @@ func TestALostSidecarFreezesNoAgent(t *testing.T) {
 }
 
 func TestPausedReadersFitASmallContainer(t *testing.T) {
-	const limit = 64 << 20
+	const limit = container.SmallLimit
 	sh(t, "ip", "link", "set", "lo", "up")
-	container := labtest.Confine(t, shipped, limit)
+	confined := labtest.Confine(t, shipped, limit)
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 	labtest.Must(l.StartGateways(lab.TLSGatewayURL))(t)
-	sidecar := startSidecar(t, container.Program, subject.At(l, tunnel), "--gateway="+lab.TLSGatewayURL)
-	paused := download(t, sidecar, 300)
+	sidecar := startSidecar(t, confined.Program, subject.At(l, tunnel), "--gateway="+lab.TLSGatewayURL)
+	paused := download(t, sidecar, container.SidecarClients(limit, lab.HTTPConnect)-1) // the last place is for logins
 	labtest.Check(t, logInFor(l, sidecar, 5*time.Second))
 	const size = 1 << 20
 	for _, conn := range paused[:15] {
@@ -150,7 +140,7 @@ func TestPausedReadersFitASmallContainer(t *testing.T) {
 		}
 	}
 	labtest.Check(t, logInFor(l, sidecar, 3*time.Second))
-	if peak := container.TakePeak(); peak > limit {
+	if peak := confined.TakePeak(); peak > limit {
 		t.Errorf("it used %d MiB", peak>>20)
 	}
 }

@@ -12,12 +12,6 @@ import (
 	"strings"
 )
 
-// The limits that deploy/ sets.
-const (
-	SidecarLimit = 64 << 20
-	GatewayLimit = 256 << 20
-)
-
 // Container gives each run of Program a cgroup of its own.
 type Container struct {
 	Program string

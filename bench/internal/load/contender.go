@@ -44,6 +44,20 @@ func (c *contender) confine(l *lab.Lab, limit int64) error {
 	return nil
 }
 
+// checkRoom refuses a run whose idle connections a kegress would rightly turn away.
+func checkRoom(o Options) error {
+	if o.MemoryLimit == 0 || !slices.Contains(o.Scenarios, "idle") {
+		return nil
+	}
+	for _, mode := range o.Modes {
+		room := container.SidecarClients(int64(o.MemoryLimit)<<20, mode)
+		if o.Idle >= room { // the scenario also measures new connections beside them
+			return fmt.Errorf("%d MiB admit %d clients in %s mode; raise --memory-limit, or lower --idle", o.MemoryLimit, max(0, room), mode)
+		}
+	}
+	return nil
+}
+
 func startContenders(l *lab.Lab, o Options) (contenders []contender, err error) {
 	for _, mode := range lab.Modes {
 		var inMode []contender

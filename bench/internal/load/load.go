@@ -93,6 +93,9 @@ type figure struct {
 
 // Run measures. Within each round the contenders take turns, starting with another each time.
 func Run(ctx context.Context, o Options) (*Result, error) {
+	if err := checkRoom(o); err != nil {
+		return nil, err
+	}
 	versions, err := o.Konnectivity.Versions()
 	if err != nil {
 		return nil, err
