@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -49,15 +48,20 @@ func newAttempt(t *testing.T) *attempt {
 	return a
 }
 
-func (a *attempt) RoundTrip() time.Duration { return roundTrip }
+func (a *attempt) Hold(context.Context, time.Duration) error { return nil }
 
-func (a *attempt) Await(ctx context.Context) (bool, error) {
+func (a *attempt) Confirmed() bool { return true }
+
+func (a *attempt) Await(ctx context.Context, _ func() Sent) error {
 	select {
 	case <-a.ended:
-		return a.unread, a.err
 	case <-ctx.Done():
-		return false, net.ErrClosed
+		return net.ErrClosed
 	}
+	if a.unread {
+		return Unread{a.err}
+	}
+	return a.err
 }
 
 func (a *attempt) end(unread bool, err error) {
@@ -76,24 +80,34 @@ func (a *attempt) wantBytes(t *testing.T, want string) {
 	}
 }
 
-// dial returns a connection on first that is retried with each of retries in turn.
-func dial(ctx context.Context, t *testing.T, first *attempt, retries ...func(context.Context) (net.Conn, error)) net.Conn {
-	var conn net.Conn = New(first)
-	t.Cleanup(func() { _ = conn.Close() })
-	for _, retry := range retries {
-		if _, err := Retry(ctx, conn, nil, func(ctx context.Context, _ error) (net.Conn, error) { return retry(ctx) }); err != nil {
-			t.Fatal(err)
+type opener = func(context.Context, bool) (net.Conn, error)
+
+// dial returns a connection on first that is followed by each of retries in turn.
+func dial(ctx context.Context, t *testing.T, first *attempt, retries ...opener) net.Conn {
+	runner := NewRunner(nil)
+	runner.Link.Measure(roundTrip)
+	result, err := runner.Run(ctx, func(_ context.Context, d *Dial) error {
+		err := d.Try([]Attempt{{Open: pending(first), Link: &runner.Link}})
+		for _, retry := range retries {
+			if err != nil && d.CanGoOn() {
+				err = d.Try([]Attempt{{Open: retry, Link: &runner.Link}})
+			}
 		}
+		return err
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
-	return conn
+	t.Cleanup(func() { _ = result.Conn.Close() })
+	return result.Conn
 }
 
-func pending(a *attempt) func(context.Context) (net.Conn, error) {
-	return func(context.Context) (net.Conn, error) { return New(a), nil }
+func pending(a *attempt) opener {
+	return func(context.Context, bool) (net.Conn, error) { return a, nil }
 }
 
-func connected(a *attempt) func(context.Context) (net.Conn, error) {
-	return func(context.Context) (net.Conn, error) { return a.Conn, nil }
+func connected(a *attempt) opener {
+	return func(context.Context, bool) (net.Conn, error) { return a.Conn, nil }
 }
 
 func write(t *testing.T, conn net.Conn, text string) {
@@ -118,7 +132,7 @@ func wantFailure(t *testing.T, conn net.Conn, want error) {
 func TestUnreadBytesFollowEachRetry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		first, second, third := newAttempt(t), newAttempt(t), newAttempt(t)
-		conn := dial(t.Context(), t, first, pending(second), func(context.Context) (net.Conn, error) {
+		conn := dial(t.Context(), t, first, pending(second), func(context.Context, bool) (net.Conn, error) {
 			time.Sleep(time.Second)
 			return third.Conn, nil
 		})
@@ -127,8 +141,8 @@ func TestUnreadBytesFollowEachRetry(t *testing.T) {
 		write(t, conn, "b")
 		second.end(true, errDial)
 		write(t, conn, "c") // while there is no attempt
-		if !Pending(conn) || Wait(t.Context(), conn) != nil {
-			t.Fatal("the dial ended too soon, or failed")
+		if Wait(t.Context(), conn) != nil {
+			t.Fatal("the dial failed")
 		}
 		write(t, conn, "d")
 		first.wantBytes(t, "a")
@@ -200,55 +214,12 @@ func TestLargeUploadSurvivesQuickFailures(t *testing.T) {
 	})
 }
 
-func TestObserversSeeTheOutcomeAtTheirLayer(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var seen []string
-		observe := func(conn net.Conn, layer string) (net.Conn, error) {
-			return Observe(conn, nil, func(err error) error {
-				seen = append(seen, fmt.Sprint(layer, ": ", err))
-				return fmt.Errorf("%s says %w", layer, err)
-			})
-		}
-		first := newAttempt(t)
-		conn, _ := observe(dial(t.Context(), t, first), "below")
-		_, _ = Retry(t.Context(), conn, nil, func(_ context.Context, err error) (net.Conn, error) {
-			seen = append(seen, fmt.Sprint("retry: ", err))
-			return newAttempt(t).Conn, nil
-		})
-		_, _ = observe(conn, "above")
-		first.end(true, errDial)
-		if again, err := observe(conn, "late"); again != conn || err != nil {
-			t.Errorf("a late observer got %v", err)
-		}
-		if want := []string{"below: the dial failed", "retry: below says the dial failed", "above: <nil>", "late: <nil>"}; !slices.Equal(seen, want) {
-			t.Errorf("got %q, want %q", seen, want)
-		}
-	})
-}
-
-func TestFailureThatIsKnownIsRetriedAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		first, second := newAttempt(t), newAttempt(t)
-		failed := dial(t.Context(), t, first)
-		first.end(true, errDial)
-		conn, err := Retry(t.Context(), failed, nil, func(_ context.Context, failure error) (net.Conn, error) {
-			if !errors.Is(failure, errDial) {
-				t.Errorf("the retry was given %v", failure)
-			}
-			return second.Conn, nil
-		})
-		if conn != second.Conn || err != nil {
-			t.Errorf("got %v, %v", conn, err)
-		}
-	})
-}
-
 func TestRetryKeepsTheDialsDeadlineButNotItsCancellation(t *testing.T) {
 	for failsAfter, want := range map[time.Duration]error{time.Second: context.DeadlineExceeded, time.Minute: errDial} {
 		synctest.Test(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
 			first := newAttempt(t)
-			conn := dial(ctx, t, first, func(ctx context.Context) (net.Conn, error) {
+			conn := dial(ctx, t, first, func(ctx context.Context, _ bool) (net.Conn, error) {
 				<-ctx.Done()
 				return nil, ctx.Err()
 			})
@@ -263,7 +234,7 @@ func TestRetryKeepsTheDialsDeadlineButNotItsCancellation(t *testing.T) {
 func TestCloseEndsARetryAndWhatItBrings(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		first, second := newAttempt(t), newAttempt(t)
-		conn := dial(t.Context(), t, first, func(ctx context.Context) (net.Conn, error) {
+		conn := dial(t.Context(), t, first, func(ctx context.Context, _ bool) (net.Conn, error) {
 			<-ctx.Done()
 			return second.Conn, nil
 		})
@@ -283,7 +254,7 @@ func TestCloseEndsARetryAndWhatItBrings(t *testing.T) {
 func TestDeadlinesHoldBeforeAndAfterTheOutcome(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		first := newAttempt(t)
-		conn := dial(t.Context(), t, first, func(context.Context) (net.Conn, error) {
+		conn := dial(t.Context(), t, first, func(context.Context, bool) (net.Conn, error) {
 			time.Sleep(time.Minute)
 			return newAttempt(t).Conn, nil
 		})

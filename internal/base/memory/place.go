@@ -73,9 +73,6 @@ func (b *Budget) awaitVacancy(ctx context.Context) bool {
 	return false
 }
 
-// Full reports that Admit would fail.
-func (b *Budget) Full() bool { return b.places.Left() == 0 }
-
 func (b *Budget) vacate() {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -1,8 +1,9 @@
 package mux
 
 import (
-	"errors"
+	"context"
 	"io"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -173,30 +174,73 @@ func (s *Session) widest(st *Stream) int {
 	return st.widest
 }
 
-// It then takes no more streams.
-func TestTheBudgetHoldsForAnyNumberOfPausedReaders(t *testing.T) {
+func TestPausedReadersHoldTheirFirstWindowsAndWhatIsLent(t *testing.T) {
+	// A queue has firstWindow, in chunks that may be half empty.
+	const streams, each = 3000, 2 * firstWindow
 	inWorld(t, nil, func(w *world) {
-		var streams []*Stream
-		for len(streams) < 3000 {
-			near, err := w.session.Open("a.test:1")
-			if errors.Is(err, ErrFull) {
-				break
-			}
-			far := <-w.accepted
-			far.Grant()
+		var paused []*Stream
+		for len(paused) < streams {
+			near, far := w.open()
 			go fill(far)
+			must(io.CopyN(io.Discard, near, 50<<10))
 			synctest.Wait()
-			if streams = append(streams, near); w.client.Budget.Held() > testBudget || w.server.Budget.Held() > testBudget {
-				w.Fatalf("%d streams hold %d and %d bytes", len(streams), w.client.Budget.Held(), w.server.Budget.Held())
+			paused = append(paused, near)
+			held := max(w.client.Budget.Held(), w.server.Budget.Held())
+			if held > testBudget+int64(len(paused))*each {
+				w.Fatalf("%d streams hold %d bytes", len(paused), held)
 			}
 		}
-		for _, near := range streams {
-			if near.WasReset() {
-				w.Fatal("a stream was cut")
-			}
+		time.Sleep(time.Hour)
+		w.login()
+		for _, near := range paused {
+			must(io.CopyN(io.Discard, near, 50<<10))
 			_ = near.Close()
 		}
-		w.login()
+		w.holdsNothing()
+	})
+}
+
+func TestWithNothingToLendEveryStreamArrives(t *testing.T) {
+	const streams, size = 1000, 100_000
+	inWorld(t, func(l *link) { distant(l); l.rate.Store(4e6) }, func(w *world) {
+		w.session.Abort()
+		w.server.Budget = newBudget(0)
+		w.client.Budget = newBudget(0)
+		w.session = must(w.client.Connect(context.Background()))
+		var wg sync.WaitGroup
+		for range streams {
+			near, far := w.open()
+			wg.Go(func() {
+				must(far.Write(make([]byte, size)))
+				_ = far.Close()
+			})
+			wg.Go(func() {
+				defer near.Close()
+				if n, err := io.Copy(io.Discard, near); n != size || err != nil {
+					w.Errorf("%d bytes arrived, and then %v", n, err)
+				}
+			})
+		}
+		wg.Wait()
+		w.holdsNothing()
+	})
+}
+
+// What the peer has queued under a wider window may still come.
+func TestAShrunkWindowIsLentUntilThePeerHasConfirmedIt(t *testing.T) {
+	inWorld(t, distant, func(w *world) {
+		near, far := w.open()
+		go func() { _, _ = far.Write(make([]byte, 4<<20)) }()
+		must(io.CopyN(io.Discard, near, 4<<20))
+		w.reach(nil)
+		w.each((*link).freeze)
+		time.Sleep(5 * time.Second)
+		if w.client.Budget.windows.Lent() == 0 {
+			w.Error("the window was given back, though the gateway has not heard that it has shrunk")
+		}
+		must(far.Write(make([]byte, 8*firstWindow)))
+		w.reach(w.servers[0])
+		must(io.CopyN(io.Discard, near, 8*firstWindow))
 		w.holdsNothing()
 	})
 }

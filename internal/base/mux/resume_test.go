@@ -38,8 +38,8 @@ func (w *world) holdsNothing() {
 	w.Helper()
 	time.Sleep(2 * time.Second)
 	for _, b := range []*Budget{w.client.Budget, w.servers[0].Budget, w.servers[len(w.servers)-1].Budget} {
-		if b.Held() != 0 || b.promised.Load() != 0 {
-			w.Errorf("%d bytes are still held, and %d promised", b.Held(), b.promised.Load())
+		if b.Held() != 0 || b.lent() != 0 {
+			w.Errorf("%d bytes are still held, and %d promised", b.Held(), b.lent())
 		}
 	}
 }
@@ -271,6 +271,7 @@ func TestAStrangerCannotPoseAsTheGateway(t *testing.T) {
 		near, far := w.open()
 		own, stranger := w.server, w.newServer("here")
 		posed := newSession(near, stranger.Budget, false) // with the id, but not the key
+		posed.release = func() {}
 		posed.server, stranger.sessions = stranger, map[sessionID]*Session{w.session.id: posed}
 		w.reach(stranger)
 		w.each((*link).cut)

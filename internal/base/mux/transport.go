@@ -195,7 +195,7 @@ func (c *transport) Write(p []byte) (int, error) {
 	if err == nil && s.received > before && s.transport == c {
 		c.noteData(time.Now())
 	}
-	if err == nil && s.log.len > maxInbound+s.flightLoan+spareLog {
+	if err == nil && s.log.len > maxInbound+s.flightLoan+min(spareLog, int(s.budget.flights.Size())) {
 		err = breach("it asks for more, and leaves %d bytes unacknowledged", s.log.len)
 	}
 	if err != nil {

@@ -149,13 +149,13 @@ func attached(budget int64, accept func(*Stream, string)) (*Session, *pipe.Conn)
 		a := must(decode[answer](near))
 		must(near.Write(encode(nil, claim{1, a.Key.prove(a.Challenge, 1)})))
 	}()
-	s, _, err := (&Server{Budget: newBudget(budget), MaxSessions: 1, Accept: accept}).Attach(far)
+	s, _, err := (&Server{Budget: newBudget(budget), MaxSessions: 1, Admit: admitAll, Accept: accept}).Attach(far)
 	synctest.Wait()
 	return must(s, err), near
 }
 
 func TestASidecarThatAsksAndNeverReadsLosesItsSession(t *testing.T) {
-	for _, budget := range []int64{1 << 20, maxBudget} {
+	for _, budget := range []int64{1 << 20, 256 << 20} {
 		synctest.Test(t, func(t *testing.T) {
 			s, conn := attached(budget, func(st *Stream, _ string) { st.Refuse(Refusal{Text: strings.Repeat("x", 1000)}) })
 			defer s.Abort()
@@ -210,7 +210,7 @@ func FuzzGatewaysBytes(f *testing.F) {
 				t.Errorf("%q gave %q, %v", says, got, err)
 			}
 			_ = st.Close()
-			if time.Sleep(2 * MaxPause); s.Usable() || s.budget.Held() != 0 || s.budget.promised.Load() != 0 {
+			if time.Sleep(2 * MaxPause); s.Usable() || s.budget.Held() != 0 || s.budget.lent() != 0 {
 				t.Errorf("%d bytes are left", s.budget.Held())
 			}
 		})
@@ -229,7 +229,7 @@ func FuzzSidecarsBytes(f *testing.F) {
 				go func() { _, _ = st.WriteTo(&got); _ = st.Close() }()
 			})
 			say(conn, says, isLog, piece)
-			if time.Sleep(2 * MaxPause); s.Usable() || got.Load() > int64(len(says)) || s.budget.Held() != 0 || s.budget.promised.Load() != 0 {
+			if time.Sleep(2 * MaxPause); s.Usable() || got.Load() > int64(len(says)) || s.budget.Held() != 0 || s.budget.lent() != 0 {
 				t.Errorf("%d bytes were delivered, and %d are left", got.Load(), s.budget.Held())
 			}
 		})
@@ -251,7 +251,7 @@ func FuzzHellos(f *testing.F) {
 			}
 			near, far := pipe.New()
 			must(near.Write(says))
-			server := &Server{Budget: newBudget(minBudget), MaxSessions: 1, Accept: func(*Stream, string) {}}
+			server := &Server{Budget: newBudget(minBudget), MaxSessions: 1, Admit: admitAll, Accept: func(*Stream, string) {}}
 			if s, _, err := server.Attach(far); err == nil {
 				s.Abort()
 				t.Error("it got a session")

@@ -17,6 +17,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/pipe"
 )
 
@@ -34,7 +35,8 @@ func must[T any](value T, err error) T {
 
 const goneAfter = time.Second
 
-const testBudget = 16 << 20 // a container of 64 MiB
+// testBudget has 8 MiB for windows, and minBudget is that of a container of 64 MiB.
+const testBudget, minBudget = 24 << 20, 3 << 20
 
 var errNoAgent = errors.New("no agent")
 
@@ -65,7 +67,7 @@ func newWorld(t *testing.T, shape func(*link)) *world {
 	return w
 }
 
-// widen starts again, with a session as an attached gateway of 256 MiB has it.
+// widen starts again, with a session as an attached gateway has it.
 func (w *world) widen() {
 	w.session.Abort()
 	server := w.newServer("attached")
@@ -94,7 +96,7 @@ func inWorld(t *testing.T, shape func(*link), test func(w *world)) {
 }
 
 func (w *world) newServer(place string) *Server {
-	server := &Server{Budget: newBudget(testBudget), MaxSessions: 4, Name: "gw", Place: place, Accept: func(st *Stream, _ string) { w.accepted <- st }}
+	server := &Server{Budget: newBudget(testBudget), MaxSessions: 4, Admit: admitAll, Name: "gw", Place: place, Accept: func(st *Stream, _ string) { w.accepted <- st }}
 	w.servers = append(w.servers, server)
 	return server
 }
@@ -292,7 +294,11 @@ func (w *world) download() *counter {
 }
 
 func newBudget(size int64) *Budget {
-	b := new(Budget)
-	b.limit.Store(size)
-	return b
+	pool := new(memory.Pool)
+	pool.Resize(size)
+	return NewBudget(pool)
 }
+
+func (b *Budget) lent() int64 { return b.windows.Lent() + b.queues.Lent() + b.flights.Lent() }
+
+func admitAll() (func(), error) { return func() {}, nil }

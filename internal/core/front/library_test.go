@@ -82,7 +82,7 @@ func TestDialledStreams(t *testing.T) {
 	each(t, map[string]row{
 		"tunnel": {"a:22", "tunnel a:22", "<EOF>", "tunnel ok"},
 		"direct": {"direct:22", "direct direct:22", "<EOF>", "direct ok"},
-		"broken": {"a:22", "tunnel a:22", "<reset>", "tunnel target broken"},
+		"broken": {"a:22", "tunnel a:22", "<reset>", "tunnel konnectivity broken"},
 	}, func(w *world, r row) {
 		caller, err := w.dial(r.address)
 		w.check(err)

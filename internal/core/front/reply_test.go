@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/core/path"
 )
 
@@ -183,5 +184,30 @@ func TestAClientThatStopsReadingAReply(t *testing.T) {
 		time.Sleep(14 * time.Second)
 		w.client.gets(r.want)
 		w.recorded(r.record)
+	})
+}
+
+func TestLongHeadsTakeTurnsUnderALimit(t *testing.T) {
+	long := "HTTP/1.1 200 OK|X: " + strings.Repeat("x", 20<<10)
+	inWorld(t, func(w *world) {
+		w.memory.SetLimit(64 << 20)
+		ask := func() (client, origin *end) {
+			client = w.connect("GET http://a/ HTTP/1.1|Host: a||")
+			origin = w.dialled("tunnel a:80")
+			origin.send(long)
+			return client, origin
+		}
+		first, slow := ask()
+		refused, _ := ask()
+		time.Sleep(memory.MaxWait + time.Second)
+		refused.gets("HTTP/1.1 503 kegress: overloaded|…<EOF>")
+
+		next, prompt := ask()
+		prompt.send("|Content-Length: 0||")
+		next.gets("")
+		slow.send("|Content-Length: 0||")
+		time.Sleep(time.Second)
+		first.gets("HTTP/1.1 200 OK|…")
+		next.gets("HTTP/1.1 200 OK|…")
 	})
 }

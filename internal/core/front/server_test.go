@@ -142,7 +142,10 @@ func TestTheLimitOnConnections(t *testing.T) {
 			w.connect("")
 		}
 		w.client.gets("")
-		w.connect(get).gets("<EOF>")
+		w.connect(get).gets("") // until one of those has had its second
+		time.Sleep(time.Second)
+		w.client.gets("HTTP/1.1 503 kegress: overloaded|…<EOF>")
+		w.recorded("kegress overloaded")
 		w.dialled("")
 		last.send("<close>")
 		w.connect("")

@@ -22,6 +22,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"go.uber.org/goleak"
 
+	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/front/library"
@@ -55,6 +57,7 @@ type world struct {
 	library  *library.Front
 	listener *listener
 	registry *prometheus.Registry
+	memory   *memory.Budget
 	dials    chan *end
 	// client and far are the latest of each.
 	client, far *end
@@ -71,6 +74,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, registry: prometheus.NewRegistry(), dials: make(chan *end, 1000), failures: map[string]error{}, listener: newListener()}
+		w.memory = memory.NewBudget(memory.SidecarStream)
 		w.table = route.Config{
 			Customer: route.Upstream{HTTP: "bob:secret@proxy:3128", HTTPS: "bob:secret@proxy:3128", NoProxy: "a,b,.corp,10.0.0.0/8"},
 			Routing: route.Routing{
@@ -79,7 +83,8 @@ func inWorld(t *testing.T, test func(w *world)) {
 			},
 		}
 		w.policy = &policy.Policy{Network: &policy.Network{
-			AgentResolves: true, Remote: w.resolveRemote, Local: resolve, Tunnel: carrier{w, "tunnel"}, Direct: carrier{w, "direct"},
+			AgentResolves: true, Remote: w.resolveRemote, Local: resolve, Runner: dial.NewRunner(nil),
+			Tunnel: w.carrier("tunnel"), Direct: w.carrier("direct"),
 			Limits: path.Limits{Timeout: 15 * time.Second, MaxPending: 100}, IdleTimeout: 30 * time.Second, Via: "1.1 kegress-test", FellBack: func() {},
 		}}
 		w.configure(func(*route.Config) {})
@@ -91,7 +96,7 @@ func inWorld(t *testing.T, test func(w *world)) {
 		}
 		w.library = &library.Front{Config: config, Export: func(e *fault.Error) error { return e }}
 		config.StallTimeout = patience
-		w.server = server.New(config, maxConnections)
+		w.server = server.New(config, w.memory, maxConnections)
 		go func() { _ = w.server.Serve(w.listener) }()
 		defer w.finish()
 		test(w)
@@ -119,6 +124,9 @@ func (w *world) finish() {
 		_ = e.pipe.Close()
 	}
 	_ = w.listener.Close()
+	if lent := w.memory.Buffers.Lent() + w.memory.Heads.Lent(); lent != 0 {
+		w.Errorf("%d bytes were not returned", lent)
+	}
 	if strings.Contains(w.log.String(), "secret") {
 		w.Errorf("a secret was logged:\n%s", &w.log)
 	}
@@ -173,22 +181,24 @@ var (
 	errHang    = errors.New("the dial hangs")
 )
 
-type carrier struct {
-	*world
-	name string
-}
-
-func (c carrier) Connect(ctx context.Context, address string, hop fault.Hop) (path.Conn, error) {
-	if err := c.failure(c.name); errors.Is(err, errHang) {
-		<-ctx.Done()
-		return path.Conn{}, fault.Blame(ctx.Err(), hop, fault.Unreachable)
-	} else if err != nil {
-		return path.Conn{}, err
+func (w *world) carrier(name string) path.Each {
+	return func(address string, hop fault.Hop) dial.Attempt {
+		attempt := path.Direct(func(ctx context.Context, address string) (net.Conn, error) {
+			err := w.failure(name)
+			if errors.Is(err, errHang) {
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}
+			if err != nil {
+				return nil, err
+			}
+			near, far := w.pipe(name + " " + address)
+			w.dials <- far
+			return near, nil
+		})(address, hop)
+		attempt.Key.Carrier = name
+		return attempt
 	}
-	near, far := c.pipe(c.name + " " + address)
-	c.dials <- far
-	direct := c.name == "direct"
-	return path.NewConn(near, path.Info{Address: address, Hop: hop, HalfClose: direct, SharedQueue: !direct}), nil
 }
 
 func (w *world) pipe(name string) (*pipe.Conn, *end) {

@@ -13,7 +13,6 @@ import (
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/core/fault"
-	"github.com/kegress/kegress/internal/core/path"
 )
 
 // fork is OpenShift's server, which picks one of a name's links at random. Upstream's builds cannot show that.
@@ -28,7 +27,7 @@ type fork struct {
 	tickets []string
 }
 
-func (f *fork) Connect(ctx context.Context, address string, hop fault.Hop) (path.Conn, error) {
+func (f *fork) connect(ctx context.Context, address string, hop fault.Hop) (net.Conn, error) {
 	name, _, _ := net.SplitHostPort(address)
 	time.Sleep(f.delay)
 	f.mu.Lock()
@@ -42,27 +41,26 @@ func (f *fork) Connect(ctx context.Context, address string, hop fault.Hop) (path
 	case ticketed:
 		go func() { _, _, _ = f.gateway.Attach(far) }()
 	case hop != fault.Gateway:
-		return path.Conn{}, fault.New(fault.Konnectivity, fault.NoAgent, nil)
+		return nil, fault.New(fault.Konnectivity, fault.NoAgent, nil)
 	case len(links) == 0:
-		return path.Conn{}, fault.New(fault.Gateway, fault.Unreachable, nil)
+		return nil, fault.New(fault.Gateway, fault.Unreachable, nil)
 	case frozen:
 		<-ctx.Done()
-		return path.Conn{}, ctx.Err()
+		return nil, ctx.Err()
 	default:
 		_, _ = far.Write(ticket.Bytes())
 	}
-	return path.NewConn(near, path.Info{}), nil
+	return near, nil
 }
 
 func onFork(t *testing.T, seed uint64, delay time.Duration, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w, f := &world{T: t}, &fork{delay: delay, rng: rand.New(rand.NewPCG(seed, 0))}
 		f.ids = [2]mux.ID{{byte(seed)}, {byte(seed) ^ byte(1+f.rng.IntN(255))}}
-		f.gateway = mux.Server{Budget: new(mux.Budget), MaxSessions: 16, Wide: true, Accept: w.accept}
-		pool := &Pool{Way: &Way{Address: Address{Attached: true}, Plain: f, Budget: new(mux.Budget)}, IdleTimeout: idleTimeout, Observer: w}
-		w.Carrier = Carrier{Pool: pool, Plain: f, Reached: func(bool) {}, Missed: func() {}}
+		f.gateway = mux.Server{Budget: newBudget(), Admit: admitAll, MaxSessions: 16, Wide: true, Accept: w.accept}
+		w.setUp(Address{Attached: true}, f.connect)
 		test(w)
-		pool.Close()
+		w.Pool.Close()
 		time.Sleep(time.Hour)
 	})
 }

@@ -15,10 +15,14 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/base/memory"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/noproxy"
 )
 
 func TestMain(m *testing.M) {
@@ -32,6 +36,7 @@ const idleTimeout, roundTrip = 30 * time.Second, 20 * time.Millisecond
 type world struct {
 	*testing.T
 	Carrier
+	runner  *dial.Runner
 	gateway mux.Server
 
 	mu      sync.Mutex
@@ -50,9 +55,8 @@ func inWorld(t *testing.T, state string, test func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{T: t, state: state}
 		at, _ := ParseAddress(gatewayAddress)
-		w.gateway = mux.Server{Budget: new(mux.Budget), MaxSessions: 16, Accept: w.accept}
-		pool := &Pool{Way: &Way{Address: at, Plain: plain{w}, Budget: new(mux.Budget)}, IdleTimeout: idleTimeout, Observer: w}
-		w.Carrier = Carrier{Pool: pool, Plain: plain{w}, Reached: func(bool) {}, Missed: func() {}}
+		w.gateway = mux.Server{Budget: newBudget(), Admit: admitAll, MaxSessions: 16, Accept: w.accept}
+		w.setUp(at, w.plain)
 		test(w)
 		time.Sleep(idleTimeout + 2*connectTimeout + retryEvery)
 		open, dials := w.count()
@@ -60,6 +64,28 @@ func inWorld(t *testing.T, state string, test func(w *world)) {
 			t.Errorf("once idle, it holds %d sessions and has made %d more attempts", open, w.dials-dials)
 		}
 	})
+}
+
+func newBudget() *mux.Budget { return mux.NewBudget(&memory.NewBudget(memory.GatewayStream).Sessions) }
+
+func admitAll() (func(), error) { return func() {}, nil }
+
+// setUp makes the Carrier, over a plain Konnectivity that is connect.
+func (w *world) setUp(at Address, connect func(context.Context, string, fault.Hop) (net.Conn, error)) {
+	w.runner = dial.NewRunner(nil)
+	plain := path.Each(func(address string, hop fault.Hop) dial.Attempt {
+		open := func(ctx context.Context, _ bool) (net.Conn, error) { return connect(ctx, address, hop) }
+		return dial.Attempt{Key: dial.Key{Carrier: "plain", Address: address}, Open: open}
+	})
+	finder := &Finder{Address: at, Plain: path.AsDialer(w.runner, plain, fault.Gateway), Budget: newBudget()}
+	pool := &Pool{Finder: finder, IdleTimeout: idleTimeout, Observer: w}
+	w.Carrier = Carrier{Pool: pool, Plain: plain, Link: &w.runner.Link, Exclude: new(noproxy.List), Answered: func() {}, Missed: func() {}}
+}
+
+func (w *world) connect(ctx context.Context, host string) (path.Conn, error) {
+	leg := path.Leg{Carrier: &w.Carrier, Resolve: func(context.Context, string) (names.Resolved, error) { return names.Resolved{Name: host}, nil }}
+	p := path.Path{Runner: w.runner, Leg: leg, Limits: &path.Limits{Timeout: 15 * time.Second, MaxPending: 100}}
+	return p.Dial(ctx, path.Request{Target: target.Target{Host: host, Port: 1}})
 }
 
 func (w *world) Changed(_ string, err error) { w.changes = append(w.changes, err == nil) }
@@ -117,22 +143,19 @@ func (w *world) accept(stream *mux.Stream, address string) {
 	}
 }
 
-type plain struct{ *world }
-
-func (p plain) Connect(_ context.Context, address string, _ fault.Hop) (path.Conn, error) {
+func (w *world) plain(_ context.Context, address string, _ fault.Hop) (net.Conn, error) {
 	if address == gatewayAddress {
-		conn, err := p.dial()
-		return path.NewConn(conn, path.Info{}), err
+		return w.dial()
 	}
 	conn, _ := pipe.New()
-	return path.NewConn(conn, path.Info{}), nil
+	return conn, nil
 }
 
 // open requires a stream by the gateway, or a plain one, within a time.
 func (w *world) open(gateway bool, within time.Duration) path.Conn {
 	w.Helper()
 	start := time.Now()
-	conn, err := w.Connect(w.Context(), "a.test:1", fault.Target)
+	conn, err := w.connect(w.Context(), "a.test")
 	if err != nil || (conn.Info().Gateway != nil) != gateway || time.Since(start) > within {
 		w.Fatalf("after %s: %v; want a stream with gateway = %t", time.Since(start), err, gateway)
 	}
@@ -199,11 +222,11 @@ func TestOnlyRepeatableBytesTravelWithTheRequest(t *testing.T) {
 		repeatable := dial.Repeatable(w.Context())
 		waits := func(ctx context.Context) bool {
 			start := time.Now()
-			conn, err := w.Connect(ctx, "proxy.test:3128", fault.CustomerProxy)
+			conn, err := w.connect(ctx, "proxy.test")
 			waited := time.Since(start) > 0
 			if err == nil {
 				defer conn.Close()
-				err = early.Wait(w.Context(), conn.Conn)
+				err = dial.Wait(w.Context(), conn.Conn)
 			}
 			if errors.Is(err, fault.Refused) != (w.refusing != "") {
 				t.Errorf("the dial ended with %v", err)
@@ -212,7 +235,7 @@ func TestOnlyRepeatableBytesTravelWithTheRequest(t *testing.T) {
 		}
 		got := []bool{waits(repeatable), waits(repeatable), waits(w.Context())}
 		w.mu.Lock()
-		w.refusing = "proxy.test:3128"
+		w.refusing = "proxy.test:1"
 		w.mu.Unlock()
 		if got = append(got, waits(repeatable), waits(repeatable)); !slices.Equal(got, []bool{true, false, true, false, true}) {
 			t.Errorf("the first, the second, an unrepeatable, a refused and the next dial waited: %v", got)

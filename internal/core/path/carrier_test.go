@@ -3,7 +3,6 @@ package path
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,44 +11,46 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/tunnel"
 )
 
-func TestKonnectivityNamesTheHopEarlyOrLate(t *testing.T) {
+func TestAnAgentsFailureNamesTheHopEarlyOrLate(t *testing.T) {
 	for outcome, want := range map[error]string{
-		nil:                   "ok [true]",
-		tunnel.ErrRefused:     "customer-proxy: refused [true]",
-		tunnel.ErrNoAgent:     "konnectivity: no agent [false]",
-		tunnel.ErrTLS:         "konnectivity: tls failure [false]",
-		tunnel.ErrAgentSilent: "agent: timeout [false]",
-		context.Canceled:      "client: canceled []",
+		nil:                   "ok",
+		tunnel.ErrRefused:     "customer-proxy: refused",
+		tunnel.ErrNoAgent:     "konnectivity: no agent, unserved",
+		tunnel.ErrTLS:         "konnectivity: tls failure, unserved",
+		tunnel.ErrAgentSilent: "agent: timeout, unserved",
+		context.Canceled:      "client: canceled",
 	} {
 		for _, late := range []bool{false, true} {
 			bubble(t, func(t *testing.T) {
-				var reached []bool
-				k := Konnectivity{Reached: func(yes bool) { reached = append(reached, yes) }, Tunnel: DialFunc(func(context.Context, string) (net.Conn, error) {
+				open := func(context.Context, bool) (net.Conn, error) {
 					near, _ := pipe.New()
 					if late {
-						return early.New(attempt{near, true, outcome}), nil
+						return unconfirmed{near, outcome}, nil
 					}
 					return near, outcome
-				})}
-				got := "ok"
-				conn, err := k.Connect(t.Context(), "a.test:7", fault.CustomerProxy)
+				}
+				explain := func(err error) (dial.Scope, error) { return dial.OfAddress, err }
+				var unserved string
+				carrier := ByAgent(func(string) dial.Attempt { return dial.Attempt{Open: open, Explain: explain} }, func() { unserved = ", unserved" })
+				conn, err := AsDialer(dial.NewRunner(nil), carrier, fault.CustomerProxy)(t.Context(), "a.test:7")
 				if err == nil {
-					err = early.Wait(t.Context(), conn.Conn)
+					err = dial.Wait(t.Context(), conn)
 					_ = conn.Close()
 				}
-				if failure, ok := errors.AsType[*fault.Error](err); ok {
-					got = failure.Summary()
-				} else if info := conn.Info(); err != nil || info.HalfClose || !info.SharedQueue {
-					t.Errorf("got %v with %+v", err, info)
+				got := "ok"
+				if err != nil {
+					got = fault.Blame(err, "", "").Summary()
 				}
-				if got = fmt.Sprint(got, " ", reached); got != want {
-					t.Errorf("%v, late %t: got %s, want %s", outcome, late, got, want)
+				if got+unserved != want {
+					t.Errorf("%v, late %t: got %s, want %s", outcome, late, got+unserved, want)
 				}
 			})
 		}
@@ -64,7 +65,8 @@ func TestTCPIsOrdinary(t *testing.T) {
 	defer l.Close()
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
-	conn, err := TCP{}.Connect(ctx, l.Addr().String(), fault.Target)
+	to, _ := target.Parse(l.Addr().String())
+	conn, err := newPath(Leg{Carrier: Direct(DialTCP)}).Dial(ctx, Request{Target: to})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,21 +76,30 @@ func TestTCPIsOrdinary(t *testing.T) {
 	}
 }
 
-// answering is a path to a proxy that answers a request's head with itself.
-type answering string
+// reaching is a path on which every name has connect behind it.
+func reaching(connect DialFunc) *Path {
+	resolve := func(_ context.Context, host string) (names.Resolved, error) { return names.Resolved{Name: host}, nil }
+	return newPath(Leg{Carrier: Direct(connect), Resolve: resolve})
+}
 
-func (reply answering) Dial(context.Context, Request) (Conn, error) {
-	near, far := pipe.New()
-	go func() {
-		if _, err := http.ReadRequest(bufio.NewReader(far)); err == nil {
-			_, _ = io.WriteString(far, string(reply))
-		}
-	}()
-	return NewConn(near, Info{HalfClose: true}), nil
+// answering is a path to a peer that answers a request's head with reply.
+func answering(reply string) *Path {
+	return reaching(func(context.Context, string) (net.Conn, error) {
+		near, far := pipe.New()
+		go func() {
+			if _, err := http.ReadRequest(bufio.NewReader(far)); err == nil {
+				_, _ = io.WriteString(far, reply)
+			}
+		}()
+		return near, nil
+	})
 }
 
 func TestProxied(t *testing.T) {
-	for below, want := range map[Path]string{
+	noAgent := func(context.Context, string) (net.Conn, error) {
+		return nil, fault.New(fault.Konnectivity, fault.NoAgent, nil)
+	}
+	for p, want := range map[*Path]string{
 		answering("HTTP/1.1 200 OK\r\n\r\n"):                                  "",
 		answering("HTTP/1.1 403 secret\r\n\r\n"):                              "mgmt-proxy: proxy 403",
 		answering("HTTP/1.1 407 secret\r\n\r\n"):                              "mgmt-proxy: proxy 407",
@@ -96,10 +107,12 @@ func TestProxied(t *testing.T) {
 		answering("HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", 32<<10)):     "mgmt-proxy: bad reply",
 		answering("secret"): "mgmt-proxy: bad reply",
 		answering(""):       "mgmt-proxy: timeout",
-		Refusing{fault.New(fault.Konnectivity, fault.NoAgent, nil)}: "konnectivity: no agent",
+		reaching(noAgent):   "konnectivity: no agent",
 	} {
 		bubble(t, func(t *testing.T) {
-			conn, err := (&Proxied{Below: below, Hop: fault.ManagementProxy}).Dial(t.Context(), toName)
+			p.Runner = dial.NewRunner(nil)
+			p.Proxy = &Proxy{Target: toName.Target, Hop: fault.ManagementProxy}
+			conn, err := p.Dial(t.Context(), toName)
 			if err == nil {
 				if _ = conn.Close(); want != "" || conn.Info().HalfClose {
 					t.Errorf("got a stream with %+v, want %q", conn.Info(), want)
@@ -112,14 +125,14 @@ func TestProxied(t *testing.T) {
 }
 
 func TestAPoolBoundsAReply(t *testing.T) {
-	for reply, want := range map[answering]string{
-		"": "timeout", answering("HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", MaxReplyHead)): "exceeded",
+	for reply, want := range map[string]string{
+		"": "timeout", "HTTP/1.1 200 OK\r\nX: " + strings.Repeat("x", MaxReplyHead): "exceeded",
 	} {
 		bubble(t, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), ReplyTimeout+time.Second)
 			defer cancel()
 			req, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://a.test/", nil)
-			if _, err := NewPool(reply, "", PoolConfig{}).RoundTrip(req); ctx.Err() != nil || !strings.Contains(fmt.Sprint(err), want) {
+			if _, err := NewPool(answering(reply), "", PoolConfig{}).RoundTrip(req); ctx.Err() != nil || !strings.Contains(fmt.Sprint(err), want) {
 				t.Errorf("got %v, want %s", err, want)
 			}
 		})

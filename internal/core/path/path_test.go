@@ -3,6 +3,7 @@ package path
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -15,12 +16,12 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/pipe"
-	"github.com/kegress/kegress/internal/base/stagger"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
+	"github.com/kegress/kegress/tunnel"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -28,11 +29,12 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 var (
 	toName   = Request{Target: target.Target{Host: "a.test", Port: 7}}
 	failures = map[string]error{
-		"refused":   fault.New(fault.Target, fault.Refused, errors.New("by the test")),
-		"no-agent":  fault.New(fault.Konnectivity, fault.NoAgent, errors.New("by the test")),
-		"no-server": fault.New(fault.Konnectivity, fault.Unreachable, errors.New("by the test")),
-		"frozen":    fault.New(fault.Agent, fault.Timeout, errors.New("by the test")),
+		"refused":   tunnel.ErrRefused,
+		"no-agent":  tunnel.ErrNoAgent,
+		"no-server": tunnel.ErrUnreachable,
+		"frozen":    tunnel.ErrAgentSilent,
 	}
+	scopes = map[string]dial.Scope{"no-agent": dial.OfCarrier, "no-server": dial.OfAll, "frozen": dial.OfAll}
 )
 
 // script is a carrier whose address 10.0.0.N does the Nth of its outcomes: "ok",
@@ -45,66 +47,84 @@ type script struct {
 	dialled  string
 }
 
-func (s *script) Connect(ctx context.Context, address string, hop fault.Hop) (Conn, error) {
-	n := address[len("10.0.0."):strings.Index(address, ":")]
-	s.mu.Lock()
-	s.dialled += n
-	s.mu.Unlock()
-	outcome, late := strings.CutPrefix(s.outcomes[netip.MustParseAddrPort(address).Addr().As4()[3]-1], "late-")
+func (s *script) attempt(address string) dial.Attempt {
+	n := netip.MustParseAddrPort(address).Addr().As4()[3]
+	outcome, late := strings.CutPrefix(s.outcomes[n-1], "late-")
 	outcome, read := strings.CutPrefix(outcome, "read-")
-	switch outcome {
-	case "hangs":
-		<-ctx.Done()
-		return Conn{}, fault.Blame(ctx.Err(), hop, fault.Unreachable)
-	case "slow":
-		time.Sleep(time.Second)
-	case "frozen":
-		time.Sleep(7 * time.Second)
-	}
-	err, info := failures[outcome], Info{Address: address, HalfClose: true}
-	if err != nil && !late && !read {
-		return Conn{}, err
-	}
-	near, far := pipe.New()
-	go func() {
-		if _, readErr := far.Read(make([]byte, 1)); err == nil && readErr == nil {
-			_, _ = io.WriteString(far, n)
+	open := func(ctx context.Context, _ bool) (net.Conn, error) {
+		s.mu.Lock()
+		s.dialled += fmt.Sprint(n)
+		s.mu.Unlock()
+		switch outcome {
+		case "hangs":
+			<-ctx.Done()
+			return nil, ctx.Err()
+		case "slow":
+			time.Sleep(time.Second)
+		case "frozen":
+			time.Sleep(7 * time.Second)
 		}
-	}()
-	if late || read {
-		return NewConn(early.New(attempt{near, !read, err}), info), nil
+		err := failures[outcome]
+		if err != nil && !late && !read {
+			return nil, err
+		}
+		near, far := pipe.New()
+		go func() {
+			if _, readErr := far.Read(make([]byte, 1)); err == nil && readErr == nil {
+				_, _ = fmt.Fprint(far, n)
+			}
+		}()
+		if late && err != nil {
+			err = dial.Unread{Err: err}
+		}
+		if late || read {
+			return unconfirmed{near, err}, nil
+		}
+		return near, nil
 	}
-	return NewConn(near, info), nil
+	explain := func(err error) (dial.Scope, error) { return scopes[outcome], err }
+	return dial.Attempt{Key: dial.Key{Carrier: fmt.Sprintf("%p", s), Address: address}, Open: open, Explain: explain}
 }
 
-// attempt takes 10 ms to end.
-type attempt struct {
+// unconfirmed takes 10 ms to end.
+type unconfirmed struct {
 	*pipe.Conn
-	unread bool
-	err    error
+	err error
 }
 
-func (a attempt) Await(context.Context) (bool, error) {
+func (u unconfirmed) Hold(ctx context.Context, least time.Duration) error {
+	if least == 0 {
+		return nil
+	}
+	return u.Await(ctx, nil)
+}
+
+func (u unconfirmed) Await(context.Context, func() dial.Sent) error {
 	time.Sleep(10 * time.Millisecond)
-	return a.unread, a.err
+	return u.err
 }
 
-func (attempt) RoundTrip() time.Duration { return 10 * time.Millisecond }
+func (unconfirmed) Confirmed() bool { return true }
+
+func newPath(leg Leg) *Path {
+	return &Path{Runner: dial.NewRunner(nil), Limits: &Limits{Timeout: 15 * time.Second, MaxPending: 2}, Leg: leg}
+}
 
 // resolving returns a path to a name with an address for each outcome.
-func resolving(outcomes string) (Resolving, *script) {
+func resolving(outcomes string) (*Path, *script) {
 	s := &script{outcomes: strings.Fields(outcomes)}
-	return Resolving{Carrier: s, Hop: fault.Target, Failures: new(Failures), Resolve: func(context.Context, string) (found names.Resolved, _ error) {
+	resolve := func(context.Context, string) (found names.Resolved, _ error) {
 		for i := range s.outcomes {
 			found.Addrs = append(found.Addrs, netip.AddrFrom4([4]byte{10, 0, 0, byte(i + 1)}))
 		}
 		return found, nil
-	}}, s
+	}
+	return newPath(Leg{Carrier: ByAgent(s.attempt, func() {}), Resolve: resolve}), s
 }
 
 // visit sends a byte by p. It returns which address answered, or the failure and whether it came late.
-func visit(t *testing.T, p Path) (string, Info) {
-	conn, err := Limited{p, &Limits{Timeout: 15 * time.Second, MaxPending: 1}}.Dial(t.Context(), toName)
+func visit(t *testing.T, p *Path) (string, Info) {
+	conn, err := p.Dial(t.Context(), toName)
 	if err != nil {
 		return fault.Blame(err, "", "").Summary(), Info{}
 	}
@@ -147,7 +167,8 @@ func TestAddressesAreTriedInTurn(t *testing.T) {
 		"late-ok ok":                   {"1", "1"},
 		"late-refused late-refused ok": {"3", "123"},
 		"late-refused refused":         {"late target: refused", "12"},
-		"late-refused hangs":           {"late target: timeout", "12"},
+		"refused hangs":                {"target: refused", "12"},
+		"late-refused hangs":           {"late target: refused", "12"},
 		"late-no-agent ok":             {"2", "12"},
 		"late-no-agent late-refused":   {"late konnectivity: no agent", "12"},
 		"late-no-server ok":            {"late konnectivity: unreachable", "1"},
@@ -166,15 +187,12 @@ func TestAddressesAreTriedInTurn(t *testing.T) {
 func TestASlowTunnelIsNotGivenEveryAddress(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		p, s := resolving("slow slow slow")
-		p.History = new(stagger.History)
 		for range 4 {
 			visit(t, p)
 		}
-		time.Sleep(time.Minute)
-		visit(t, p)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.dialled != "123"+"123"+"1"+"1"+"123" {
+		if s.dialled != "123"+"1"+"1"+"1" {
 			t.Errorf("it dialled %s", s.dialled)
 		}
 	})
@@ -197,7 +215,7 @@ func TestAnAddressThatFailsTheCheckIsNotDialled(t *testing.T) {
 	} {
 		bubble(t, func(t *testing.T) {
 			p, s := resolving("ok refused ok")
-			p.Check = func(address netip.AddrPort) error {
+			p.Leg.Check = func(address netip.AddrPort) error {
 				if netip.MustParsePrefix(denied).Contains(address.Addr()) {
 					return fault.New(fault.Kegress, fault.Denied, nil)
 				}
@@ -219,7 +237,7 @@ func TestALateFailureIsRememberedForAMinute(t *testing.T) {
 		bubble(t, func(t *testing.T) {
 			p, s := resolving(outcomes)
 			var got []string
-			for _, pause := range []time.Duration{0, failureTTL - time.Second, failureTTL} {
+			for _, pause := range []time.Duration{0, time.Minute - time.Second, time.Minute} {
 				time.Sleep(pause)
 				result, _ := visit(t, p)
 				got, s.dialled = append(got, result+" by "+s.dialled), ""
@@ -251,10 +269,11 @@ func TestFallback(t *testing.T) {
 			first, _ := resolving(c.first)
 			second, s := resolving(c.second)
 			var taken bool
-			got, info := visit(t, Fallback{
-				First: first, Second: second, Taken: func() { taken = true },
-				When: func(_ context.Context, _ Request, failure *fault.Error) bool { return failure.TunnelDown() },
-			})
+			first.Fallback = &Fallback{
+				Leg: second.Leg, Taken: func() { taken = true },
+				When: func(_ context.Context, _ target.Target, failure *fault.Error) bool { return failure.TunnelDown() },
+			}
+			got, info := visit(t, first)
 			if got != c.want || taken != c.taken || (s.dialled != "") != c.taken || len(got) == 1 && info.Fallback != c.taken {
 				t.Errorf("%+v: got %s with %+v; the second path dialled %q", c, got, info, s.dialled)
 			}
@@ -264,7 +283,7 @@ func TestFallback(t *testing.T) {
 
 func TestAConnTellsThatItsDialIsPending(t *testing.T) {
 	if reflect.TypeFor[*Conn]().Implements(reflect.TypeFor[net.Conn]()) {
-		t.Error("a Conn can be given to early.Pending, which would always say no")
+		t.Error("a Conn can be given to package sock, which would miss the stream's own type")
 	}
 	bubble(t, func(t *testing.T) {
 		p, _ := resolving("late-ok ok")
@@ -273,17 +292,17 @@ func TestAConnTellsThatItsDialIsPending(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer conn.Close()
-		before := conn.Pending()
-		if time.Sleep(time.Second); !before || conn.Pending() {
-			t.Errorf("pending at first: %t; after the answer: %t", before, conn.Pending())
+		before := conn.Info().State
+		time.Sleep(time.Second)
+		if after := conn.Info().State; before != dial.Dialling || after != dial.Connected {
+			t.Errorf("its state was %d, and after the answer %d", before, after)
 		}
 	})
 }
 
 func TestPendingDialsAreBounded(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		below, s := resolving("hangs")
-		p := Limited{below, &Limits{Timeout: 15 * time.Second, MaxPending: 2}}
+		p, s := resolving("hangs")
 		for range 2 { // a failed dial gives its place back
 			results, began := make(chan error, 3), time.Now()
 			for range 3 {

@@ -51,8 +51,8 @@ func start(t *testing.T, info path.Info, remote bool) *stream {
 	var accepted, dialled *pipe.Conn
 	s.client, accepted = pipe.New()
 	s.far, dialled = pipe.New()
-	if s.accepted = NewClient(accepted, stall); remote {
-		s.accepted = NewClient(elsewhere{accepted, accepted}, stall)
+	if s.accepted = NewClient(accepted, nil, stall); remote {
+		s.accepted = NewClient(elsewhere{accepted, accepted}, nil, stall)
 	}
 	Start(s.accepted, path.NewConn(dialled, info), s)
 	t.Cleanup(func() {
@@ -174,7 +174,8 @@ func TestHowAStreamEnds(t *testing.T) {
 		{tunnelled, "client:much abort", "<reset>", "…<EOF>", "kegress: canceled"},
 
 		{proxied, "far:much 1h", "much", "", "open"},
-		{proxied, "client:a client:fin", "<reset>", "a<EOF>", "kegress: timeout"},
+		{proxied, "client:a client:reset", "-", "a<reset>", "client: canceled"},
+		{proxied, "client:a client:fin", "<reset>", "a<reset>", "kegress: timeout"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := start(t, c.info, false)
@@ -233,7 +234,7 @@ func (c trickling) Peer() sock.Peer {
 func TestASlowReaderIsNoStall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, accepted := pipe.New()
-		began, client := time.Now(), NewClient(trickling{accepted, time.Now().Add(time.Hour)}, stall)
+		began, client := time.Now(), NewClient(trickling{accepted, time.Now().Add(time.Hour)}, nil, stall)
 		client.HoldsUp(path.NewConn(nil, tunnelled))
 		_ = client.SetWriteDeadline(began.Add(2 * time.Hour))
 		_, err := client.Write(make([]byte, much))
@@ -268,7 +269,7 @@ func TestALongUploadReachesASlowTarget(t *testing.T) {
 func TestRefuseIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, accepted := pipe.New()
-		go NewClient(accepted, stall).Refuse([]byte("no"))
+		go NewClient(accepted, nil, stall).Refuse([]byte("no"))
 		began := time.Now()
 		for _, err := client.Write(nil); err == nil && time.Since(began) < time.Minute; _, err = client.Write([]byte("x")) {
 			time.Sleep(tick / 5)
@@ -284,7 +285,7 @@ func TestAnAbortJustBeforeTheRelayEndsIt(t *testing.T) {
 		s := &stream{t: t, ended: make(chan *fault.Error, 2)}
 		_, accepted := pipe.New()
 		_, dialled := pipe.New()
-		client := NewClient(accepted, stall)
+		client := NewClient(accepted, nil, stall)
 		client.Pending = make([]byte, much) // their write waits, so no read meets the reset
 		client.Abort(errStalled)
 		client.Abort(ErrClientGone)

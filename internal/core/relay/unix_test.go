@@ -32,7 +32,7 @@ func TestOnlyAGoodbyeMayMeetAClosedUnixClient(t *testing.T) {
 		}
 		s := &stream{ended: make(chan *fault.Error, 1)}
 		far, dialled := pipe.New()
-		Start(NewClient(accepted, stall), path.NewConn(dialled, direct), s)
+		Start(NewClient(accepted, nil, stall), path.NewConn(dialled, direct), s)
 		_, _ = io.WriteString(client, c.first)
 		_ = client.Close()
 		_, _ = io.ReadAll(far)

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/early"
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/tunnel/wire"
 )
 
@@ -30,7 +30,7 @@ func TestAFrozenAgentCostsLittle(t *testing.T) {
 				}
 				slices.Sort(times)
 				w.settle()
-				if times[990] > 1300*time.Millisecond || times[999] > 2*time.Second || w.winners[Other] == 0 {
+				if times[990] > 1300*time.Millisecond || times[999] > 2*time.Second || w.winners[dial.Other] == 0 {
 					t.Errorf("%s apart: the slowest took %s; the winners were %v", pause, times[999], w.winners)
 				}
 			})
@@ -85,7 +85,7 @@ func TestAHealthyDialIsMadeOnce(t *testing.T) {
 }
 
 func TestASlowTargetSeesFewConnections(t *testing.T) {
-	for fates, most := range map[string]int{"a": blindAttempts, "aaf": maxAttempts} {
+	for fates, most := range map[string]int{"a": dial.BlindStreams, "aaf": dial.MaxRunning} {
 		inWorld(t, fates, func(t *testing.T, w *world) {
 			for _, slow := range []time.Duration{500 * time.Millisecond, 2 * time.Second, 9 * time.Second, 50 * time.Second} {
 				w.slow.Store(int64(slow))
@@ -95,7 +95,7 @@ func TestASlowTargetSeesFewConnections(t *testing.T) {
 				}
 				time.Sleep(time.Minute)
 			}
-			if fates == "a" && w.winners[Other] > 0 {
+			if fates == "a" && w.winners[dial.Other] > 0 {
 				t.Errorf("the winners were %v", w.winners)
 			}
 		})
@@ -155,13 +155,14 @@ func TestHowAStreamOnAFrozenAgentEnds(t *testing.T) {
 
 func TestASilentStreamIsNotConfirmed(t *testing.T) {
 	inOneWorld(t, true, "a", func(t *testing.T, w *world) {
-		conn, err := w.Dial(t.Context(), "dc:389")
+		result, err := w.dial(t.Context(), "dc:389")
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer conn.Close()
-		if time.Sleep(time.Hour); early.Pending(conn) || early.Confirmed(conn) || w.opens.Load() != 1 {
-			t.Errorf("pending %t, confirmed %t, %d streams", early.Pending(conn), early.Confirmed(conn), w.opens.Load())
+		defer result.Conn.Close()
+		time.Sleep(time.Hour)
+		if result.Status().State != dial.Presumed || w.opens.Load() != 1 {
+			t.Errorf("it is %+v, after %d streams", result.Status(), w.opens.Load())
 		}
 	})
 }
@@ -210,18 +211,19 @@ func TestAVerdictHoldsForOneDestination(t *testing.T) {
 }
 
 func TestWhatIsKeptIsBounded(t *testing.T) {
+	const maxRivals = 256
 	inWorld(t, "f", func(t *testing.T, w *world) {
 		var wg sync.WaitGroup
-		for i := range 2 * maxDestinations {
+		for i := range 2 * maxHosts {
 			wg.Go(func() { _, _ = w.ask(fmt.Sprint("dc", i), startTLS, 10*time.Second) })
 		}
 		for range 100 {
 			time.Sleep(100 * time.Millisecond)
-			w.Fleet.mu.Lock()
-			if len(w.destinations) > maxDestinations || w.rivals > maxRivals || w.Fleet.probes > maxProbes {
-				t.Errorf("%d destinations, %d rivals, %d probes", len(w.destinations), w.rivals, w.Fleet.probes)
+			w.Agents.mu.Lock()
+			if w.hosts.Len() > maxHosts || w.open.Load() > 2*maxHosts+maxRivals || w.Agents.probes > maxProbes {
+				t.Errorf("%d hosts, %d streams, %d probes", w.hosts.Len(), w.open.Load(), w.Agents.probes)
 			}
-			w.Fleet.mu.Unlock()
+			w.Agents.mu.Unlock()
 		}
 		wg.Wait()
 	})
@@ -260,7 +262,7 @@ func TestALateTargetIsNoLostAgent(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if w.settle(); w.winners[Other] > 0 || w.winners[First] == 0 {
+		if w.settle(); w.winners[dial.Other] > 0 || w.winners[dial.First] == 0 {
 			t.Errorf("the winners were %v", w.winners)
 		}
 	})

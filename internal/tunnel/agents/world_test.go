@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/pipe"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/tunnel/server"
@@ -31,7 +32,8 @@ const (
 // Each stream meets one of its host's fates at random: 'a' an agent, 'f' a frozen
 // one, 'n' a replica with none, 'g' a server that is gone, 'l' an agent that is late. Targets echo.
 type world struct {
-	*Fleet
+	*Agents
+	runner    *dial.Runner
 	t         *testing.T
 	earlyOK   bool
 	slow      atomic.Int64  // the time before a target's first byte
@@ -43,7 +45,7 @@ type world struct {
 	random   *rand.Rand
 	fates    map[string]string // by host; "" is for all others
 	received []string          // the first bytes of each connection that a target got
-	winners  map[Winner]int
+	winners  map[dial.Winner]int
 
 	opens, probes, open, frozen atomic.Int64
 }
@@ -57,25 +59,30 @@ func inWorld(t *testing.T, fates string, test func(*testing.T, *world)) {
 
 func inOneWorld(t *testing.T, earlyOK bool, fates string, test func(*testing.T, *world)) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{t: t, earlyOK: earlyOK, random: rand.New(rand.NewPCG(1, 2)), fates: map[string]string{"": fates}, winners: map[Winner]int{}}
+		w := &world{t: t, earlyOK: earlyOK, random: rand.New(rand.NewPCG(1, 2)), fates: map[string]string{"": fates}, winners: map[dial.Winner]int{}}
 		w.restart()
 		test(t, w)
 		time.Sleep(2 * time.Minute)
-		w.Fleet.mu.Lock()
-		defer w.Fleet.mu.Unlock()
-		if open := w.open.Load(); open != 0 || w.rivals != 0 || w.Fleet.probes != 0 {
-			t.Errorf("%d streams, %d rivals and %d probes are left", open, w.rivals, w.Fleet.probes)
+		w.Agents.mu.Lock()
+		defer w.Agents.mu.Unlock()
+		if open := w.open.Load(); open != 0 || w.Agents.probes != 0 {
+			t.Errorf("%d streams and %d probes are left", open, w.Agents.probes)
 		}
 	})
 }
 
 // restart gives the world a sidecar that knows nothing of it.
 func (w *world) restart() {
-	w.Fleet = New(mode{w}, func(winner Winner) {
+	w.runner = dial.NewRunner(func(winner dial.Winner) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.winners[winner]++
 	})
+	w.Agents = New(mode{w}, w.runner, func() {})
+}
+
+func (w *world) dial(ctx context.Context, address string) (dial.Result, error) {
+	return w.runner.Run(ctx, func(_ context.Context, d *dial.Dial) error { return d.Try([]dial.Attempt{w.Attempt(address)}) })
 }
 
 func (w *world) set(host, fates string) {
@@ -118,10 +125,11 @@ func (w *world) ask(host, request string, limit time.Duration) (took time.Durati
 	start := time.Now()
 	ctx, cancel := context.WithTimeout(w.t.Context(), limit)
 	defer cancel()
-	conn, err := w.Dial(ctx, host+":389")
+	result, err := w.dial(ctx, host+":389")
 	if err != nil {
 		return time.Since(start), err
 	}
+	conn := result.Conn
 	defer conn.Close()
 	_ = conn.SetDeadline(start.Add(limit))
 	_, _ = io.WriteString(conn, request) // the read tells why it failed
@@ -229,6 +237,7 @@ func (u *unconfirmed) Await(ctx context.Context) error {
 	stop := context.AfterFunc(ctx, func() { _ = u.SetReadDeadline(time.Now()) })
 	defer stop()
 	err := u.Fill()
+	_ = u.SetReadDeadline(time.Time{})
 	if u.heard.Store(err == nil); errors.Is(err, os.ErrDeadlineExceeded) {
 		return ctx.Err()
 	}

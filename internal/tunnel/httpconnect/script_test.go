@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/tunnel/agents"
 	"github.com/kegress/kegress/internal/tunnel/linger"
 	"github.com/kegress/kegress/internal/tunnel/server"
@@ -60,8 +61,9 @@ var (
 
 // script is a server in http-connect mode, on pipes, for use inside synctest.
 type script struct {
-	*agents.Fleet
-	t *testing.T
+	*agents.Agents
+	runner *dial.Runner
+	t      *testing.T
 
 	mu     sync.Mutex
 	dials  []play // one for each dial to a target; the last is repeated
@@ -72,12 +74,18 @@ type script struct {
 
 func newScript(t *testing.T, probe play, dials ...play) *script {
 	s := &script{t: t, probe: probe, dials: dials}
-	s.Fleet = agents.New(New(server.Unix("script", s.listener()), new(linger.Closing), Spares{}), func(agents.Winner) {})
+	s.runner = dial.NewRunner(func(dial.Winner) {})
+	s.Agents = agents.New(New(server.Unix("script", s.listener()), new(linger.Closing), Spares{}), s.runner, func() {})
 	t.Cleanup(func() {
 		s.Close()
 		time.Sleep(time.Hour) // for the plays to end
 	})
 	return s
+}
+
+func (s *script) Dial(ctx context.Context, address string) (net.Conn, error) {
+	result, err := s.runner.Run(ctx, func(_ context.Context, d *dial.Dial) error { return d.Try([]dial.Attempt{s.Attempt(address)}) })
+	return result.Conn, err
 }
 
 type dialFunc func() net.Conn

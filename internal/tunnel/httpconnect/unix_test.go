@@ -22,7 +22,7 @@ func TestAWriteAfterTheServersCloseIsUnread(t *testing.T) {
 	defer conn.Close()
 	server, _ := l.Accept()
 	_ = server.Close()
-	s := &earlyStream{stream: stream{Prefixed: sock.Prefixed{Conn: conn}}}
+	s := &earlyStream{stream: &stream{Prefixed: sock.Prefixed{Conn: conn}}}
 	if _, err := conn.Read(make([]byte, 1)); err != io.EOF || s.WasReset() { //nolint:errorlint // it is never wrapped
 		t.Fatal("an orderly close gave", err)
 	}
