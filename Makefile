@@ -38,7 +38,7 @@ lint:
 # Fails if the tree has lost a name that the release's docs show, or cannot read its files. It lists the deliberate breaks.
 compat:
 	$(LABENV) go build $(LABFLAGS) -o out/ ./bench/internal/compat
-	out/compat -release b0faa9b -older 411e8f0
+	out/compat -release 97f89f2 -older 411e8f0
 
 # Needs root and the programs that .ci/run installs.
 e2e: build

@@ -122,7 +122,7 @@ spec:
                       port: 8098
                   resources:
                     limits:
-                      memory: 256Mi
+                      memory: 1792Mi
                     requests:
                       cpu: 100m
                       memory: 64Mi

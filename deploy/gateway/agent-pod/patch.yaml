@@ -26,7 +26,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 30Mi}
-            limits: {memory: 256Mi}
+            limits: {memory: 1792Mi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
