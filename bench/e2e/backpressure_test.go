@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strconv"
 	"testing"
 	"time"
 
@@ -66,8 +65,8 @@ func pausedReadersLoseNothing(t *testing.T) {
 // Every client reads. It is the gateway's link that the bytes wait for.
 func downloadsOutlastASlowLink(t *testing.T) {
 	const streams, size = 1000, 100_000
-	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect, Bandwidth: 8_000_000})
 	unlimited := labtest.Confine(t, shipped, -1).Program
+	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect, Bandwidth: 8_000_000})
 	labtest.Must(tunnel.Attach(unlimited, "gateway"))(t)
 	s := startSidecar(t, unlimited, subject.At(l, tunnel), "--gateway="+lab.Attached)
 	labtest.Eventually(t, client.Timeout, logged(s.Process, "new streams use the gateway"))
@@ -93,9 +92,7 @@ func TestAPausedClientGoesOnAtOnce(t *testing.T) {
 
 func pausedClientsGoOn(t *testing.T, limit int64) {
 	const streams, atOnce = 8, 1500 * time.Millisecond
-	pause, _ := time.ParseDuration(os.Getenv("PAUSE"))
-	piece, _ := strconv.Atoi(os.Getenv("PIECE"))
-	every, _ := time.ParseDuration(os.Getenv("EVERY"))
+	const pause, piece, every = 12 * time.Second, 1000, 10 * time.Millisecond
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 	s := startSidecar(t, labtest.Confine(t, shipped, limit).Program, subject.At(l, tunnel), "--rule=127.0.0.1=direct")
 	target := startPeer(t)
@@ -114,7 +111,6 @@ func pausedClientsGoOn(t *testing.T, limit int64) {
 		if err := readPattern(near[i], 0, sent); err != nil {
 			return err
 		}
-		t.Log(i, sent, time.Since(end))
 		if took := time.Since(end); took > atOnce {
 			return fmt.Errorf("what was sent during its pause took %s to come", took.Round(time.Millisecond))
 		}

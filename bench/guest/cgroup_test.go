@@ -23,7 +23,7 @@ import (
 // its log goes down a pipe, so that the log's pages are charged to somebody else.
 const runInCgroup = `#!/bin/sh -e
 mkfifo "$0.log"
-cat "$0.log" &
+cat "$0.log" >&2 &
 exec >"$0.log" 2>&1
 echo $$ >%s/cgroup.procs
 exec /usr/bin/unshare --cgroup --mount sh -ec '

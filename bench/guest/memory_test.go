@@ -19,9 +19,9 @@ var smallSidecars = []struct {
 	name string
 	layout
 }{
-	{"plain", layout{lab.HTTPConnect, 1, container.SmallLimit, 0}},
-	{"grpc", layout{lab.GRPC, 1, container.SmallLimit, 0}},
-	{"attached", layout{lab.HTTPConnect, 1, container.SmallLimit, container.GatewayLimit}},
+	{"plain", layout{lab.HTTPConnect, 1, container.SmallLimit, 0, few}},
+	{"grpc", layout{lab.GRPC, 1, container.SmallLimit, 0, few}},
+	{"attached", layout{lab.HTTPConnect, 1, container.SmallLimit, container.GatewayLimit, few}},
 }
 
 // dialsAtOnce keeps each dial within its timeout, on one slow processor.
@@ -36,7 +36,7 @@ func TestTenTimesTooMany(t *testing.T) {
 			return streams
 		})
 	}
-	smallGateway := layout{lab.HTTPConnect, 1, container.SidecarLimit, container.SmallLimit}
+	smallGateway := layout{lab.HTTPConnect, 1, container.SidecarLimit, container.SmallLimit, few}
 	eachTraffic(t, "gateway", smallGateway, func(t *testing.T, n *node) []stream {
 		room := container.GatewayStreams(n.gatewayLimit)
 		streams := n.offer(t, 10*room, dialsAtOnce)
@@ -60,9 +60,9 @@ func TestAsManyAsPromised(t *testing.T) {
 		n.wantAdmitted(t, streams, promised)
 		return streams
 	}
-	eachTraffic(t, "plain", layout{lab.HTTPConnect, 1, container.SidecarLimit, 0}, admitsAll)
-	eachTraffic(t, "attached", layout{lab.HTTPConnect, 1, container.SidecarLimit, container.GatewayLimit}, admitsAll)
-	eachTraffic(t, "gateway", layout{lab.HTTPConnect, sidecarsToFillAGateway, container.SidecarLimit, container.GatewayLimit}, admitsAll)
+	eachTraffic(t, "plain", layout{lab.HTTPConnect, 1, container.SidecarLimit, 0, thousands}, admitsAll)
+	eachTraffic(t, "attached", layout{lab.HTTPConnect, 1, container.SidecarLimit, container.GatewayLimit, thousands}, admitsAll)
+	eachTraffic(t, "gateway", layout{lab.HTTPConnect, sidecarsToFillAGateway, container.SidecarLimit, container.GatewayLimit, thousands}, admitsAll)
 }
 
 func TestABurstOfLogins(t *testing.T) {

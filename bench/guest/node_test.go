@@ -44,6 +44,7 @@ type layout struct {
 	sidecarLimit int64
 	// gatewayLimit is 0 for no gateway.
 	gatewayLimit int64
+	sizes
 }
 
 // node is Konnectivity, a target, and each kegress in a container of its own.

@@ -37,8 +37,8 @@ for module in virtio_ring virtio virtio_pci_legacy_dev virtio_pci_modern_dev vir
 done
 (cd "$root" && find . | busybox cpio -o -H newc >"$work/initrd" 2>/dev/null)
 
-# The guest's clock counts instructions and skips idle time, so a slow host causes no timeouts.
-qemu-system-x86_64 -accel tcg -icount shift=0,sleep=off -cpu max -m 8G -nic none -nodefaults -display none -serial stdio -no-reboot \
+# The processor lacks what is slow to emulate. The guest's clock counts instructions and skips idle time, so a slow host causes no timeouts.
+qemu-system-x86_64 -accel tcg -icount shift=0,sleep=off -cpu max,-erms,-fsrm,-avx,-avx2 -m 8G -nic none -nodefaults -display none -serial stdio -no-reboot \
 	-kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initrd" -drive "file=$work/disk.img,if=virtio,format=raw,cache=unsafe" \
 	-append 'console=ttyS0 loglevel=1 panic=-1' </dev/null | tee "$work/console"
 grep -q '^guest: the tests exited with 0' "$work/console"

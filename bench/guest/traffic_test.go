@@ -19,16 +19,20 @@ import (
 	"github.com/kegress/kegress/bench/internal/labtest"
 )
 
-const (
-	// busySize is twice what a socket starts with.
-	busySize = 256 << 10
-	// pausedSize bounds what a sender offers to a paused reader. It is more than a limit allows a stream in both directions.
-	pausedSize = 1 << 20
-	piece      = 32 << 10
+const piece = 32 << 10
+
+// sizes is what each stream moves, and the most that it offers to a paused reader.
+type sizes struct{ busy, paused int }
+
+var (
+	// few is enough to have sockets grow.
+	few = sizes{busy: 256 << 10, paused: 1 << 20}
+	// thousands still fills kegress's sockets. The emulator moves under 2 MB a second.
+	thousands = sizes{busy: 100_000, paused: 16 * piece}
 )
 
 // payload is shared, since emulation makes every copy slow.
-var payload, _ = io.ReadAll(lab.Pattern(pausedSize))
+var payload, _ = io.ReadAll(lab.Pattern(int64(few.paused)))
 
 // traffics are what all of a node's streams do at once.
 var traffics = []struct {
@@ -42,12 +46,12 @@ var traffics = []struct {
 	{"pause", "--stall-timeout=" + patience.String(), allPause},
 }
 
-func allSend(t *testing.T, _ *node, streams []stream) {
-	labtest.All(t, "uploads", len(streams), 0, func(i int) error { return transfer(streams[i].client, streams[i].target, busySize) })
+func allSend(t *testing.T, n *node, streams []stream) {
+	labtest.All(t, "uploads", len(streams), 0, func(i int) error { return transfer(streams[i].client, streams[i].target, n.busy) })
 }
 
-func allReceive(t *testing.T, _ *node, streams []stream) {
-	labtest.All(t, "downloads", len(streams), 0, func(i int) error { return transfer(streams[i].target, streams[i].client, busySize) })
+func allReceive(t *testing.T, n *node, streams []stream) {
+	labtest.All(t, "downloads", len(streams), 0, func(i int) error { return transfer(streams[i].target, streams[i].client, n.busy) })
 }
 
 // allPause fills both directions while nobody reads. Then all that was sent must arrive.
@@ -57,13 +61,13 @@ func allPause(t *testing.T, n *node, streams []stream) {
 		clients = append(clients, s.client)
 		targets = append(targets, s.target)
 	}
-	down := fill(t, targets)
+	down := fill(t, targets, n.paused)
 	server := n.tunnel.Servers[0].Process()
 	if n.gatewayLimit == 0 {
 		// An agent takes megabytes for a paused target, so only a server that pauses fills the sidecar.
 		labtest.Check(t, server.Freeze())
 	}
-	up := fill(t, clients)
+	up := fill(t, clients, n.paused)
 	server.Signal(syscall.SIGCONT)
 	// Both at once, since on plain Konnectivity either direction can hold up the other.
 	var reading sync.WaitGroup
@@ -75,7 +79,7 @@ func allPause(t *testing.T, n *node, streams []stream) {
 }
 
 // fill writes to each until none has taken anything for two seconds, and returns what each has taken.
-func fill(t *testing.T, conns []*net.TCPConn) []int {
+func fill(t *testing.T, conns []*net.TCPConn, most int) []int {
 	sent := make([]int, len(conns))
 	var total atomic.Int64
 	var writing sync.WaitGroup
@@ -84,7 +88,7 @@ func fill(t *testing.T, conns []*net.TCPConn) []int {
 	}
 	writing.Go(func() {
 		labtest.All(t, "senders to a paused reader", len(conns), 0, func(i int) error {
-			for sent[i] < pausedSize {
+			for sent[i] < most {
 				n, err := conns[i].Write(payload[sent[i] : sent[i]+piece])
 				sent[i] += n
 				total.Add(int64(n))

@@ -122,7 +122,7 @@ spec:
                       port: 8098
                   resources:
                     limits:
-                      memory: 1792Mi
+                      memory: 2Gi
                     requests:
                       cpu: 100m
                       memory: 64Mi

@@ -34,7 +34,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 30Mi}
-            limits: {memory: 704Mi} # 1,000 streams; docs/limits.md has the formula
+            limits: {memory: 800Mi} # 1,000 streams; docs/limits.md has the formula
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -4,9 +4,9 @@ import "github.com/kegress/kegress/bench/internal/lab"
 
 // The limits that deploy/ sets, and the streams that it promises for them.
 const (
-	SidecarLimit   = 704 << 20
+	SidecarLimit   = 800 << 20
 	SidecarPromise = 1000
-	GatewayLimit   = 1792 << 20
+	GatewayLimit   = 2048 << 20
 	GatewayPromise = 4000
 )
 
@@ -25,11 +25,11 @@ func SidecarClients(limit int64, mode string) int {
 	if mode == lab.GRPC {
 		return spare
 	}
-	return spare * 3 / 2
+	return spare * 4 / 3
 }
 
 // GatewayStreams returns how many streams a gateway admits at least under limit.
 func GatewayStreams(limit int64) int {
 	spare := int(limit>>20) - reservedMiB
-	return spare * 5 / 2
+	return spare * 9 / 4
 }

@@ -26,7 +26,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 30Mi}
-            limits: {memory: 1792Mi}
+            limits: {memory: 2Gi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -38,7 +38,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 64Mi}
-            limits: {memory: 1792Mi} # 4,000 streams; docs/limits.md has the formula
+            limits: {memory: 2Gi} # 4,000 streams; docs/limits.md has the formula
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

@@ -16,8 +16,11 @@ import (
 )
 
 const (
-	// Program is what a process takes without streams. Half is its own code, which a cgroup of version 2 charges too.
-	Program = 24 << 20
+	// program is what a process takes without streams. Most is its code, which a cgroup of version 2 charges too.
+	program = 24 << 20
+	code    = 18 << 20
+	// leastHeap keeps a tiny limit from having Go do nothing but collect.
+	leastHeap = 12 << 20
 	// leastSpare has a few streams admitted under a limit that would allow none.
 	leastSpare = 3 << 20
 	// unlimitedSessions is the one pool that has a size without a limit. TCP bounds sockets, but nothing else bounds windows.
@@ -33,7 +36,8 @@ const (
 	// ReceiveBuffer is what Linux starts a socket with.
 	ReceiveBuffer = 128 << 10
 	SendBuffer    = 64 << 10
-	socket        = ReceiveBuffer + SendBuffer
+	// socket allows for the packets with which the kernel lets each overflow.
+	socket = ReceiveBuffer + SendBuffer + 32<<10
 )
 
 // LongHead is what a plain reply's longest head takes while it is parsed.
@@ -43,7 +47,7 @@ const LongHead = 1280 << 10
 var (
 	SidecarStream = Cost{Kernel: 2 * socket, Heap: 128 << 10}
 	// GRPCStream has gRPC's window for it in place of a second socket.
-	GRPCStream    = Cost{Kernel: socket, Heap: 576 << 10}
+	GRPCStream    = Cost{Kernel: socket, Heap: 544 << 10}
 	GatewayStream = Cost{Kernel: socket, Heap: 108 << 10}
 )
 
@@ -80,7 +84,7 @@ func (b *Budget) SetLimit(limit int64) {
 		b.Sessions.Resize(unlimitedSessions)
 		return
 	}
-	spare := max(limit-Program, leastSpare)
+	spare := max(limit-program, leastSpare)
 	b.places.Resize(spare / 4 * 3 / (b.cost.Kernel + b.cost.Heap))
 	b.Sockets.Resize(spare / 12)
 	b.Sessions.Resize(spare / 12)
@@ -99,6 +103,6 @@ func (b *Budget) HeapLimit() int64 {
 	if b.Limit() == 0 {
 		return math.MaxInt64
 	}
-	kernel := Program/2 + b.Sockets.Size() + b.Places()*b.cost.Kernel
-	return max(b.Limit()-kernel, Program/2)
+	kernel := code + b.Sockets.Size() + b.Places()*b.cost.Kernel
+	return max(b.Limit()-kernel, leastHeap)
 }

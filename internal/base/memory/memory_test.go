@@ -12,16 +12,16 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestTheSharesAddUpToTheLimit(t *testing.T) {
-	for cost, perMiB := range map[Cost]float64{SidecarStream: 1.5, GRPCStream: 1, GatewayStream: 2.5} {
-		for _, limit := range []int64{56, 64, 100, 256, 704, 1792, 65536} {
+	for cost, perMiB := range map[Cost]float64{SidecarStream: 4.0 / 3, GRPCStream: 1, GatewayStream: 9.0 / 4} {
+		for _, limit := range []int64{56, 64, 100, 256, 800, 2048, 65536} {
 			b := NewBudget(cost)
 			b.SetLimit(limit * mib)
 			lendable := b.Sockets.Size() + b.Sessions.Size() + b.Buffers.Size() + b.Heads.Size()
-			worst := Program + b.Places()*(cost.Kernel+cost.Heap) + lendable
+			worst := program + b.Places()*(cost.Kernel+cost.Heap) + lendable
 			if worst > limit*mib || b.Places() < int64(float64(limit-24)*perMiB) {
 				t.Errorf("%+v in %d MiB: %d places, and %d MiB at worst", cost, limit, b.Places(), worst/mib)
 			}
-			if heap := Program/2 + b.Places()*cost.Heap + lendable - b.Sockets.Size(); b.HeapLimit() < heap {
+			if heap := program - code + b.Places()*cost.Heap + lendable - b.Sockets.Size(); b.HeapLimit() < heap {
 				t.Errorf("%+v in %d MiB: Go may hold %d bytes, and needs %d", cost, limit, b.HeapLimit(), heap)
 			}
 		}
@@ -47,7 +47,7 @@ func TestAResizeCutsNothing(t *testing.T) {
 	for _, place := range taken[b.Places():] {
 		place.Release()
 	}
-	if _, err := b.Admit(); err == nil || !strings.Contains(err.Error(), "32 MiB has room for 12 streams") {
+	if _, err := b.Admit(); err == nil || !strings.Contains(err.Error(), "32 MiB has room for 10 streams") {
 		t.Errorf("with as many as the new limit admits: %v", err)
 	}
 	b.SetLimit(0)
