@@ -40,7 +40,7 @@ func loadCommand() *cobra.Command {
 	f.IntVar(&o.Clients, "clients", 16, "concurrent clients (at most 1000)")
 	f.IntVar(&o.Idle, "idle", 500, "connections held in the idle scenario (at most 16000)")
 	f.IntVar(&o.NoProxyEntries, "no-proxy-entries", 0, "entries to add to NO_PROXY (at most 12000)")
-	f.IntVar(&o.MemoryLimit, "memory-limit", 0, "run each kegress in a cgroup of so many `MiB`, and its gateways in deploy/'s 1792; it takes root")
+	f.IntVar(&o.MemoryLimit, "memory-limit", 0, "run each kegress in a cgroup of so many `MiB`, and its gateways in deploy/'s limit; it takes root")
 	out.addFlags(f)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		within := func(n, least, most int) bool { return least <= n && n <= most }

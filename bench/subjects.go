@@ -30,7 +30,7 @@ func (c *choice) addFlags(f *pflag.FlagSet) {
 	f.StringArrayVar(&c.names, "name", nil, "what to call each such proxy, in the same order")
 	f.StringSliceVar(&c.fronts, "fronts", []string{"socks5", "connect", "http"}, "what such a proxy serves")
 	f.StringSliceVar(&c.modes, "mode", lab.Modes, "the Konnectivity server's modes")
-	f.BoolVar(&c.attached, "attached", false, "run the first kegress a second time, with two gateways that are attached to the servers")
+	f.BoolVar(&c.attached, "attached", false, "run each kegress a second time, with two gateways that are attached to the servers")
 	f.BoolVar(&c.gateway, "gateway", false, "the same with the gateway on the agent's loopback")
 	f.BoolVar(&c.tlsGateway, "tls-gateway", false, "the same with two gateways that have addresses of their own")
 	addKonnectivityFlags(f, &c.konnectivity)
@@ -103,14 +103,16 @@ func (c *choice) subjects() (subjects []subject.Subject, err error) {
 	if (c.attached || c.gateway || c.tlsGateway) && len(subjects) == 0 {
 		return nil, errors.New("--attached, --gateway and --tls-gateway need --kegress beside another proxy")
 	}
-	if c.attached {
-		subjects = append(subjects, subjects[0].WithGateway(lab.Attached))
-	}
-	if c.gateway {
-		subjects = append(subjects, subjects[0].WithGateway(lab.GatewayAddress))
-	}
-	if c.tlsGateway {
-		subjects = append(subjects, subjects[0].WithGateway(lab.TLSGatewayURL))
+	for _, s := range slices.Clone(subjects) {
+		if c.attached {
+			subjects = append(subjects, s.WithGateway(lab.Attached))
+		}
+		if c.gateway {
+			subjects = append(subjects, s.WithGateway(lab.GatewayAddress))
+		}
+		if c.tlsGateway {
+			subjects = append(subjects, s.WithGateway(lab.TLSGatewayURL))
+		}
 	}
 	if c.hypershift != "" {
 		subjects = append(subjects, subject.HyperShift(c.hypershift))

@@ -101,7 +101,7 @@ func (b *Budget) Places() int64 { return b.places.Size() }
 // HeapLimit is what Go's runtime may hold, garbage included, when the kernel has all of its share.
 func (b *Budget) HeapLimit() int64 {
 	if b.Limit() == 0 {
-		return math.MaxInt64
+		return unlimited
 	}
 	kernel := code + b.Sockets.Size() + b.Places()*b.cost.Kernel
 	return max(b.Limit()-kernel, leastHeap)
