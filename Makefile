@@ -78,10 +78,14 @@ fuzz:
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")"; \
 	done
 
+# Prints a file of rules, $(1), as a PrometheusRule with the name $(2).
+prometheusrule = { printf '%s\n' '\# Made from $(1) by "make docs".' 'apiVersion: monitoring.coreos.com/v1' 'kind: PrometheusRule' \
+	'metadata:' '  name: $(2)' 'spec:'; sed '/^ *\#/d; /^$$/d; s/^/  /' $(1); }
+
 docs:
 	go test ./internal/app/cli -run TestFlagReference -update
-	{ printf '%s\n' '# Made from deploy/alerts.yaml by "make docs".' 'apiVersion: monitoring.coreos.com/v1' 'kind: PrometheusRule' \
-		'metadata:' '  name: kegress' 'spec:'; sed '/^ *#/d; /^$$/d; s/^/  /' deploy/alerts.yaml; } >deploy/monitoring/prometheusrule.yaml
+	$(call prometheusrule,deploy/alerts.yaml,kegress) >deploy/monitoring/prometheusrule.yaml
+	$(call prometheusrule,deploy/controller-alerts/alerts.yaml,kegress-controller) >deploy/controller-alerts/prometheusrule.yaml
 	sh deploy/ocm/addon.sh >deploy/ocm/gateway.yaml
 
 # Needs GNU tar. For example, "make release VERSION=v0.1.0".

@@ -8,5 +8,6 @@ rule:
   # Its own API server, and for KubeVirt the management cluster's.
   - kube-apiserver, kubernetes, kubernetes.default, .svc, .cluster.local = direct
   # Metadata and pod identity. A proxy would answer with its own machine's.
-  - 169.254.0.0/16, fd00:ec2::/32, 168.63.129.16, fd20:ce::254, metadata.google.internal, api.metadata.cloud.ibm.com = direct
+  - 169.254.0.0/16, fd00:ec2::/32, 168.63.129.16, fd20:ce::254, fe80::a9fe:a9fe = direct
+  - metadata, metadata.google.internal, metadata.goog, api.metadata.cloud.ibm.com, api.metadata.power-iaas.cloud.ibm.com = direct
 direct-deny: [127.0.0.0/8, "::1", 0.0.0.0/8, "::"]

@@ -8,12 +8,13 @@ spec:
   selector:
     matchExpressions: [{key: kegress, operator: In, values: [sidecar, webhook]}]
   podMetricsEndpoints:
-    - port: kegress-metrics
-      interval: 30s
-      relabelings: &job
+    # It picks its ports by relabeling. One that names a port is forwarded to the tenant's Prometheus by HyperShift, from 4.22.
+    - interval: 30s
+      relabelings:
+        - {action: keep, sourceLabels: [__meta_kubernetes_pod_container_port_name], regex: kegress-metrics|kegress-second}
         - {action: replace, targetLabel: job, replacement: kegress}
         - {action: labeldrop, regex: container|endpoint}
-      metricRelabelings: &series
+      metricRelabelings:
         # Of the runtime's series, only those that show a leak or a restart.
         - action: keep
           sourceLabels: [__name__]
@@ -22,8 +23,3 @@ spec:
         - action: drop
           sourceLabels: [__name__, stage]
           regex: kegress_dial_seconds_bucket;(dns|mtls|agent|connect|proxy)
-    # A pod's second sidecar.
-    - port: kegress-second
-      interval: 30s
-      relabelings: *job
-      metricRelabelings: *series

@@ -3,4 +3,5 @@
 #
 # metrics: true
 # gateway: attached
+# monitor: auto
 {}

@@ -39,6 +39,34 @@ func (o *Options) monitorURLs() (urls []string) {
 	return urls
 }
 
+// SplitMonitors returns the URLs in a value of --monitor.
+func SplitMonitors(value string) []string {
+	return (&Options{Monitor: list{items: fields(value)}}).monitorURLs()
+}
+
+// MonitorItem returns a URL as it must stand in a value of --monitor, which a space in an LDAP name would split.
+func MonitorItem(url string) string {
+	if !ldapWithDN.MatchString(url) || strings.Count(url, "://") > 1 {
+		return url
+	}
+	return strings.Join(strings.Fields(url), "%20")
+}
+
+// AddMonitor returns urls with one more, unless they have its name already. It fails if --monitor would not take them.
+func AddMonitor(urls []string, url string) ([]string, error) {
+	urls = SplitMonitors(strings.Join(urls, " "))
+	if slices.ContainsFunc(urls, func(other string) bool { return withoutSecrets(other) == withoutSecrets(url) }) {
+		return urls, nil
+	}
+	if _, _, err := route.ParseURL(url); err != nil {
+		return nil, err
+	}
+	if len(urls) >= maxMonitors {
+		return nil, fmt.Errorf("there are %d URLs already", maxMonitors)
+	}
+	return append(urls, url), nil
+}
+
 // MonitorTargets returns the targets of --monitor.
 func (o *Options) MonitorTargets() (targets []monitor.Target, err error) {
 	urls := o.monitorURLs()

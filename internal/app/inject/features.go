@@ -22,7 +22,7 @@ import (
 type Features struct {
 	Image            string            `yaml:"image" json:"image"`
 	Metrics          *bool             `yaml:"metrics" json:"metrics,omitempty"`
-	Monitor          *[]string         `yaml:"monitor" json:"monitor,omitempty"`
+	Monitor          *values           `yaml:"monitor" json:"monitor,omitempty"`
 	MonitorCA        *string           `yaml:"monitor-ca" json:"monitor-ca,omitempty"`
 	Gateway          *string           `yaml:"gateway" json:"gateway,omitempty"`
 	GatewayName      *string           `yaml:"gateway-name" json:"gateway-name,omitempty"`
@@ -30,9 +30,12 @@ type Features struct {
 	MemoryLimit      *string           `yaml:"memory-limit" json:"memory-limit,omitempty"`
 	CloudControllers *[]string         `yaml:"cloud-controllers" json:"cloud-controllers,omitempty"`
 	Flags            map[string]values `yaml:"flags" json:"flags,omitempty"`
+	PodMonitor       *bool             `yaml:"pod-monitor" json:"pod-monitor,omitempty"`
+	// Rollout says when the others go out, and so is in no pin and no digest.
+	Rollout paceKeys `yaml:"rollout" json:"-"`
 }
 
-// values are a flag's: one, or a list.
+// values are one, or a list.
 type values []string
 
 func (v *values) UnmarshalYAML(node *yaml.Node) error {
@@ -49,13 +52,22 @@ func (f Features) over(base Features) Features {
 	maps.Copy(flags, base.Flags)
 	maps.Copy(flags, f.Flags)
 	return Features{
-		cmp.Or(f.Image, base.Image), cmp.Or(f.Metrics, base.Metrics), cmp.Or(f.Monitor, base.Monitor), cmp.Or(f.MonitorCA, base.MonitorCA),
-		cmp.Or(f.Gateway, base.Gateway), cmp.Or(f.GatewayName, base.GatewayName), cmp.Or(f.DirectAllow, base.DirectAllow),
-		cmp.Or(f.MemoryLimit, base.MemoryLimit), cmp.Or(f.CloudControllers, base.CloudControllers), flags,
+		Image:            cmp.Or(f.Image, base.Image),
+		Metrics:          cmp.Or(f.Metrics, base.Metrics),
+		Monitor:          cmp.Or(f.Monitor, base.Monitor),
+		MonitorCA:        cmp.Or(f.MonitorCA, base.MonitorCA),
+		Gateway:          cmp.Or(f.Gateway, base.Gateway),
+		GatewayName:      cmp.Or(f.GatewayName, base.GatewayName),
+		DirectAllow:      cmp.Or(f.DirectAllow, base.DirectAllow),
+		MemoryLimit:      cmp.Or(f.MemoryLimit, base.MemoryLimit),
+		CloudControllers: cmp.Or(f.CloudControllers, base.CloudControllers),
+		Flags:            flags,
+		PodMonitor:       cmp.Or(f.PodMonitor, base.PodMonitor),
+		Rollout:          slices.Concat(base.Rollout, f.Rollout),
 	}
 }
 
-// Text is for the annotation [RolledOut].
+// Text is what a rollout stores.
 func (f Features) Text() string {
 	text, _ := json.Marshal(f) // these are strings and booleans
 	return string(text)
@@ -68,7 +80,8 @@ func (f Features) Digest() string { return fmt.Sprintf("%.6x", sha256.Sum256([]b
 func (f Features) Names() (names []string) {
 	for name, on := range map[string]bool{
 		"metrics": valueOf(f.Metrics), "monitor": len(valueOf(f.Monitor)) > 0, "monitor-ca": valueOf(f.MonitorCA) != "",
-		"direct-allow": len(valueOf(f.DirectAllow)) > 0, "memory-limit": valueOf(f.MemoryLimit) != "", "cloud-controllers": len(valueOf(f.CloudControllers)) > 0,
+		"direct-allow": len(valueOf(f.DirectAllow)) > 0, "memory-limit": valueOf(f.MemoryLimit) != "",
+		"cloud-controllers": len(valueOf(f.CloudControllers)) > 0, "pod-monitor": valueOf(f.PodMonitor),
 	} {
 		if on {
 			names = append(names, name)
@@ -145,7 +158,8 @@ func (f Features) environment(monitors []string) (env []variable) {
 	}
 	set("monitor", strings.Join(monitors, " "))
 	set("direct-allow", strings.Join(valueOf(f.DirectAllow), ","))
-	if set("gateway", valueOf(f.Gateway)); strings.HasPrefix(valueOf(f.Gateway), "tls://") {
+	set("gateway", valueOf(f.Gateway))
+	if strings.HasPrefix(valueOf(f.Gateway), "tls://") {
 		set("gateway-name", valueOf(f.GatewayName))
 	}
 	return env

@@ -48,7 +48,7 @@ func run(t *testing.T, input, settings string, args ...string) (stdout, stderr s
 		args = append(args, "--config", path)
 	}
 	var out, errs strings.Builder
-	code = Main(t.Context(), args, strings.NewReader(input), &out, &errs)
+	code = Main(t.Context(), args, strings.NewReader(input), &out, &errs, Fleet{})
 	return out.String(), errs.String(), code
 }
 
@@ -146,7 +146,7 @@ namespaces:
 			" " + image + " [{KUBECONFIG /k} {POD } " + gateway + " {KEGRESS_METRICS_ADDRESS :18093}] [{kegress-second 18093}]",
 	} {
 		out, errs, _ := run(t, strings.Replace(oauthPod, "namespace: one", "namespace: "+namespace, 1), settings, "-o", "json")
-		var p pod
+		var p Pod
 		if err := json.Unmarshal([]byte(out), &p); err != nil {
 			t.Fatal(err, errs)
 		}
@@ -178,6 +178,20 @@ func TestSettingsThatWouldStopASidecarAreRefused(t *testing.T) {
 		"flags: {dial-timeot: 5s}":                                 "no flag",
 		"flags: {dial-timeout: 5}":                                 "cannot read its arguments",
 		"flags: {admin-address: ':1'}":                             "share a pod",
+		"rollout: true":                                            "line 1: rollout must have keys",
+		"rollout: {pause: true}":                                   "pause: it is not one of windows, paused",
+		"rollout: {paused: }":                                      "write true or false",
+		"rollout: {paused: true, paused: false}":                   "given twice",
+		"rollout: {soak: 10}":                                      "write a time with its unit",
+		"rollout: {max-wave: 0}":                                   "1 or more",
+		"rollout: {max-failures: 10%}":                             "whole number",
+		"rollout: {windows: }":                                     "not days, times and a zone",
+		"rollout: {windows: [Sat,Sun 02:00-06:00]}":                "with the quotes",
+		"rollout: {windows: 'Sa 02:00-06:00'}":                     "is no day",
+		"rollout: {windows: '02:00-25:00'}":                        "two different times",
+		"rollout: {windows: '02:00-06:00 Berlin'}":                 "is no time zone",
+		"rollout: {windows: '02:00-06:00 Local'}":                  "is no time zone",
+		"namespaces: {a: {rollout: {max-wave: 2}}}":                "for the whole fleet",
 		"image: a b":                                               "must name kegress's image",
 	} {
 		if _, errs, code := run(t, "", settings); code != 1 || !strings.Contains(errs, want) {
@@ -188,10 +202,10 @@ func TestSettingsThatWouldStopASidecarAreRefused(t *testing.T) {
 
 func TestTheWebhookAllowsEveryPod(t *testing.T) {
 	registry := prometheus.NewRegistry()
-	w := webhookFor(t, "", nil, registry)
+	w := webhookFor(t, "", annotated(nil), registry)
 	pod := asJSON(t, oauthPod)
 	review := func(operation, kind, object string) string {
-		return fmt.Sprintf(`{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"uid":"7","operation":%q,"kind":{"version":"v1","kind":%q},"object":%s}}`, operation, kind, object)
+		return fmt.Sprintf(`{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","request":{"uid":"7","namespace":"one","operation":%q,"kind":{"version":"v1","kind":%q},"object":%s}}`, operation, kind, object)
 	}
 	counts := map[string]float64{}
 	for _, c := range []struct{ body, want string }{

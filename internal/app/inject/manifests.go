@@ -176,12 +176,14 @@ func (r rewriter) patch(object []byte, list header) (patch []operation) {
 		return nil
 	}
 	f, _ := r.settings.Wanted(o.Metadata.Namespace, nil) // the file has been checked
-	p, err := parsePod(object)
+	p, err := ParsePod(object)
 	if err == nil {
-		patch, err = r.settings.patchPod(p, f, false)
+		patch, err = r.settings.patchPod(p, f, f.ownLogins(), false)
 	}
 	if err != nil {
 		r.puzzled(fmt.Errorf("%s %q is left as it is: %w", kind, o.Metadata.Name, err))
+	} else if p.MakesLogins() && f.findsLogins() {
+		r.puzzled(fmt.Errorf("%s %q gets no monitor from auto, which needs the webhook; name its providers' URLs", kind, o.Metadata.Name))
 	}
 	return under(prefix, patch)
 }

@@ -1,12 +1,12 @@
 package inject
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
@@ -35,14 +35,12 @@ func appendTo[H, T any](path string, have []H, more []T) (patch []operation) {
 	return patch
 }
 
-// Stamp is an annotation of each pod that the webhook has changed. It has the [Features.Digest].
-const Stamp = "kegress-injected"
-
 // change is a patch in the making.
 type change struct {
-	*pod
+	*Pod
 	Features
-	starts              starts
+	settings            *Settings
+	logins              logins
 	patch               []operation
 	labels, annotations map[string]string
 	ports               []port // that are free for metrics
@@ -60,30 +58,21 @@ func IsSidecar(name string, command, args []string) bool {
 	return ok || name == cloudSidecar
 }
 
-func parsePod(text []byte) (p *pod, err error) {
-	if err := json.Unmarshal(text, &p); err != nil || p == nil {
-		return nil, fmt.Errorf("it is no pod: %w", cmp.Or(err, errors.New("null")))
-	}
-	return p, nil
-}
-
-// WouldChange reports whether the webhook would change a pod like this one, or why it would not dare to.
-func (s *Settings) WouldChange(text []byte, f Features) (bool, error) {
-	p, err := parsePod(text)
-	if err != nil {
-		return false, err
-	}
-	patch, err := s.patchPod(p, f, false)
-	return len(patch) > 0, err
+// Refuses says why the webhook would not dare to change a pod like this one.
+func (s *Settings) Refuses(p *Pod, f Features) error {
+	_, err := s.patchPod(p, f, f.ownLogins(), false)
+	return err
 }
 
 // patchPod returns no patch for a pod without sidecars, or one that has been patched.
 // It fails, for the whole pod, if it does not know that kegress would start.
-func (s *Settings) patchPod(p *pod, f Features, stamp bool) ([]operation, error) {
-	c := &change{pod: p, Features: f, starts: s.starts, labels: map[string]string{}, annotations: map[string]string{}, ports: p.freePorts()}
+func (s *Settings) patchPod(p *Pod, f Features, l logins, stamp bool) ([]operation, error) {
+	c := &change{Pod: p, Features: f, settings: s, logins: l, ports: p.freePorts()}
+	c.labels = map[string]string{}
+	c.annotations = map[string]string{}
 	sidecars := p.sidecars()
 	for _, s := range sidecars {
-		if err := c.swap(s, p.monitorsOf(s, sidecars, valueOf(f.Monitor))); err != nil {
+		if err := c.swap(s, p.monitorsOf(s, l.urls)); err != nil {
 			return nil, fmt.Errorf("container %s: %w", s.Name, err)
 		}
 	}
@@ -94,7 +83,7 @@ func (s *Settings) patchPod(p *pod, f Features, stamp bool) ([]operation, error)
 		c.patch = append(c.patch, appendTo("/spec/volumes", p.Spec.Volumes, []json.RawMessage{json.RawMessage(caVolume)})...)
 	}
 	if stamp && len(c.patch)+len(sidecars) > 0 {
-		c.annotations[Stamp] = f.Digest()
+		c.annotations[Stamp] = f.stamp(p)
 	}
 	if p.Metadata == nil && len(c.labels)+len(c.annotations) > 0 {
 		c.patch = append(c.patch, add("/metadata", struct{}{}))
@@ -129,10 +118,13 @@ func (c *change) swap(s sidecar, monitors []string) error {
 	}
 	env = slices.DeleteFunc(env, func(v variable) bool { return s.sets(v.Name) })
 	args := slices.DeleteFunc(c.arguments(), func(arg string) bool { return slices.Contains(s.args, arg) })
-	if err := c.starts.check(s.preset, slices.Concat(s.args, args), slices.Concat(s.Env, env)); err != nil {
+	if err := c.settings.starts.check(s.preset, slices.Concat(s.args, args), slices.Concat(s.Env, env)); err != nil {
 		return err
 	}
-	if ca := valueOf(c.MonitorCA); ca != "" && len(monitors) > 0 && !slices.Contains(s.Mounts, named{caName}) {
+	if flag := c.newFlag(s); flag != "" && c.Image != c.settings.own {
+		return fmt.Errorf("it has the flag %.64q, and only the webhook's own image is sure to know that", flag)
+	}
+	if ca := c.logins.ca; ca != "" && len(monitors) > 0 && !slices.Contains(s.Mounts, named{caName}) {
 		c.annotations[caName] = ca
 		env = append(env, variable{Name: config.EnvName("monitor-ca-path"), Value: "/etc/" + caName + "/ca.crt"})
 		c.patch = append(c.patch, appendTo(s.path+"/volumeMounts", s.Mounts, []json.RawMessage{json.RawMessage(caMount)})...)
@@ -147,6 +139,26 @@ func (c *change) swap(s sidecar, monitors []string) error {
 	}
 	c.patch = slices.Concat(c.patch, appendTo(s.path+"/args", s.Args, args), appendTo(s.path+"/env", s.Env, env))
 	return nil
+}
+
+// firstFlags are HyperShift's that every release of kegress knows.
+var firstFlags = []string{
+	"konnectivity-hostname", "konnectivity-port", "serving-port", "ca-cert-path", "tls-cert-path", "tls-key-path",
+	"connect-directly-to-cloud-apis", "prefer-ipv4", "resolve-from-guest-cluster-dns", "resolve-from-management-cluster-dns",
+	"disable-resolver", "http-proxy", "https-proxy", "no-proxy",
+}
+
+// newFlag returns one that a later HyperShift has given s, or "". No rollout has tried a pinned image with that.
+func (c *change) newFlag(s sidecar) string {
+	ours := c.arguments()
+	for _, arg := range s.args {
+		flag, isFlag := strings.CutPrefix(arg, "--")
+		name, _, _ := strings.Cut(flag, "=")
+		if isFlag && !slices.Contains(firstFlags, name) && !slices.Contains(ours, arg) {
+			return name
+		}
+	}
+	return ""
 }
 
 // metricsFor takes a port for a sidecar, if it is to have one.

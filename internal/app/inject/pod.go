@@ -1,26 +1,38 @@
 package inject
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/kegress/kegress/internal/app/config"
 )
 
-// pod is what is read of a Pod or its template. All else is left alone by the patch.
-type pod struct {
+// Pod is what is read of a Pod or its template. All else is left alone by the patch.
+type Pod struct {
 	Metadata *struct {
 		Labels      map[string]string `json:"labels"`
 		Annotations map[string]string `json:"annotations"`
 	} `json:"metadata"`
 	Spec struct {
-		HostNetwork    bool        `json:"hostNetwork"`
+		HostNetwork     bool `json:"hostNetwork"`
+		SecurityContext struct {
+			RunAsUser *int64 `json:"runAsUser"`
+		} `json:"securityContext"`
 		InitContainers []container `json:"initContainers"`
 		Containers     []container `json:"containers"`
 		Volumes        []named     `json:"volumes"`
 	} `json:"spec"`
+}
+
+// ParsePod reads one from JSON.
+func ParsePod(text []byte) (p *Pod, err error) {
+	if err := json.Unmarshal(text, &p); err != nil || p == nil {
+		return nil, fmt.Errorf("it is no pod: %w", cmp.Or(err, errors.New("null")))
+	}
+	return p, nil
 }
 
 type container struct {
@@ -70,7 +82,7 @@ func asSidecar(c container, path string) (sidecar, bool) {
 	return sidecar{}, false
 }
 
-func (p *pod) sidecars() (found []sidecar) {
+func (p *Pod) sidecars() (found []sidecar) {
 	add := func(list string, containers []container) {
 		for i, c := range containers {
 			if s, ok := asSidecar(c, fmt.Sprintf("/spec/%s/%d", list, i)); ok {
@@ -87,10 +99,20 @@ func (c container) sets(name string) bool {
 	return slices.ContainsFunc(c.Env, func(v variable) bool { return v.Name == name })
 }
 
+// value returns a variable's, or "".
+func (c container) value(name string) (value string) {
+	for _, v := range c.Env {
+		if v.Name == name {
+			value = v.Value
+		}
+	}
+	return value
+}
+
 var metricsVariable = config.EnvName("metrics-address")
 
 // freePorts returns those that deploy/monitoring scrapes. The numbers are far from any that a control plane uses.
-func (p *pod) freePorts() (free []port) {
+func (p *Pod) freePorts() (free []port) {
 	var taken []port
 	for _, c := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
 		taken = append(taken, c.Ports...)
@@ -105,18 +127,4 @@ func (p *pod) freePorts() (free []port) {
 		}
 	}
 	return free
-}
-
-// monitorsOf gives each URL to the sidecar that the OAuth server would use for it. Other pods make no logins.
-func (p *pod) monitorsOf(s sidecar, all []sidecar, urls []string) []string {
-	if p.Metadata == nil || p.Metadata.Labels["app"] != "oauth-openshift" {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(urls), func(url string) bool {
-		wanted := config.SOCKS5
-		if strings.HasPrefix(strings.ToLower(url), "http") {
-			wanted = config.HTTPS
-		}
-		return s.preset != wanted && slices.ContainsFunc(all, func(other sidecar) bool { return other.preset == wanted })
-	})
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,7 +31,7 @@ func follow[T any](v *watch.Value[T], log *slog.Logger) (ok bool) {
 }
 
 // serve runs the webhook until ctx ends.
-func (o *options) serve(ctx context.Context, log *slog.Logger) error {
+func (o *options) serve(ctx context.Context, controller Controller, log *slog.Logger) error {
 	process.WarnOfFIPS(process.KernelFIPS, log)
 	current := &watch.Value[Settings]{Read: func(files *watch.Files) (*Settings, error) {
 		files.Add(o.config)
@@ -61,15 +62,11 @@ func (o *options) serve(ctx context.Context, log *slog.Logger) error {
 		Name: "kegress_certificate_expiry_timestamp_seconds", Help: "When a certificate expires.", ConstLabels: prometheus.Labels{"certificate": "webhook"},
 	}, func() float64 { return float64(certificate.Load().Leaf.NotAfter.Unix()) }))
 	api := &kube.Client{Kubeconfig: os.Getenv("KUBECONFIG"), OwnCluster: true}
-	annotations := api.Annotations
-	if err := api.Check(); err != nil && api.Kubeconfig != "" {
-		return err
-	} else if err != nil {
-		log.Warn("there is no API server to ask, so only the file has settings, and none can be rolled out", "error", err)
-		annotations = func(context.Context, string) (map[string]string, error) { return nil, nil }
+	if err := api.Check(); err != nil {
+		return fmt.Errorf("the webhook reads namespaces, so it needs a service account or KUBECONFIG: %w", err)
 	}
 	routes := http.NewServeMux()
-	routes.Handle("POST /inject", newWebhook(current.Load, annotations, log, registry))
+	routes.Handle("POST /inject", newWebhook(current.Load, api.Read, log, registry))
 	secure := &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate.Load(), nil }}
 
 	stop, err := process.ServeHTTP("--listen", o.listen, routes, patience, secure, log)
@@ -83,6 +80,11 @@ func (o *options) serve(ctx context.Context, log *slog.Logger) error {
 	}
 	defer stop()
 	log.Info("serving", "address", o.listen, "image", current.Load().All.Image, "version", version.String())
+	if o.controller {
+		var running sync.WaitGroup
+		defer running.Wait()
+		running.Go(func() { controller(ctx, log, registry) })
+	}
 	complain := rate.Sometimes{Interval: time.Minute}
 	for ticks := time.Tick(watch.Interval); ; {
 		if !valid() {

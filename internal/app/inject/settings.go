@@ -4,6 +4,7 @@ package inject
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,7 +20,7 @@ import (
 
 // These are on a namespace, which a tenant cannot change.
 const (
-	// Label enrols it with "enabled", and keeps it out with "disabled".
+	// Label has one of the values below.
 	Label = "kegress-inject"
 	// OwnSettings is an annotation with its [Features], in YAML.
 	OwnSettings = "kegress-settings"
@@ -27,11 +28,32 @@ const (
 	RolledOut = "kegress-rolled-out"
 )
 
+// The values of [Label]. The operator writes Disabled, to keep a namespace out. A rollback writes RolledBack.
+const (
+	Enabled    = "enabled"
+	Disabled   = "disabled"
+	RolledBack = "rolled-back"
+)
+
+// KeptOut reports whether a namespace's labels keep kegress out of it. So does a value that is not understood, with an error.
+func KeptOut(labels map[string]string) (bool, error) {
+	switch value, has := labels[Label]; {
+	case !has, value == Enabled:
+		return false, nil
+	case value == Disabled, value == RolledBack:
+		return true, nil
+	default:
+		return true, fmt.Errorf("the label %s is %q, which is neither %s nor %s", Label, value, Enabled, Disabled)
+	}
+}
+
 // Settings is the file of --config.
 type Settings struct {
 	All        Features            `yaml:",inline"`
 	Namespaces map[string]Features `yaml:"namespaces"`
 
+	// own is the image that this program is from.
+	own    string
 	starts starts
 }
 
@@ -41,18 +63,22 @@ func (s *Settings) Wanted(namespace string, annotations map[string]string) (Feat
 	if err := decode([]byte(annotations[OwnSettings]), &own); err != nil {
 		return own, fmt.Errorf("the annotation %s: %w", OwnSettings, err)
 	}
+	if err := slices.Concat(own.Rollout, s.Namespaces[namespace].Rollout).checkForNamespace(); err != nil {
+		return own, err
+	}
 	f := own.over(s.Namespaces[namespace].over(s.All))
 	return f, s.check(f)
 }
 
-// InForce returns the features that a new pod gets.
-func (s *Settings) InForce(namespace string, annotations map[string]string) (f Features, err error) {
+// inForce returns the features that a new pod gets.
+func (s *Settings) inForce(ctx context.Context, read Reader, namespace string, annotations map[string]string) (Features, error) {
 	text, pinned := annotations[RolledOut]
 	if !pinned {
 		return s.Wanted(namespace, annotations)
 	}
-	if err := decode([]byte(text), &f); err != nil {
-		return f, fmt.Errorf("the annotation %s: %w", RolledOut, err)
+	f, err := Pinned(ctx, read, text)
+	if err != nil {
+		return f, err
 	}
 	return f, s.check(f)
 }
@@ -62,7 +88,7 @@ func (s *Settings) check(f Features) error {
 	if err := f.check(); err != nil {
 		return err
 	}
-	return s.starts.check(config.HTTPS, f.arguments(), f.environment(valueOf(f.Monitor)))
+	return s.starts.check(config.HTTPS, f.arguments(), f.environment(f.ownLogins().urls))
 }
 
 // loadSettings reads the file at path, unless that is empty.
@@ -86,7 +112,7 @@ func loadSettings(image, path string, warn func(error)) (*Settings, error) {
 
 // ParseSettings takes the file's contents. image is for the namespaces that it gives none.
 func ParseSettings(image string, data []byte) (*Settings, error) {
-	s := &Settings{starts: newStarts()}
+	s := &Settings{own: image, starts: newStarts()}
 	if err := decode(data, s); err != nil {
 		return nil, err
 	}
@@ -102,7 +128,7 @@ func ParseSettings(image string, data []byte) (*Settings, error) {
 	return s, nil
 }
 
-func decode[T Settings | Features](data []byte, into *T) error {
+func decode[T Settings | Features | pin](data []byte, into *T) error {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	decoder.KnownFields(true)
 	for {
@@ -114,10 +140,11 @@ func decode[T Settings | Features](data []byte, into *T) error {
 	}
 }
 
-const keys = "image, metrics, monitor, monitor-ca, gateway, gateway-name, direct-allow, memory-limit, cloud-controllers"
+const keys = "image, metrics, monitor, monitor-ca, gateway, gateway-name, direct-allow, memory-limit, cloud-controllers, pod-monitor, rollout"
 
 var inPlainWords = strings.NewReplacer(
 	"yaml: unmarshal errors:\n  ", "", "yaml: ", "", "into []string", "into a list", "into inject.Features", "into keys with values",
 	"not found in type inject.Settings", "is not one of "+keys+", flags and namespaces",
 	"not found in type inject.Features", "is not one of "+keys+" and flags",
+	"not found in type inject.pin", "is not known to this version of kegress-inject",
 )

@@ -39,15 +39,14 @@ const (
 // webhook allows every pod.
 type webhook struct {
 	settings func() *Settings
-	// annotations returns a namespace's.
-	annotations func(ctx context.Context, namespace string) (map[string]string, error)
-	log         *slog.Logger
-	reviews     *prometheus.CounterVec
-	turns       chan struct{}
+	read     Reader
+	log      *slog.Logger
+	reviews  *prometheus.CounterVec
+	turns    chan struct{}
 }
 
-func newWebhook(settings func() *Settings, annotations func(context.Context, string) (map[string]string, error), log *slog.Logger, registry prometheus.Registerer) *webhook {
-	w := &webhook{settings, annotations, log, prometheus.NewCounterVec(prometheus.CounterOpts{
+func newWebhook(settings func() *Settings, read Reader, log *slog.Logger, registry prometheus.Registerer) *webhook {
+	w := &webhook{settings, read, log, prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "kegress_inject_reviews_total", Help: "Admission requests, by what became of their pod.",
 	}, []string{"result"}), make(chan struct{}, maxReviews)}
 	for _, result := range []string{injected, unchanged, puzzled, unreadable} {
@@ -92,35 +91,65 @@ func (w *webhook) review(ctx context.Context, r *admission.AdmissionRequest) *ad
 	var named meta.PartialObjectMetadata
 	_ = json.Unmarshal(r.Object.Raw, &named) // patchPod reports it
 	log := w.log.With("namespace", r.Namespace, "pod", cmp.Or(r.Name, named.GenerateName), "dry_run", valueOf(r.DryRun))
-	patch, features, err := w.patch(ctx, r)
-	if err == nil && len(patch) > 0 {
-		response.Patch, err = json.Marshal(patch)
+	changed, err := w.patch(ctx, r)
+	if err == nil && len(changed.patch) > 0 {
+		response.Patch, err = json.Marshal(changed.patch)
 	}
 	if err != nil {
-		result, response.Warnings = puzzled, []string{"kegress-inject left this pod as it is; its log says why"}
+		result = puzzled
+		response.Warnings = []string{"kegress-inject left this pod as it is: " + err.Error()}
 		log.Warn("the pod keeps HyperShift's sidecars", "error", err)
-	} else if len(patch) > 0 {
-		result, response.PatchType = injected, new(admission.PatchTypeJSONPatch)
-		log.Info("injected", "image", features.Image, "settings", features.Digest())
+		return response
+	}
+	for _, warning := range changed.warnings {
+		response.Warnings = append(response.Warnings, "kegress-inject: "+warning)
+		log.Warn("a login is not monitored", "why", warning)
+	}
+	if len(changed.patch) > 0 {
+		result = injected
+		response.PatchType = new(admission.PatchTypeJSONPatch)
+		log.Info("injected", "image", changed.features.Image, "settings", changed.features.Digest())
 	}
 	return response
 }
 
+// answer is what a pod gets.
+type answer struct {
+	patch    []operation
+	features Features
+	warnings []string
+}
+
 // patch reads the namespace afresh, so that a pod never gets settings that have been replaced. Few pods have sidecars.
-func (w *webhook) patch(ctx context.Context, r *admission.AdmissionRequest) (patch []operation, f Features, _ error) {
-	p, err := parsePod(r.Object.Raw)
-	if err != nil || !slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), func(c container) bool { return Concerns(c.Command, c.Args) }) {
-		return nil, f, err
+func (w *webhook) patch(ctx context.Context, r *admission.AdmissionRequest) (a answer, _ error) {
+	p, err := ParsePod(r.Object.Raw)
+	concerns := func(c container) bool { return Concerns(c.Command, c.Args) }
+	if err != nil || !slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), concerns) {
+		return a, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	annotations, err := w.annotations(ctx, r.Namespace)
-	if err != nil {
-		return nil, f, fmt.Errorf("its namespace cannot be read: %w", err)
+	var namespace meta.PartialObjectMetadata
+	if err := readInto(ctx, w.read, &namespace, "api/v1/namespaces", r.Namespace); err != nil {
+		return a, fmt.Errorf("its namespace cannot be read: %w", err)
+	}
+	if out, err := KeptOut(namespace.Labels); out {
+		return a, err
 	}
 	settings := w.settings()
-	if f, err = settings.InForce(r.Namespace, annotations); err == nil {
-		patch, err = settings.patchPod(p, f, true)
+	if a.features, err = settings.inForce(ctx, w.read, r.Namespace, namespace.Annotations); err != nil {
+		return a, err
 	}
-	return patch, f, err
+	l := a.features.ownLogins()
+	if a.features.findsLogins() && p.MakesLogins() {
+		if err := l.addProviders(ctx, w.read, r.Namespace, p); err != nil {
+			// It gets kegress all the same, with a stamp that shows it as stale.
+			a.features = a.features.withoutAuto()
+			l = a.features.ownLogins()
+			l.skipped = []string{err.Error()}
+		}
+	}
+	a.warnings = l.skipped
+	a.patch, err = settings.patchPod(p, a.features, l, true)
+	return a, err
 }

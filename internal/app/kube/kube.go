@@ -216,14 +216,10 @@ func decode(body []byte) (resolver.Service, error) {
 	return service, nil
 }
 
-// Annotations returns a namespace's.
-func (c *Client) Annotations(ctx context.Context, namespace string) (map[string]string, error) {
-	var object struct {
-		Metadata struct{ Annotations map[string]string }
-	}
-	body, err := c.get(ctx, errors.New("it does not exist"), "api/v1/namespaces", namespace)
-	if err == nil {
-		err = json.Unmarshal(body, &object)
-	}
-	return object.Metadata.Annotations, err
+// ErrNotFound is for an object, or a kind of object, that the API server does not have.
+var ErrNotFound = errors.New("it does not exist")
+
+// Read returns the JSON at a path of the API.
+func (c *Client) Read(ctx context.Context, path ...string) ([]byte, error) {
+	return c.get(ctx, ErrNotFound, path...)
 }

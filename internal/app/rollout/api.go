@@ -5,8 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	admission "k8s.io/api/admissionregistration/v1"
@@ -14,12 +15,13 @@ import (
 	authorization "k8s.io/api/authorization/v1"
 	core "k8s.io/api/core/v1"
 	policy "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	_ "k8s.io/client-go/plugin/pkg/client/auth" // the kubeconfig's auth-provider, as in kubectl
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/remotecommand"
 
 	"github.com/kegress/kegress/internal/app/kube"
 )
@@ -27,48 +29,96 @@ import (
 const (
 	requestTimeout = time.Minute
 	pageSize       = "500"
-	// maxOutput bounds what is read of a log or a command.
-	maxOutput = 256 << 10
 )
 
-// api is the management cluster's. It has client-go's REST client alone: the clientset would take minutes to compile.
+// api is the management cluster's. It has client-go's REST client alone: the clientset takes minutes to compile for each kind of test.
 type api struct {
 	rest.Interface
 	config *rest.Config
+	// skew is how far the API server's clock is ahead of this machine's.
+	skew atomic.Int64
 }
 
-func connect(kubeconfig, context string) (*api, error) {
+// LoadConfig finds the API server as kubectl does. Either argument may be empty.
+func LoadConfig(kubeconfig, context string) (*rest.Config, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
-	raw, err := rules.Load()
-	if err != nil {
+	if _, err := rules.Load(); err != nil {
 		return nil, fmt.Errorf("the kubeconfig: %w", kube.WithoutContents(err, rules.GetLoadingPrecedence()))
 	}
-	config, err := clientcmd.NewDefaultClientConfig(*raw, &clientcmd.ConfigOverrides{CurrentContext: context}).ClientConfig()
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: context}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
-		if config, err = rest.InClusterConfig(); err != nil {
-			return nil, errors.New("there is no kubeconfig; set KUBECONFIG or --kubeconfig to the management cluster's")
-		}
+		return nil, errors.New("there is no kubeconfig; set KUBECONFIG or --kubeconfig to the management cluster's")
 	} else if err != nil {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
+	config.UserAgent = "kegress-inject"
+	config.QPS = 100
+	config.Burst = 200
+	config.WarningHandler = rest.NoWarnings{}
+	return config, nil
+}
+
+func connect(config *rest.Config) (*api, error) {
 	scheme := runtime.NewScheme()
 	types := runtime.NewSchemeBuilder(core.AddToScheme, apps.AddToScheme, policy.AddToScheme, admission.AddToScheme, authorization.AddToScheme)
 	if err := types.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
-	config.GroupVersion, config.APIPath, config.NegotiatedSerializer = &core.SchemeGroupVersion, "/api", serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.AcceptContentTypes, config.UserAgent = runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON, "kegress-inject"
-	config.QPS, config.Burst, config.Timeout, config.WarningHandler = 100, 200, requestTimeout, rest.NoWarnings{}
-	client, err := rest.RESTClientFor(config)
-	if err != nil {
+	a := &api{config: config}
+	own := rest.CopyConfig(config)
+	own.GroupVersion = &core.SchemeGroupVersion
+	own.APIPath = "/api"
+	own.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	own.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	own.Timeout = requestTimeout
+	own.Wrap(a.followClock)
+	var err error
+	if a.Interface, err = rest.RESTClientFor(own); err != nil {
 		return nil, fmt.Errorf("the kubeconfig: %w", err)
 	}
-	return &api{client, config}, nil
+	return a, nil
 }
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// followClock reads each answer's date. That has whole seconds, so a small difference is none.
+func (a *api) followClock(next http.RoundTripper) http.RoundTripper {
+	return roundTripper(func(r *http.Request) (*http.Response, error) {
+		resp, err := next.RoundTrip(r)
+		if err != nil {
+			return nil, err
+		}
+		if date, err := http.ParseTime(resp.Header.Get("Date")); err == nil {
+			skew := time.Until(date)
+			if skew.Abs() < 3*time.Second {
+				skew = 0
+			}
+			a.skew.Store(int64(skew))
+		}
+		return resp, nil
+	})
+}
+
+// clusterTime converts one of this machine's. A command on a laptop shares its deadlines with the controller and the kubelets.
+func (a *api) clusterTime(local time.Time) time.Time { return local.Add(time.Duration(a.skew.Load())) }
 
 func (a *api) get(ctx context.Context, into runtime.Object, path ...string) error {
 	return a.Get().AbsPath(path...).Do(ctx).Into(into)
+}
+
+// readJSON is an [inject.Reader].
+func (a *api) readJSON(ctx context.Context, path ...string) ([]byte, error) {
+	result := a.Get().AbsPath(path...).SetHeader("Accept", runtime.ContentTypeJSON).Do(ctx)
+	if err := result.Error(); apierrors.IsNotFound(err) {
+		return nil, kube.ErrNotFound
+	} else if err != nil {
+		return nil, err
+	}
+	return result.Raw()
 }
 
 // withBody sends JSON, since the client would encode for its own group only.
@@ -81,6 +131,16 @@ func (a *api) create(path ...string) *rest.Request {
 	return a.Post().AbsPath(path...).SetHeader("Content-Type", runtime.ContentTypeJSON)
 }
 
+// remove takes an object that is gone, or that the preconditions no longer fit, for removed.
+func (a *api) remove(ctx context.Context, only *meta.Preconditions, path ...string) error {
+	request := a.Delete().AbsPath(path...).SetHeader("Content-Type", runtime.ContentTypeJSON)
+	err := withBody(request, meta.DeleteOptions{Preconditions: only}).Do(ctx).Error()
+	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+		return nil
+	}
+	return err
+}
+
 // eachPage keeps one page at a time.
 func eachPage[L any, P interface {
 	*L
@@ -89,20 +149,33 @@ func eachPage[L any, P interface {
 }](ctx context.Context, a *api, path, labelSelector string, visit func(P)) error {
 	for next := ""; ; {
 		page := P(new(L))
-		if err := a.Get().AbsPath(path).Param("labelSelector", labelSelector).Param("limit", pageSize).Param("continue", next).Do(ctx).Into(page); err != nil {
+		request := a.Get().AbsPath(path).Param("labelSelector", labelSelector).Param("limit", pageSize).Param("continue", next)
+		if err := request.Do(ctx).Into(page); err != nil {
 			return err
 		}
-		if visit(page); page.GetContinue() == "" {
+		visit(page)
+		if next = page.GetContinue(); next == "" {
 			return nil
 		}
-		next = page.GetContinue()
 	}
 }
 
-func podsOf(namespace string) string { return "/api/v1/namespaces/" + namespace + "/pods" }
+const namespacesPath = "/api/v1/namespaces"
 
-// require fails unless the user has each right, written "verb [group:]resource[/subresource]".
-func (a *api) require(ctx context.Context, rights ...string) error {
+// pathOf is for the core group's resources.
+func pathOf(namespace, resource string) string {
+	return namespacesPath + "/" + namespace + "/" + resource
+}
+
+// The rights that each way needs in all namespaces.
+var (
+	rightsToGoBack = []string{"list pods", "list policy:poddisruptionbudgets", "get namespaces", "patch namespaces", "create pods/eviction"}
+	// RightsToRollOut includes those.
+	RightsToRollOut = append([]string{"create pods", "delete pods", "create pods/exec", "create pods/portforward"}, rightsToGoBack...)
+)
+
+// Require fails unless the user has each right, written "verb [group:]resource[/subresource]".
+func (a *api) Require(ctx context.Context, rights ...string) error {
 	var missing []string
 	for _, right := range rights {
 		var review authorization.SelfSubjectAccessReview
@@ -113,7 +186,8 @@ func (a *api) require(ctx context.Context, rights ...string) error {
 		}
 		r.Resource, r.Subresource, _ = strings.Cut(r.Resource, "/")
 		review.Spec.ResourceAttributes = r
-		if err := withBody(a.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"), review).Do(ctx).Into(&review); err != nil {
+		request := withBody(a.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"), review)
+		if err := request.Do(ctx).Into(&review); err != nil {
 			return fmt.Errorf("the API server at %s: %w", a.config.Host, err)
 		}
 		if !review.Status.Allowed {
@@ -121,35 +195,23 @@ func (a *api) require(ctx context.Context, rights ...string) error {
 		}
 	}
 	if missing != nil {
-		return fmt.Errorf("nothing was changed, since you may not do this in all namespaces: %s", strings.Join(missing, ", "))
+		return refuse("nothing was changed, since this is not permitted in all namespaces: %s", strings.Join(missing, ", "))
 	}
 	return nil
 }
 
-// exec goes by the kubelet, so no NetworkPolicy of the control plane stands in its way.
-func (a *api) exec(ctx context.Context, pod *core.Pod, container string, command ...string) (string, error) {
-	request := a.Post().AbsPath(podsOf(pod.Namespace), pod.Name, "exec").Param("container", container).Param("stdout", "true").Param("stderr", "true")
-	for _, word := range command {
-		request.Param("command", word)
-	}
-	executor, err := remotecommand.NewSPDYExecutor(a.config, "POST", request.URL())
-	if err != nil {
-		return "", err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	var out capped
-	if err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: &out, Stderr: io.Discard}); ctx.Err() != nil {
-		return "", ctx.Err() // and out may still be written to
-	}
-	return out.String(), err
+// refusal is an error that no second attempt mends, such as a bad setting.
+type refusal struct{ error }
+
+func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+
+// lasts tells such an error, or the API server's refusal, from a fault that may pass.
+func lasts(err error) bool {
+	_, refused := errors.AsType[refusal](err)
+	return refused || apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
-type capped struct{ text strings.Builder }
-
-func (c *capped) Write(p []byte) (int, error) {
-	c.text.Write(p[:min(len(p), maxOutput-c.text.Len())])
-	return len(p), nil
+// backOff doubles first for each failure after the first, up to most.
+func backOff(failures int, first, most time.Duration) time.Duration {
+	return min(first<<min(failures-1, 16), most)
 }
-
-func (c *capped) String() string { return c.text.String() }

@@ -3,171 +3,158 @@ package rollout
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 	"time"
 
-	core "k8s.io/api/core/v1"
 	policy "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 )
 
-const (
-	pollEvery = time.Second
-	// steadyFor is how long a new pod must stay ready. A sidecar has no probe, so one that exits at once is ready for a moment.
-	steadyFor = 2 * time.Second
-	// maxTries is for a successor that is no better, as when the webhook missed it.
-	maxTries = 3
-)
-
-// final is an error that waiting does not mend.
-type final struct{ error }
-
-// await polls until check returns nil or a final error. Otherwise it returns the last.
-func await(ctx context.Context, within time.Duration, check func() error) error {
-	for deadline := time.Now().Add(within); ; {
-		err := check()
-		if stop, ok := errors.AsType[final](err); ok {
-			return stop.error
-		} else if err == nil {
-			return nil
-		} else if time.Now().After(deadline) {
-			return fmt.Errorf("after %s, %w", within, err)
-		}
-		select {
-		case <-time.After(pollEvery):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+// renewOne takes the first of the due pods that can go now. Those that serve nobody come first.
+func (p *plane) renewOne(ctx context.Context, due []pod) (Result, error) {
+	at := p.progress
+	rank := func(pod pod) int {
+		return slices.Index([]bool{pod.UID == at.Evicted, pod.stuckOnKegress(), !pod.ready(), true}, true)
 	}
-}
-
-func (j *job) pods(ctx context.Context) (pods []*core.Pod, err error) {
-	err = eachPage(ctx, j.api, podsOf(j.namespace.Name), "", func(page *core.PodList) {
-		for i := range page.Items {
-			if concerns(&page.Items[i]) {
-				pods = append(pods, &page.Items[i])
-			}
-		}
-	})
-	return pods, err
-}
-
-// workload names what would replace a pod, whichever of a Deployment's ReplicaSets does. It is empty if nothing would.
-func workload(p *core.Pod) string {
-	if owner := meta.GetControllerOf(p); owner != nil && owner.Kind != "Job" {
-		return strings.TrimSuffix(owner.Name, "-"+p.Labels["pod-template-hash"])
+	slices.SortFunc(due, func(a, b pod) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Name, b.Name)) })
+	// Each new permit is worth one more attempt.
+	if at.Evictions >= at.MaxEvictions && due[0].UID != at.Evicted && at.Moved.After(p.clusterTime(p.order.Permit)) {
+		why := "new pods such as " + due[0].Name + " come out unchanged; see the webhook's log, and whether their template has a stamp"
+		return Result{State: Blocked, Why: why}, nil
 	}
-	return ""
+	var why string
+	for _, pod := range due {
+		err := p.evict(ctx, pod, meta.DryRunAll)
+		switch {
+		case err == nil:
+			return p.renew(ctx, pod, false)
+		case apierrors.IsNotFound(err):
+			return busy(pod.Name + " has gone"), nil
+		case !apierrors.HasStatusCause(err, policy.DisruptionBudgetCause):
+			return Result{}, fmt.Errorf("%s cannot be evicted: %w", pod.Name, err)
+		}
+		if must, err := p.mustDelete(ctx, pod); err != nil {
+			return Result{}, err
+		} else if must {
+			return p.renew(ctx, pod, true)
+		}
+		why = cmp.Or(why, fmt.Sprintf("%s cannot be evicted: %v", pod.Name, err))
+	}
+	return p.waitFor(why, Blocked), nil
 }
 
-func (j *job) leave(p *core.Pod, why string) {
-	j.left.Add(1)
-	j.tell(p.Name + " is left as it is: " + why)
+// mustDelete is for a pod that its budget will not let go. One whose own sidecar is stuck serves nobody, and up to
+// OpenShift 4.19 it keeps its budget from ever being met again.
+func (p *plane) mustDelete(ctx context.Context, old pod) (bool, error) {
+	if old.stuckOnKegress() || !p.progress.Downtime {
+		return old.stuckOnKegress(), nil
+	}
+	_, single, err := p.withoutSingles(ctx, []pod{old})
+	return single != "", err
 }
 
-// renew evicts each pod that is due, one at a time, and those that are unready first. check, if set, judges each pod that is not due.
-func (j *job) renew(ctx context.Context, due func(*core.Pod) bool, check func(*core.Pod) error) error {
-	done, inVain := map[types.UID]bool{}, 0
-	for {
-		pods, err := j.pods(ctx)
-		if err != nil {
-			return err
+// renew writes down what it is about to do, so that whoever steps next waits for the successor.
+func (p *plane) renew(ctx context.Context, old pod, byDeleting bool) (Result, error) {
+	if at := p.progress; at.Evicted != old.UID {
+		at.Evicted = old.UID
+		at.Evictions++
+		at.Moved = p.now
+		at.SoakFrom = time.Time{}
+		at.Soaked = false
+		if at.Awaited == nil {
+			at.Awaited = map[string]int{}
 		}
-		var next *core.Pod
-		for _, p := range pods {
-			switch {
-			case done[p.UID]:
-			case due(p):
-				if next == nil || isReady(next) && !isReady(p) {
-					next = p
-				}
-			case check != nil:
-				if done[p.UID], err = true, check(p); err != nil {
-					return err
-				}
-			}
+		// A pod that was unready for a reason of its own may have a successor like it.
+		sound := where(p.pods, func(peer pod) bool {
+			return peer.workload() == old.workload() && (peer.ready() || peer.stuckOnKegress())
+		})
+		at.Awaited[old.workload()] = max(at.Awaited[old.workload()], len(sound))
+		if err := p.save(ctx); err != nil {
+			return Result{}, err
 		}
-		if next == nil {
-			return nil
-		}
-		done[next.UID] = true
-		if why, err := j.whyNotEvict(ctx, next); err != nil {
-			return err
-		} else if why != "" {
-			j.leave(next, why)
+		p.notify(ctx, "Renewing", "renewing "+old.Name)
+	}
+	var err error
+	if byDeleting {
+		p.notify(ctx, "Deleting", "deleting "+old.Name+", which its disruption budget will not let go")
+		err = p.remove(ctx, meta.NewUIDPreconditions(string(old.UID)), pathOf(old.Namespace, "pods"), old.Name)
+	} else {
+		err = p.evict(ctx, old)
+	}
+	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, policy.DisruptionBudgetCause) {
+		err = nil // the next step sees what has become of it
+	}
+	return busy("renewing " + old.Name), err
+}
+
+func (p *plane) evict(ctx context.Context, old pod, dryRun ...string) error {
+	eviction := policy.Eviction{
+		TypeMeta:      meta.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		ObjectMeta:    meta.ObjectMeta{Name: old.Name},
+		DeleteOptions: &meta.DeleteOptions{Preconditions: meta.NewUIDPreconditions(string(old.UID)), DryRun: dryRun},
+	}
+	return withBody(p.create(pathOf(old.Namespace, "pods"), old.Name, "eviction").MaxRetries(0), eviction).Do(ctx).Error()
+}
+
+// awaitSuccessors returns no State once each workload has as many ready pods as it had.
+func (p *plane) awaitSuccessors(ctx context.Context) (Result, error) {
+	for _, workload := range slices.Sorted(maps.Keys(p.progress.Awaited)) {
+		peers := where(p.pods, func(pod pod) bool { return pod.workload() == workload })
+		unready := where(peers, func(pod pod) bool { return !pod.readyFor(steadyFor, p.now) })
+		if len(peers)-len(unready) >= p.progress.Awaited[workload] {
 			continue
 		}
-		successor, err := j.replace(ctx, next, pods)
-		if err != nil {
-			return err
+		if len(unready) > 0 {
+			return p.awaitReady(unready), nil
 		}
-		if j.renewed++; due(successor) {
-			if inVain++; inVain == maxTries {
-				return fmt.Errorf("new pods such as %s come out unchanged; see the webhook's log, and whether the image is in the pod's template", successor.Name)
-			}
+		result := p.waitFor("a pod of "+workload+" has no successor", Blocked)
+		if result.State == Renewing {
+			return result, nil
 		}
+		delete(p.progress.Awaited, workload) // it may have been scaled down, so the next attempt goes on
+		return result, p.save(ctx)
 	}
+	return Result{}, nil
 }
 
-func (j *job) whyNotEvict(ctx context.Context, p *core.Pod) (why string, _ error) {
-	if workload(p) == "" {
-		return "nothing would create it again", nil
+// awaitReady puts nothing back for a pod in which kegress runs. But nor is that pod's trouble known to be its own.
+func (p *plane) awaitReady(unready []pod) Result {
+	for _, pod := range unready {
+		if pod.ready() {
+			return busy(pod.Name + " has only just become ready")
+		}
+		if !p.progress.Back && p.isNew(pod) && !pod.hasOwnTrouble() && pod.stuck() == nil {
+			return p.waitFor(pod.Name+" is not ready, although its sidecars run", Failed)
+		}
 	}
-	err := eachPage(ctx, j.api, "/apis/policy/v1/namespaces/"+p.Namespace+"/poddisruptionbudgets", "", func(page *policy.PodDisruptionBudgetList) {
+	return p.waitFor(unready[0].Name+" is not ready", Blocked)
+}
+
+// withoutSingles drops the pods whose budget never allows an eviction, as with one replica, and names one of them.
+func (p *plane) withoutSingles(ctx context.Context, due []pod) (others []pod, why string, _ error) {
+	if len(due) == 0 {
+		return nil, "", nil
+	}
+	others = slices.Clone(due)
+	path := "/apis/policy/v1/namespaces/" + p.namespace.Name + "/poddisruptionbudgets"
+	err := eachPage(ctx, p.api, path, "", func(page *policy.PodDisruptionBudgetList) {
 		for _, budget := range page.Items {
 			selector, err := meta.LabelSelectorAsSelector(budget.Spec.Selector)
-			if s := budget.Status; err == nil && selector.Matches(labels.Set(p.Labels)) && isReady(p) && s.ExpectedPods > 0 && s.DesiredHealthy >= s.ExpectedPods {
-				why = "the disruption budget " + budget.Name + " never allows an eviction; delete the pod when it may be down"
+			if s := budget.Status; err != nil || s.ExpectedPods == 0 || s.DesiredHealthy < s.ExpectedPods {
+				continue
 			}
+			others = slices.DeleteFunc(others, func(pod pod) bool {
+				single := selector.Matches(labels.Set(pod.Labels)) && !pod.stuckOnKegress()
+				if single {
+					why = fmt.Sprintf("the disruption budget %s never allows an eviction of %s; it needs allow-downtime", budget.Name, pod.Name)
+				}
+				return single
+			})
 		}
 	})
-	return why, err
-}
-
-// replace evicts old, and returns its successor once that is ready. If old was not, for a reason of its own, that is not asked.
-func (j *job) replace(ctx context.Context, old *core.Pod, before []*core.Pod) (successor *core.Pod, _ error) {
-	j.tell("renewing " + old.Name)
-	eviction := policy.Eviction{
-		TypeMeta: meta.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"}, ObjectMeta: meta.ObjectMeta{Name: old.Name},
-		DeleteOptions: &meta.DeleteOptions{Preconditions: meta.NewUIDPreconditions(string(old.UID))},
-	}
-	if err := await(ctx, j.timeout, func() error {
-		err := withBody(j.create(podsOf(old.Namespace), old.Name, "eviction").MaxRetries(0), eviction).Do(ctx).Error()
-		if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-			return nil
-		}
-		return fmt.Errorf("%s cannot be evicted: %w", old.Name, err)
-	}); err != nil {
-		return nil, err
-	}
-	var readySince time.Time
-	err := await(ctx, j.timeout, func() error {
-		pods, err := j.pods(ctx)
-		i := slices.IndexFunc(pods, func(p *core.Pod) bool {
-			return workload(p) == workload(old) && !slices.ContainsFunc(before, func(b *core.Pod) bool { return b.UID == p.UID })
-		})
-		if i < 0 {
-			return cmp.Or(err, fmt.Errorf("%s has no successor", old.Name))
-		}
-		switch successor = pods[i]; {
-		case stuck(successor) != "":
-			return final{fmt.Errorf("%s does not start: %s", successor.Name, stuck(successor))}
-		case !isReady(old) && stuck(old) == "":
-			return nil
-		case !isReady(successor):
-			readySince = time.Time{}
-		case readySince.IsZero():
-			readySince = time.Now()
-		case time.Since(readySince) >= steadyFor:
-			return nil
-		}
-		return fmt.Errorf("%s is not ready", successor.Name)
-	})
-	return successor, err
+	return others, why, err
 }
