@@ -71,7 +71,12 @@ func (n *node) fails(script string, wants ...string) {
 // eventually is sh, again and again.
 func (n *node) eventually(script string, wants ...string) {
 	n.Helper()
-	labtest.Eventually(n, patience, func() error {
+	n.within(patience, script, wants...)
+}
+
+func (n *node) within(limit time.Duration, script string, wants ...string) {
+	n.Helper()
+	labtest.Eventually(n, limit, func() error {
 		out, err := n.try(script)
 		if err = judge(script, out, err, wants); err != nil {
 			time.Sleep(time.Second)
@@ -155,7 +160,7 @@ registry.mirrors."registry.test".endpoint = ["http://` + nodeIP + `:5000"]
     kubeconfig DIR/kubeconfig
   }
   hosts /dev/null acme.example {
-    ` + nodeIP + ` login.acme.example proxy.acme.example dc1.acme.example
+    ` + nodeIP + ` login.acme.example gitlab.acme.example proxy.acme.example dc1.acme.example cloud.acme.example
   }
 }`
 )
@@ -178,7 +183,7 @@ func (n *node) startKubelet() {
 		--conntrack-max-per-core=0 --conntrack-min=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0` + kubeconfig)
 	n.Cleanup(func() {
 		if n.Failed() {
-			out, _ := n.try("kubectl get pods -A; kubectl get events -A --field-selector type=Warning | tail -20; kubectl -n kegress logs -l app=kegress-inject --tail 5")
+			out, _ := n.try("kubectl get pods -A; kubectl get events -A --field-selector type=Warning | tail -20; kubectl -n kegress logs -l app=kegress-inject --tail 25")
 			n.Log(out)
 		}
 	})

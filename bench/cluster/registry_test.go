@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path"
 	"runtime"
 	"strings"
 	"sync"
@@ -56,12 +57,16 @@ func (n *node) startRegistry() *registry {
 	})
 	n.serve("5000", routes, "")
 
-	read := func(path string) []byte { return labtest.Must(os.ReadFile(path))(n) }
+	read := func(file string) []byte { return labtest.Must(os.ReadFile(file))(n) }
 	sidecars := []string{"kegress", "control-plane-operator", "konnectivity-socks5-proxy", "konnectivity-https-proxy"}
 	// The Dockerfile's last stage. Under another name it plays HyperShift's image too.
 	r.push([]string{"kegress:v0.1.0", "kegress:v0.2.0", "kegress:withdrawn", "hypershift:v1"},
 		program{read(repo + "/bin/kegress"), sidecars}, program{read(repo + "/bin/kegress-inject"), []string{"kegress-inject"}})
-	r.push([]string{"standin:v1", "kegress:broken"}, program{read(state + "/standin"), append([]string{"pause", "oauth-server", "aws-cloud-controller-manager"}, sidecars...)})
+	played := append([]string{"pause", "oauth-server"}, sidecars...)
+	for _, cloud := range clouds {
+		played = append(played, path.Base(cloud.command))
+	}
+	r.push([]string{"standin:v1", "kegress:broken"}, program{read(state + "/standin"), played})
 	r.push([]string{"konnectivity:v1"},
 		program{read(repo + "/bin/konnectivity/v0.30.3/server"), []string{"proxy-server"}}, program{read(repo + "/bin/konnectivity/v0.30.3/agent"), []string{"proxy-agent"}})
 	return r

@@ -21,7 +21,7 @@ func TestTroubleshooting(t *testing.T) {
 	n.secret("kegress", "kegress-inject-tls", n.ca.Issue(webhookHost))
 	n.sh(labtest.Blocks(t, repo+"/docs/adopting.md", "sh")[1])
 	n.playServiceCA()
-	n.set("flags: {https-proxy: proxy.acme.example:8080}")
+	n.set(`{flags: {https-proxy: "proxy.acme.example:8080"}, monitor: [], gateway: ""}`)
 	labtest.Check(t, labtest.Transcript(strings.ReplaceAll(labtest.Blocks(t, repo+"/docs/adopting.md", "console")[0], "registry.example", "registry.test")).Check(n.sh(rollOut)))
 	n.eventually("kubectl -n clusters-acme get pods -l app=oauth-openshift -o name | wc -l", "2") // once the old ones have gone
 	if logIn() == nil {

@@ -17,9 +17,9 @@ import (
 	"github.com/kegress/kegress/bench/internal/pki"
 )
 
-// startOutside serves the identity provider and AWS's STS, and the management cluster's proxy, which alone knows STS's name.
+// startOutside serves the identity providers and the clouds, and the management cluster's proxy.
 func (n *node) startOutside() {
-	labtest.Check(n, n.ca.Issue("login.acme.example", "sts.eu-west-1.amazonaws.com").Write(n.path("outside")))
+	labtest.Check(n, n.ca.Issue("login.acme.example", "gitlab.acme.example", proxiedCloud, directCloud).Write(n.path("outside")))
 	routes := http.NewServeMux()
 	for path, body := range map[string]string{
 		"/.well-known/openid-configuration": `{"issuer": "https://login.acme.example", "jwks_uri": "https://login.acme.example/keys", "token_endpoint": "https://login.acme.example/token"}`,
@@ -27,10 +27,7 @@ func (n *node) startOutside() {
 	} {
 		routes.HandleFunc("login.acme.example"+path, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
 	}
-	routes.HandleFunc("sts.eu-west-1.amazonaws.com/", func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintf(w, `<%[1]sResponse><%[1]sResult><Account>000000000000</Account><Credentials><AccessKeyId>id</AccessKeyId><SecretAccessKey>key</SecretAccessKey>
-			<SessionToken>token</SessionToken><Expiration>2100-01-01T00:00:00Z</Expiration></Credentials></%[1]sResult></%[1]sResponse>`, r.FormValue("Action"))
-	})
+	mockClouds(routes)
 	n.serve("443", routes, "outside")
 	n.serve("3128", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		far, dialErr := net.Dial("tcp", nodeIP+":443")
@@ -55,11 +52,13 @@ func (n *node) startControlPlane() {
 	n.sh(`for name in clusters-acme openshift-dns kegress; do kubectl create namespace $name; done
 		kubectl label namespace clusters-acme hypershift.openshift.io/hosted-control-plane=true
 		kubectl -n clusters-acme create secret generic service-network-admin-kubeconfig --from-file kubeconfig
-		for name in clusters-acme kube-system; do kubectl -n $name create configmap konnectivity-ca-bundle --from-file ca.crt; done`)
+		for name in clusters-acme kube-system; do kubectl -n $name create configmap konnectivity-ca-bundle --from-file ca.crt; done
+		kubectl -n clusters-acme create configmap idp-ca --from-file ca.crt
+		kubectl create -f $REPO/bench/cluster/testdata/crds.yaml`)
 	n.secret("clusters-acme", "konnectivity-server", n.ca.Issue("konnectivity-server-local", "172.31.0.91"))
 	n.secret("clusters-acme", "konnectivity-client", n.ca.IssueToClient("konnectivity-client"))
 	n.secret("kube-system", "konnectivity-agent", n.ca.IssueToClient("konnectivity-agent"))
-	n.sh(`kubectl apply -f $REPO/bench/cluster/testdata/hosted.yaml
+	n.sh(`kubectl apply -f $REPO/bench/cluster/testdata/hosted.yaml -f $REPO/bench/cluster/testdata/providers.yaml
 		kubectl apply --server-side $(printf -- '-f %s ' $OCM/addon/v1alpha1/*.crd.yaml $OCM/cluster/v1beta?/*.crd.yaml)
 		kubectl -n clusters-acme rollout status deployment`)
 	labtest.Eventually(n, patience, logIn)

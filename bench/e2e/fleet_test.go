@@ -28,7 +28,7 @@ import (
 // fleetPatience outlasts a probe that a fault has caught halfway, and the next one.
 const fleetPatience = time.Minute
 
-// podMonitor returns the one endpoint of the PodMonitor.
+// podMonitor returns the one endpoint of the PodMonitor, and the first port that it keeps.
 func podMonitor(t *testing.T) (port string, relabelings, metricRelabelings []relabeling) {
 	var monitor struct {
 		Spec struct {
@@ -41,7 +41,11 @@ func podMonitor(t *testing.T) (port string, relabelings, metricRelabelings []rel
 	}
 	labtest.Check(t, yaml.Unmarshal([]byte(repoFile(t, "deploy/monitoring/podmonitor.yaml")), &monitor))
 	e := monitor.Spec.Endpoints[0]
-	return e.Port, e.Relabelings, e.MetricRelabelings
+	if e.Port != "" {
+		t.Error("HyperShift forwards a PodMonitor to the tenant if its first endpoint names a port")
+	}
+	port, _, _ = strings.Cut(e.Relabelings[0].Regex, "|")
+	return port, e.Relabelings, e.MetricRelabelings
 }
 
 // relabeling is read in the operator's spelling, and written in Prometheus's.
@@ -160,7 +164,9 @@ func startPrometheus(t *testing.T, clusters []*cluster) prometheusAPI {
 	port, relabelings, metricRelabelings := podMonitor(t)
 	var targets []string
 	for _, c := range clusters {
-		targets = append(targets, fmt.Sprintf("{targets: [%q], labels: {namespace: %s, pod: oauth, container: kegress, endpoint: %s}}", c.sidecar.Admin, c.name, port))
+		// The operator's job finds each port of a pod. Any other than kegress's would be a target that is down, and raise an alert.
+		const target = "{targets: [%q], labels: {namespace: %s, pod: oauth, container: kegress, __meta_kubernetes_pod_container_port_name: %s}}"
+		targets = append(targets, fmt.Sprintf(target, c.sidecar.Admin, c.name, port), fmt.Sprintf(target, "127.0.0.1:1", c.name, "https"))
 	}
 	// A probe that a fault catches halfway may name another hop. That alert would be pending for two minutes.
 	rules := w.write("alerts.yaml", strings.Replace(repoFile(t, "deploy/alerts.yaml"), "kegress_monitor_failing[2m]", "kegress_monitor_failing[3s]", 1))

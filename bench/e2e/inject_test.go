@@ -79,7 +79,8 @@ func (w *world) checkInject(t *testing.T) {
 	trust(pki.New("first", false))
 	settings := w.write("inject.yaml", "namespaces: {opted-in: {metrics: true, monitor: [https://login.public.test, ldap://dc.other.test]}}")
 	args := strings.NewReplacer("$(IMAGE)", c.Env[0].Value, "/etc/kegress/config/config.yaml", settings).Replace(strings.Join(c.Args, " "))
-	webhook := w.start(t, "inject", nil, w.kegress+"-inject "+args+" --listen=127.0.0.1:9443 --metrics-address=127.0.0.1:9444 --listen-cert-path=DIR/inject.crt --listen-key-path=DIR/inject.key")
+	webhook := w.start(t, "inject", nil, w.kegress+"-inject "+args+" --listen=127.0.0.1:9443 --metrics-address=127.0.0.1:9444 --listen-cert-path=DIR/inject.crt --listen-key-path=DIR/inject.key",
+		"KUBECONFIG="+w.path("kubeconfig"))
 	// The API server's egress is deploy/kube-apiserver's.
 	egress := w.start(t, "egress", nil, w.kegress+" serve --konnectivity-mode=none --direct-deny= --listen=unix://DIR/egress.sock")
 	labtest.Check(t, egress.Await(logged(egress, `"serving"`)))

@@ -12,14 +12,12 @@ import (
 	"path/filepath"
 	"syscall"
 	"time"
-
-	"github.com/aws/aws-sdk-go-v2/config"
-	"github.com/aws/aws-sdk-go-v2/service/sts"
 )
 
 func main() {
 	stopping, _ := signal.NotifyContext(context.Background(), syscall.SIGTERM)
-	switch filepath.Base(os.Args[0]) {
+	name := filepath.Base(os.Args[0])
+	switch name {
 	case "kegress": // a release that passes for kegress, and whose sidecars do not start
 		return
 	case "control-plane-operator":
@@ -27,8 +25,13 @@ func main() {
 	case "oauth-server":
 		go func() { log.Fatal(http.ListenAndServe(":6443", http.HandlerFunc(logIn))) }()
 		defer time.Sleep(3 * time.Second) // for its Service to drop it
-	case "aws-cloud-controller-manager":
-		askAWS(stopping)
+	}
+	if ask := clouds[name]; ask != nil {
+		answer, err := ask(stopping, os.Getenv("MOCK"))
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println("the cloud says", answer)
 	}
 	<-stopping.Done()
 }
@@ -46,17 +49,4 @@ func logIn(w http.ResponseWriter, r *http.Request) {
 	}
 	defer resp.Body.Close()
 	_, _ = io.Copy(w, resp.Body)
-}
-
-// askAWS trades its token for credentials and uses them, with the SDK's own defaults. It does not try twice.
-func askAWS(ctx context.Context) {
-	settings, err := config.LoadDefaultConfig(ctx, config.WithRetryMaxAttempts(1))
-	if err != nil {
-		log.Fatal(err)
-	}
-	caller, err := sts.NewFromConfig(settings).GetCallerIdentity(ctx, nil)
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println("account", *caller.Account)
 }

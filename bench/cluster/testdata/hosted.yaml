@@ -100,7 +100,8 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: oauth-openshift, namespace: clusters-acme}
-spec: {maxUnavailable: 1, unhealthyPodEvictionPolicy: AlwaysAllow, selector: {matchLabels: {app: oauth-openshift}}}
+# As in OpenShift 4.16, an unready pod may go only while the budget is met.
+spec: {maxUnavailable: 1, selector: {matchLabels: {app: oauth-openshift}}}
 ---
 apiVersion: v1
 kind: Service
