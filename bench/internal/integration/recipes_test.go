@@ -43,7 +43,7 @@ func TestTheCloudControllerStaysOnTheManagementSide(t *testing.T) {
 		// Azure
 		"https://management.azure.com": proxied, "https://login.microsoftonline.us": proxied, "http://168.63.129.16": direct,
 		// GCP
-		"https://compute.googleapis.com": proxied, "http://metadata.google.internal": direct,
+		"https://compute.googleapis.com": proxied, "http://metadata.google.internal": direct, "http://metadata/": direct,
 		// PowerVS
 		"https://dal.power-iaas.cloud.ibm.com": proxied, "https://private.iam.cloud.ibm.com": proxied,
 		// OpenStack
