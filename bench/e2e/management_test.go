@@ -285,12 +285,11 @@ func (h hosted) namespace() (n core.Namespace) {
 	return n
 }
 
-// put sets one of the namespace's "labels" or "annotations".
-func (h hosted) put(field, key, value string) {
-	labtest.Must(h.m.ask(http.MethodPatch, h.path(), fmt.Sprintf(`{"metadata": {%q: {%q: %q}}}`, field, key, value)))(h)
+func (h hosted) annotate(key, value string) {
+	labtest.Must(h.m.ask(http.MethodPatch, h.path(), fmt.Sprintf(`{"metadata": {"annotations": {%q: %q}}}`, key, value)))(h)
 }
 
-func (h hosted) set(settings string) { h.put("annotations", inject.OwnSettings, settings) }
+func (h hosted) set(settings string) { h.annotate(inject.OwnSettings, settings) }
 
 // rollsOut is the command rollout for this one, which must exit with a code.
 func (h hosted) rollsOut(code int, wants ...string) string {

@@ -111,7 +111,7 @@ func (m *management) freesStuckPods(t *testing.T) {
 		m.node.crash(&p)
 	}
 	h.budgetHas(`"currentHealthy":0`)
-	h.put("annotations", "kegress-rollout", "not what a rollout wrote")
+	h.annotate("kegress-rollout", "not what a rollout wrote")
 	h.set("no-such-key: 1")
 	m.exits(t, 0, "rollback stuck --timeout=30s", "deleting oauth-openshift-", "done: 1 of 1")
 	h.has("hypershift", 3)
@@ -183,7 +183,7 @@ func (m *management) refusesWhatItDoesNotUnderstand(t *testing.T) {
 		"rollout: paused: write true or false":           m.host(t, "bad-setting", "case: bad", "rollout: {paused: }", 2),
 		"kegress-rollout-undo is not what a rollout":     m.host(t, "bad-undo", "case: bad", "", 2),
 	}
-	hosted{t, m, "bad-undo"}.put("annotations", "kegress-rollout-undo", "{")
+	hosted{t, m, "bad-undo"}.annotate("kegress-rollout-undo", "{")
 	sound := m.host(t, "sound", "case: bad", "", 2)
 	versions := map[string]string{}
 	for want, h := range refused {
@@ -271,14 +271,14 @@ func (m *management) readsWhatAReleaseLeft(t *testing.T) {
 		stamp := fmt.Sprintf(`{"metadata": {"annotations": {"kegress-injected": "%.6x"}}}`, sha256.Sum256([]byte(was)))
 		labtest.Must(m.ask(http.MethodPatch, h.path()+"/pods/"+p.Name, stamp))(t)
 	}
-	h.put("annotations", inject.RolledOut, was)
+	h.annotate(inject.RolledOut, was)
 	m.exits(t, 0, "status released --problems")
 	h.rollsOut(0)
 	h.has(first, 0)
 
 	next := strings.Replace(was, "v1", crashing, 1)
-	h.put("annotations", "kegress-rollout-undo", fmt.Sprintf(`{"label":"enabled","rolledOut":%q}`, was))
-	h.put("annotations", inject.RolledOut, next)
+	h.annotate("kegress-rollout-undo", fmt.Sprintf(`{"label":"enabled","rolledOut":%q}`, was))
+	h.annotate(inject.RolledOut, next)
 	h.set(next)
 	m.exits(t, 0, "status released", "was interrupted")
 	h.rollsOut(1, "it was put back")

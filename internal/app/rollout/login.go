@@ -89,14 +89,19 @@ func (a *api) probeIn(ctx context.Context, in pod, container, url string) (found
 	if json.Unmarshal([]byte(out), &reports) != nil || len(reports) != 1 {
 		return "", "", cmp.Or(err, errors.New("the probe printed no report"))
 	}
-	f := reports[0].Failure
+	found, failure = judgeProbe(reports[0])
+	return found, failure, nil
+}
+
+func judgeProbe(report explain.Report) (found, failure string) {
+	f := report.Failure
 	switch {
 	case f == nil:
-		return passed, "", nil
+		return passed, ""
 	case f.Hop == faults.Kegress, f.Hop == faults.Konnectivity && f.Cause != faults.NoAgent:
-		return tunnelBroken, f.Error, nil
+		return tunnelBroken, f.Error
 	}
-	return failed, f.Error, nil
+	return failed, f.Error
 }
 
 // logInThrough probes from here, by way of the pod's sidecar.

@@ -224,7 +224,7 @@ func (p *plane) respectHold(context.Context) (Result, error) {
 	case p.undeclared != nil && !lasts(p.undeclared):
 		return Result{}, p.undeclared
 	case p.undeclared != nil || p.hold.keepsFrom(p.want):
-		return p.hold.result(), nil
+		return p.hold.result(), nil //nolint:nilerr // settings that cannot be read release nothing
 	}
 	return Result{}, nil
 }
