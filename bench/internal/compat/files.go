@@ -54,20 +54,12 @@ func compareFiles(ctx context.Context, release, current tree) error {
 	return nil
 }
 
-// breaks are deliberate. Each has a heading in CHANGELOG.md, and most a command whose answer has changed.
+// breaks are deliberate. Each has a heading in CHANGELOG.md, and may have a command whose answer has changed.
 var breaks = []struct{ heading, command string }{
-	{"A fallback dials no private address", "kegress explain --fallback-direct ldap://10.0.0.5"},
-	{"A cloud name that a customer can own", "kegress explain --as konnectivity-https-proxy --connect-directly-to-cloud-apis https://a.eu-west-1.elb.amazonaws.com"},
-	{"An empty `--allow` is refused", "kegress explain --allow= https://a.example"},
-	{"A `mgmt-proxy` rule needs that proxy", "kegress explain --rule a.example=mgmt-proxy https://a.example"},
-	{"`--deny-networks` applies to every name", "kegress explain --deny-networks 10.0.0.0/8 --disable-resolver ldap://a.example"},
-	{"A listener beyond loopback", "kegress explain --bind-address 0.0.0.0 https://a.example"},
-	{"`GOMEMLIMIT` is only Go's", ""},
-	{"`deploy/gateway` is the attached gateway", ""},
-	{"Registries under a cloud's domain", "kegress explain --connect-directly-to-cloud-apis https://000000000000.dkr.ecr.eu-west-1.amazonaws.com"},
-	{"The webhook reads namespaces", ""},
-	{"Wire format 1 is gone", ""},
-	{"Uploads are not held back", ""},
+	{"A memory limit admits fewer streams", ""},
+	{"A TLS or LDAP client gets an EOF", ""},
+	{"`rollout` passes over trouble", ""},
+	{"The PodMonitor names no port", ""},
 }
 
 func listBreaks(ctx context.Context, release, current tree) error {
