@@ -65,7 +65,8 @@ func (s *Server) Forward(l net.Listener, rawURL string) error {
 }
 
 // Shutdown stops accepting, closes idle HTTP connections, and waits for the
-// rest to end. If ctx ends first, it resets them and returns ctx's error.
+// rest to end. If ctx ends first, it resets them and returns ctx's error. If its deadline is
+// a minute or more away, each is reset in the last 30 s once it rests between two calls.
 func (s *Server) Shutdown(ctx context.Context) error { return s.running().Shutdown(ctx) }
 
 // Len returns the number of client connections.

@@ -98,8 +98,11 @@ func Run(o *config.Gateway, translate func(string) string, logs io.Writer, signa
 				hurry()
 			default:
 				log.Info("shutting down", "signal", sig.String(), "streams", server.Len())
-				time.AfterFunc(o.DrainTimeout, hurry)
-				go func() { drained <- server.Shutdown(drain) }()
+				go func() {
+					limited, cancel := context.WithTimeout(drain, o.DrainTimeout)
+					defer cancel()
+					drained <- server.Shutdown(limited)
+				}()
 			}
 		case all := <-drained:
 			log.Info("stopped", "drained", all)

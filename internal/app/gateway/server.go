@@ -165,6 +165,7 @@ func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 	if attached, ok := s.listener.(*attach.Listener); ok {
 		attached.Withdraw()
 	}
+	stop := relay.EndBetweenCalls(ctx, s.clients, errStopped)
 	for lastMoved := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		if s.moved.Swap(false) {
 			lastMoved = time.Now()
@@ -174,6 +175,7 @@ func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 			break
 		}
 	}
+	drained = !stop() && drained
 	s.abortStreams()
 	goodbye, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
 	defer cancel()

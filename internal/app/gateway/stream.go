@@ -161,11 +161,14 @@ func (s *Server) Len() int {
 	return len(s.streams)
 }
 
-func (s *Server) abortStreams() {
+func (s *Server) clients() []*relay.Client {
 	s.mu.Lock()
-	clients := slices.Collect(maps.Keys(s.streams))
-	s.mu.Unlock()
-	for _, client := range clients {
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.streams))
+}
+
+func (s *Server) abortStreams() {
+	for _, client := range s.clients() {
 		client.Abort(errStopped)
 	}
 }

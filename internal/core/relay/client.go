@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/deadline"
@@ -27,6 +28,8 @@ type Client struct {
 	in, out direction
 	ctx     context.Context
 	stall   stallWatch
+	// asked is set while the last bytes were the client's.
+	asked atomic.Bool
 
 	mu      sync.Mutex
 	aborted *fault.Error

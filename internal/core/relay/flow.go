@@ -93,12 +93,14 @@ func (c *Client) Room() int { return c.in.room(c.place, c.Conn) }
 
 // Write is for what comes from the far end, or from kegress itself.
 func (c *Client) Write(p []byte) (int, error) {
+	c.asked.Store(false)
 	c.watchForStall()
 	return c.in.write(c.place, c.far, c.Conn, p)
 }
 
 // Send writes the client's bytes to the far end.
 func (c *Client) Send(far net.Conn, p []byte) (int, error) {
+	c.asked.Store(true)
 	return c.out.write(c.place, c.NetConn, far, p)
 }
 

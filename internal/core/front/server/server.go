@@ -23,6 +23,7 @@ import (
 	"github.com/kegress/kegress/internal/core/front/stream"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/core/record"
+	"github.com/kegress/kegress/internal/core/relay"
 	"github.com/kegress/kegress/internal/core/route"
 )
 
@@ -166,13 +167,18 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		_ = l.Close()
 	}
 	s.mu.Unlock()
+	stop := relay.EndBetweenCalls(ctx, s.clients, errDrained)
 	select {
 	case <-drained:
+		if stop() {
+			return context.DeadlineExceeded
+		}
 		return nil
 	case <-ctx.Done():
+		stop()
 	}
-	for _, c := range s.snapshot() {
-		c.Client.Abort(errDrained)
+	for _, c := range s.clients() {
+		c.Abort(errDrained)
 	}
 	// Time for their records to be written.
 	select {
@@ -180,6 +186,13 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-time.After(time.Second):
 	}
 	return ctx.Err()
+}
+
+func (s *Server) clients() (all []*relay.Client) {
+	for _, c := range s.snapshot() {
+		all = append(all, c.Client)
+	}
+	return all
 }
 
 func (s *Server) snapshot() []*session.Session {
