@@ -17,4 +17,4 @@ spec:
             - --agent-cert=/etc/kegress/identity/tls.crt
             - --agent-key=/etc/kegress/identity/tls.key
             - --admin-address=:8098
-            - --drain-timeout=590s
+            - --drain-timeout=120s

@@ -126,7 +126,7 @@ spec:
                   - --agent-cert=/etc/kegress/identity/tls.crt
                   - --agent-key=/etc/kegress/identity/tls.key
                   - --admin-address=:8098
-                  - --drain-timeout=590s
+                  - --drain-timeout=120s
                   image: registry.example/kegress:v0.1.0
                   livenessProbe:
                     httpGet:
@@ -143,7 +143,7 @@ spec:
                       port: 8098
                   resources:
                     limits:
-                      memory: 1792Mi
+                      memory: 2Gi
                     requests:
                       cpu: 100m
                       memory: 64Mi
@@ -166,7 +166,7 @@ spec:
                 dnsPolicy: Default
                 priorityClassName: system-cluster-critical
                 serviceAccountName: kegress-gateway
-                terminationGracePeriodSeconds: 600
+                terminationGracePeriodSeconds: 130
                 topologySpreadConstraints:
                 - labelSelector:
                     matchLabels:
@@ -253,7 +253,7 @@ spec:
                   - --agent-cert=/etc/kegress/identity/tls.crt
                   - --agent-key=/etc/kegress/identity/tls.key
                   - --admin-address=:8098
-                  - --drain-timeout=590s
+                  - --drain-timeout=120s
                   image: registry.example/kegress:v0.1.0
                   livenessProbe:
                     httpGet:
@@ -293,7 +293,7 @@ spec:
                 dnsPolicy: Default
                 priorityClassName: system-cluster-critical
                 serviceAccountName: kegress-gateway
-                terminationGracePeriodSeconds: 600
+                terminationGracePeriodSeconds: 130
                 topologySpreadConstraints:
                 - labelSelector:
                     matchLabels:

@@ -60,6 +60,7 @@ var breaks = []struct{ heading, command string }{
 	{"A TLS or LDAP client gets an EOF", ""},
 	{"`rollout` passes over trouble", ""},
 	{"The PodMonitor names no port", ""},
+	{"A gateway drains for two minutes", ""},
 }
 
 func listBreaks(ctx context.Context, release, current tree) error {

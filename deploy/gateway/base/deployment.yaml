@@ -17,8 +17,8 @@ spec:
     spec:
       
       priorityClassName: system-cluster-critical
-      # The longest that the cluster autoscaler waits by default. A gateway exits once its streams have ended, or are all idle.
-      terminationGracePeriodSeconds: 600
+      # Beyond its --drain-timeout, which it needs in full if it carries one of kube-apiserver's watches.
+      terminationGracePeriodSeconds: 130
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1

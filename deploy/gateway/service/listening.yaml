@@ -17,6 +17,6 @@ spec:
             # The same CA signs the agents' certificate, which every node has.
             - --listen-client-name=konnectivity-client
             - --admin-address=:8098
-            - --drain-timeout=590s
+            - --drain-timeout=120s
           ports:
             - {name: gateway, containerPort: 8097}
