@@ -32,7 +32,7 @@ type Server struct {
 	// HandshakeTimeout is how long a client has to say where it wants to go. Zero is 10 s.
 	HandshakeTimeout time.Duration
 	// StallTimeout is how long a client may take no byte while data waits for it
-	// in Konnectivity, where that holds up other streams. Zero is 10 s.
+	// in Konnectivity, where that holds up other streams. Zero is 10 s, and less is never.
 	StallTimeout time.Duration
 
 	setup  sync.Once
@@ -44,7 +44,7 @@ func (s *Server) running() *server.Server {
 	s.setup.Do(func() {
 		c := s.Dialer.sessions()
 		c.MaxHeaderBytes, c.HandshakeTimeout = cmp.Or(s.MaxHeaderBytes, c.MaxHeaderBytes), cmp.Or(s.HandshakeTimeout, c.HandshakeTimeout)
-		c.StallTimeout = cmp.Or(s.StallTimeout, defaultTimeout)
+		c.StallTimeout = max(0, cmp.Or(s.StallTimeout, defaultTimeout))
 		s.server = server.New(c, s.Dialer.core().Memory(), cmp.Or(s.MaxConnections, 16384))
 	})
 	return s.server

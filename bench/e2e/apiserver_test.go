@@ -121,6 +121,9 @@ func (w *world) checkAPIServerEgress(t *testing.T) {
 			w.checkWebhook(t)
 			labtest.Eventually(t, 10*time.Second, logged(kegress, c.client, `"target":"`+issuerHost+`:443"`, `"route":"tunnel-proxy"`))
 			labtest.Eventually(t, 10*time.Second, logged(kegress, c.client, `"target":"`+serviceIP+`:443"`, `"route":"tunnel"`))
+			if c.name == "unix" {
+				w.readsLogAfterAPause(t)
+			}
 			if outlived := w.followsLogThrough(t, restart); outlived != withGateway {
 				t.Errorf("kubectl logs outlived the server and the agent: %t", outlived)
 			}

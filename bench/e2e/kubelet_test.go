@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"net/http"
 	"strings"
@@ -24,8 +25,15 @@ items:
 - {apiVersion: v1, kind: Pod, metadata: {namespace: apps, name: talker}, spec: {nodeName: worker, containers: [{name: talker, image: talker}]}}
 `
 
-// followLog counts for as long as it is read.
+// longLog is more than all the sockets on its way can hold.
+const longLog = 40_000_000
+
+// followLog counts for as long as it is read, or writes a long log at once.
 func followLog(w http.ResponseWriter, r *http.Request) {
+	if r.FormValue("follow") != "true" {
+		_, _ = w.Write(bytes.Repeat([]byte("0123456789abcde\n"), longLog/16))
+		return
+	}
 	for n := 0; r.Context().Err() == nil; n++ {
 		fmt.Fprintln(w, n)
 		_ = http.NewResponseController(w).Flush()
@@ -60,4 +68,12 @@ func (w *world) followsLogThrough(t *testing.T, fault func()) bool {
 		}
 	}
 	return true
+}
+
+// readsLogAfterAPause outlasts the default of --stall-timeout.
+func (w *world) readsLogAfterAPause(t *testing.T) {
+	script := "kubectl --kubeconfig DIR/kubeconfig --cache-dir DIR/kubectl logs --namespace apps talker | (sleep 16; wc -c)"
+	if got := sh(t, "timeout", "90", "sh", "-c", strings.ReplaceAll(script, "DIR", w.dir)); got != fmt.Sprintln(longLog) {
+		t.Errorf("of %d bytes, kubectl logs gave %s", longLog, got)
+	}
 }

@@ -2,6 +2,8 @@
 listen: [unix:///run/kegress/egress.sock]
 konnectivity-mode: grpc
 konnectivity-uds: /run/konnectivity/konnectivity-server.socket
+# The reader of "kubectl logs" may pause for any time, as it may without kegress.
+stall-timeout: 0s
 # The cluster's DNS Service, by address, so that kegress needs no API server.
 dns-server: [10.96.0.10]
 https-proxy: http://proxy.corp.example:3128

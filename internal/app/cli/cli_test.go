@@ -93,8 +93,25 @@ func shown(value string) string {
 	return "`" + strings.ReplaceAll(value, ",", "`, `") + "`"
 }
 
+func shownDefaults(f *pflag.Flag) string {
+	socks5 := config.New(config.SOCKS5).Flags().Lookup(f.Name).DefValue
+	https := config.New(config.HTTPS).Flags().Lookup(f.Name).DefValue
+	value := shown(f.DefValue)
+	if socks5 != f.DefValue && socks5 == https {
+		return value + "; for the drop-in commands, " + shown(socks5)
+	}
+	if socks5 != f.DefValue {
+		value += fmt.Sprintf("; %s for `%s`", shown(socks5), config.SOCKS5)
+	}
+	if https != f.DefValue {
+		value += fmt.Sprintf("; %s for `%s`", shown(https), config.HTTPS)
+	}
+	return value
+}
+
 func TestFlagReference(t *testing.T) {
-	var doc strings.Builder
+	const longestCell = 200
+	var doc, lists strings.Builder
 	doc.WriteString("# Flags\n\nLook up a setting here, such as `--dial-timeout 20s`. This page is made by `make docs`.\n\nThese are the flags of `serve`, the two drop-in commands, `connect`, `explain`, `check`\n" +
 		"and `ready`. [operations.md](operations.md#configuration) says how variables and the config file set them.\n" +
 		"A flag marked *reloads* follows the config file without a restart.\n")
@@ -102,11 +119,10 @@ func TestFlagReference(t *testing.T) {
 		fmt.Fprintf(&doc, "\n## %s\n\n| Flag | Default | Meaning |\n|---|---|---|\n", group.Title)
 		group.Flags.VisitAll(func(f *pflag.Flag) {
 			kind, usage := pflag.UnquoteUsage(f)
-			value := shown(f.DefValue)
-			for _, preset := range config.Presets {
-				if other := config.New(preset).Flags().Lookup(f.Name).DefValue; other != f.DefValue {
-					value += fmt.Sprintf("; %s for `%s`", shown(other), preset)
-				}
+			value := shownDefaults(f)
+			if len(value) > longestCell {
+				fmt.Fprintf(&lists, "\n`--%s`: %s.\n", f.Name, value)
+				value = "[a long list](#long-defaults)"
 			}
 			if config.Reloads(f) {
 				usage += " (*reloads*)"
@@ -119,6 +135,7 @@ func TestFlagReference(t *testing.T) {
 		kind, usage := pflag.UnquoteUsage(f)
 		fmt.Fprintf(&doc, "| `%s` | %s | %s |\n", strings.TrimSpace("--"+f.Name+" "+kind), shown(f.DefValue), usage)
 	})
+	doc.WriteString("\n## Long defaults\n" + lists.String())
 	const path = "../../../docs/flags.md"
 	if *update {
 		if err := os.WriteFile(path, []byte(doc.String()), 0o600); err != nil {

@@ -33,7 +33,7 @@ func connectCommand(environ []string) *cobra.Command {
 			return err
 		}
 		// The server's own relay, so that a half-close and a stall mean the same here.
-		server := &proxy.Server{Dialer: in.dialer, StallTimeout: in.options.StallTimeout}
+		server := &proxy.Server{Dialer: in.dialer, StallTimeout: in.options.StallLimit()}
 		near, far := pipe.New()
 		go func() { _ = server.Forward(newOneClient(far), target) }()
 		input, sent := timedInput{cmd.InOrStdin(), time.NewTimer(inputLinger)}, make(chan struct{})

@@ -143,7 +143,7 @@ func (o *Options) checkRanges() error {
 	if _, _, err := net.SplitHostPort(o.MetricsAddress); o.MetricsAddress != "" && err != nil {
 		errs = append(errs, errors.New("--metrics-address must be host:port, or :port for all addresses"))
 	}
-	mayBeZero := []string{"konnectivity-spares", "shutdown-delay", "drain-timeout"}
+	mayBeZero := []string{"konnectivity-spares", "shutdown-delay", "drain-timeout", "stall-timeout"}
 	o.flags.VisitAll(func(f *pflag.Flag) {
 		if kind, value := f.Value.Type(), f.Value.String(); kind == "int" || kind == "duration" {
 			if strings.HasPrefix(value, "-") {

@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -92,6 +93,9 @@ type Group struct {
 
 // Groups returns the flags by heading.
 func (o *Options) Groups() []Group { return o.groups }
+
+// StallLimit is --stall-timeout as [proxy.Server] takes it.
+func (o *Options) StallLimit() time.Duration { return cmp.Or(o.StallTimeout, -1) }
 
 // Flags returns all flags. Parsing them sets o's fields.
 func (o *Options) Flags() *pflag.FlagSet { return o.flags }
@@ -237,7 +241,7 @@ func (o *Options) limitFlags(f *pflag.FlagSet, defaults proxy.Config) {
 	f.IntVar(&o.MaxHeaderBytes, "max-header-bytes", 64<<10, "most bytes in a request's head")
 	f.DurationVar(&o.HandshakeTimeout, "handshake-timeout", 10*time.Second, "how long a client has to send its request")
 	f.DurationVar(&o.DialTimeout, "dial-timeout", defaults.DialTimeout, "how long a dial may take, over all hops and addresses")
-	f.DurationVar(&o.StallTimeout, "stall-timeout", 10*time.Second, "reset a client that takes no byte for this long while data waits for it in Konnectivity")
+	f.DurationVar(&o.StallTimeout, "stall-timeout", 10*time.Second, "reset a client that takes no byte for this long while data waits for it in Konnectivity; 0s is never")
 }
 
 func (o *Options) monitorFlags(f *pflag.FlagSet) {

@@ -175,7 +175,7 @@ func (s *sidecar) start(logs io.Writer) error {
 	s.registry.MustRegister(s.reloadOK)
 	s.server = &proxy.Server{
 		Dialer: s.dialer, MaxConnections: o.MaxConnections, MaxHeaderBytes: o.MaxHeaderBytes,
-		HandshakeTimeout: o.HandshakeTimeout, StallTimeout: o.StallTimeout,
+		HandshakeTimeout: o.HandshakeTimeout, StallTimeout: o.StallLimit(),
 	}
 	return nil
 }
