@@ -45,8 +45,10 @@ e2e: build
 	go test -race -vet off -count 1 -timeout 25m $(SHORT) -tags e2e ./bench/e2e
 
 # The docs on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
+# Each test has a new node. For example, "make cluster CLUSTER=ProxyCost".
+CLUSTER ?= Adopting Troubleshooting TwoThousand ProxyRollout ProxyIsNeverWorse ProxyUnderFaults ProxyCost
 cluster: build konnectivity-v0.30.3
-	set -e; for test in Adopting Troubleshooting TwoThousand; do bench/cluster/run.sh -test.run $$test; done # each on a new node
+	set -e; for test in $(CLUSTER); do bench/cluster/run.sh -test.run $$test; done
 
 # Memory limits under cgroups of version 2, in qemu. For example, "make guest ARGS=-test.run=TooMany/plain KEGRESS=path/to/another".
 guest: build konnectivity-v0.30.3

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -41,7 +42,8 @@ func TestAdopting(t *testing.T) {
 	n.startControlPlane()
 	stopLoggingIn := sync.OnceFunc(n.keepLoggingIn())
 	defer stopLoggingIn()
-	p := &page{n, labtest.Blocks(t, repo+"/docs/adopting.md", "sh")[1:]} // the first builds
+	p := &page{n, labtest.Blocks(t, repo+"/docs/adopting.md", "sh")[1:]}                                                 // the first builds
+	p.blocks = slices.DeleteFunc(p.blocks, func(block string) bool { return strings.Contains(block, "kube-apiserver") }) // TestProxyRollout has them
 
 	n.fails(status, "is not installed here")
 	n.secret("kegress", "kegress-inject-tls", n.ca.Issue(webhookHost))

@@ -122,7 +122,7 @@ func startAPI(t *testing.T) *node {
   users: [{name: admin, user: {token: admin}}, {name: guest, user: {token: guest}}],
   contexts: [{name: admin, context: {cluster: node, user: admin}}, {name: guest, context: {cluster: node, user: guest}}, {name: gone, context: {cluster: gone, user: admin}}]}`,
 		nodeIP, base64.StdEncoding.EncodeToString(n.ca.PEM)))
-	n.start("etcd --data-dir /run/etcd-" + filepath.Base(n.dir))
+	n.start("etcd --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://" + nodeIP + ":2379 --data-dir /run/etcd-" + filepath.Base(n.dir))
 	n.start(`kube-apiserver --etcd-servers=http://127.0.0.1:2379 --advertise-address=` + nodeIP + ` --service-cluster-ip-range=172.31.0.0/16
 		--tls-cert-file=DIR/api.crt --tls-private-key-file=DIR/api.key --token-auth-file=DIR/tokens --authorization-mode=RBAC
 		--kubelet-client-certificate=DIR/api.crt --kubelet-client-key=DIR/api.key --kubelet-preferred-address-types=InternalIP
@@ -147,7 +147,8 @@ registry.mirrors."registry.test".endpoint = ["http://` + nodeIP + `:5000"]
 		"ipam": {"type": "host-local", "subnet": "10.132.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]}}]}`
 	// It neither evicts nor collects images, whatever the machine's disk says.
 	kubeletConfig = `---
-{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, featureGates: {KubeletInUserNamespace: true},
+{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, featureGates: {KubeletInUserNamespace: true, KubeletCrashLoopBackOffMax: true},
+  crashLoopBackOff: {maxContainerRestartPeriod: 10s}, containerLogMaxSize: 100Mi,
   containerRuntimeEndpoint: "unix:///run/containerd/containerd.sock", cgroupDriver: cgroupfs, failCgroupV1: false, failSwapOn: false,
   authentication: {x509: {clientCAFile: DIR/ca.crt}}, authorization: {mode: AlwaysAllow}, volumePluginDir: DIR/plugins,
   oomScoreAdj: 0, enforceNodeAllocatable: [], imageGCHighThresholdPercent: 100, makeIPTablesUtilChains: false, registryPullQPS: 0,
@@ -183,7 +184,7 @@ func (n *node) startKubelet() {
 		--conntrack-max-per-core=0 --conntrack-min=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0` + kubeconfig)
 	n.Cleanup(func() {
 		if n.Failed() {
-			out, _ := n.try("kubectl get pods -A; kubectl get events -A --field-selector type=Warning | tail -20; kubectl -n kegress logs -l app=kegress-inject --tail 25")
+			out, _ := n.try("kubectl get pods -A; kubectl get events -A --field-selector type=Warning | tail -20; kubectl -n kegress logs -l app=kegress-inject --tail 25; kubectl -n clusters-acme logs -l app=kegress")
 			n.Log(out)
 		}
 	})

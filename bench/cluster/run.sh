@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs this folder's tests on a one-node cluster with a real kubelet. Arguments go to the test binary.
 #
-# It needs root, Debian, cgroups of version 1, and kubelet, kube-*, kubectl, etcd and coredns on PATH.
+# It needs root, Debian, cgroups of version 1, and kubelet, kube-*, kubectl, etcd, coredns and a static busybox on PATH.
 # The node has its own network, mounts and processes, and no route out. It changes no setting of the machine.
 set -euo pipefail
 cd "$(dirname "$0")/../.."

@@ -114,6 +114,7 @@ func testController(t *testing.T) {
 	m.startWebhook("second", server, "--controller")
 	f.leavesWhatWasRolledBack()
 	f.keepsThePodMonitors()
+	f.keepsTheProxy()
 	f.putsBackDuringTheSoak()
 	out.has("hypershift", 0)
 }

@@ -64,7 +64,7 @@ func startManagement(t *testing.T) *management {
 		return err
 	})
 	w.start(t, "kube-controller-manager", nil, `kube-controller-manager --kubeconfig=DIR/kubeconfig --leader-elect=false --secure-port=0
-		--controllers=replicaset,disruption --kube-api-qps=500 --kube-api-burst=500 --flex-volume-plugin-dir=DIR/plugins`)
+		--controllers=deployment,replicaset,disruption,garbagecollector --kube-api-qps=500 --kube-api-burst=500 --flex-volume-plugin-dir=DIR/plugins`)
 	m.node = startNode(m)
 	sh(t, "cp", "-r", "../../deploy", w.dir)
 	w.kubectl("create", "--filename=../cluster/testdata/crds.yaml")
@@ -238,9 +238,12 @@ func (h hosted) injects() error {
 	return err
 }
 
-func (h hosted) pods() []core.Pod {
+// pods returns those with HyperShift's sidecars.
+func (h hosted) pods() []core.Pod { return h.podsOf("oauth-openshift,ingress-operator") }
+
+func (h hosted) podsOf(apps string) []core.Pod {
 	var list core.PodList
-	labtest.Check(h, json.Unmarshal(labtest.Must(h.m.ask(http.MethodGet, h.path()+"/pods?labelSelector=app", ""))(h), &list))
+	labtest.Check(h, json.Unmarshal(labtest.Must(h.m.ask(http.MethodGet, h.path()+"/pods?labelSelector=app+in+("+apps+")", ""))(h), &list))
 	return list.Items
 }
 

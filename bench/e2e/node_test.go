@@ -23,6 +23,7 @@ import (
 	"k8s.io/streaming/pkg/httpstream/spdy"
 
 	"github.com/kegress/kegress/bench/internal/labtest"
+	"github.com/kegress/kegress/internal/app/inject"
 )
 
 var discardingLog = log.New(io.Discard, "", 0)
@@ -39,6 +40,9 @@ const (
 	appMissing  = "app-missing" // the application's image cannot be pulled
 	noProvider  = "no-provider" // the identity provider is down
 	unreachable = "unreachable" // the kubelet refuses exec and port-forward
+	noNodes     = "no-nodes"    // the hosted cluster has none
+	nodesDown   = "nodes-down"  // they count as ready, and do not answer
+	bypassed    = "bypassed"    // kube-apiserver reaches them, but not through its proxy
 )
 
 // playedNode is a full node and its kubelet, which runs nothing but trial pods. It shows the faults that a real one cannot be made to.
@@ -87,6 +91,8 @@ func startNode(m *management) *playedNode {
 			n.note(event.Type, event.Object)
 			if event.Type == "ADDED" {
 				wg.Go(func() { n.start(event.Object) })
+			} else if event.Type == "MODIFIED" && event.Object.DeletionTimestamp != nil {
+				wg.Go(func() { n.stop(event.Object) })
 			}
 		}
 	})
@@ -97,7 +103,9 @@ func (n *playedNode) note(change string, p *core.Pod) {
 	n.mu.Lock()
 	n.pods[p.Namespace+"/"+p.Name] = p
 	var then func()
-	if change == "DELETED" && p.Labels["app"] != "" {
+	if change == "DELETED" && p.Labels["app"] == inject.APIServerApp {
+		n.gone[p.Namespace+"/"+inject.APIServerApp]++
+	} else if change == "DELETED" && p.Labels["app"] != "" && p.Labels["app"] != inject.ProxyApp {
 		n.gone[p.Namespace]++
 		then = n.onGone[p.Namespace]
 		delete(n.onGone, p.Namespace)
@@ -139,7 +147,18 @@ func waiting(reason string) core.ContainerState {
 	return core.ContainerState{Waiting: &core.ContainerStateWaiting{Reason: reason}}
 }
 
+// stop takes a moment over a pod that has a grace period.
+func (n *playedNode) stop(p *core.Pod) {
+	if *p.DeletionGracePeriodSeconds > 0 {
+		time.Sleep(time.Second)
+		_, _ = n.m.ask(http.MethodDelete, "/api/v1/namespaces/"+p.Namespace+"/pods/"+p.Name+"?gracePeriodSeconds=0", "") // it may have gone
+	}
+}
+
 func (n *playedNode) start(p *core.Pod) {
+	if p.Labels["app"] == inject.ProxyApp {
+		_, _ = n.m.ask(http.MethodPost, "/api/v1/namespaces/"+p.Namespace+"/bindings", "{metadata: {name: "+p.Name+"}, target: {name: played}}")
+	}
 	switch {
 	case p.Spec.PriorityClassName == "": // only a pod that can preempt gets a place
 	case p.Spec.RestartPolicy == core.RestartPolicyNever:
@@ -167,7 +186,7 @@ func (n *playedNode) report(p *core.Pod, readySince time.Time, app, sidecars str
 	if readySince.IsZero() {
 		ready.Status = core.ConditionFalse
 	}
-	status := core.PodStatus{Phase: core.PodRunning, Conditions: []core.PodCondition{ready}}
+	status := core.PodStatus{Phase: core.PodRunning, Conditions: []core.PodCondition{ready}, PodIP: addressOf(p)}
 	for _, c := range p.Spec.Containers {
 		state := core.ContainerState{Running: new(core.ContainerStateRunning)}
 		if reason := map[bool]string{true: app, false: sidecars}[c.Name == "app"]; reason != "" {
@@ -257,7 +276,11 @@ func (n *playedNode) exec(w http.ResponseWriter, r *http.Request) {
 // portForward plays the HTTPS sidecar. No directory is up, so the other has nothing to say.
 func (n *playedNode) portForward(w http.ResponseWriter, r *http.Request) {
 	n.accept(w, r, "portforward.k8s.io", func(p *core.Pod, stream httpstream.Stream) {
-		if stream.Headers().Get(core.StreamType) != core.StreamTypeData || stream.Headers().Get(core.PortHeader) != "8092" {
+		if stream.Headers().Get(core.StreamType) != core.StreamTypeData {
+			return
+		}
+		if port := stream.Headers().Get(core.PortHeader); port != "8092" {
+			n.playAPIServerOrProxy(p, port, stream)
 			return
 		}
 		if _, err := http.ReadRequest(bufio.NewReader(stream)); err != nil || n.shows(p, mute) || n.shows(p, noProvider) {

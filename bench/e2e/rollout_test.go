@@ -51,6 +51,10 @@ func testCommands(t *testing.T) {
 		"a front that fails":         (*management).outlastsAFaultyFront,
 		"another webhook":            (*management).livesWithAnotherWebhook,
 		"a new cluster that crashes": (*management).rescuesANewCluster,
+		"kube-apiserver, and back":   (*management).givesKubeAPIServerAProxy,
+		"a proxy that is no good":    (*management).putsBackABadProxy,
+		"a cluster without nodes":    (*management).waitsForANode,
+		"a proxy that is passed by":  (*management).mustSeeTheProxyCarry,
 	} {
 		cases[name] = func(t *testing.T) { test(m, t) }
 	}

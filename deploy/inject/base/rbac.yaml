@@ -13,6 +13,9 @@ rules:
   # For "monitor: auto": a cluster's identity providers, and their CAs.
   - {apiGroups: [hypershift.openshift.io], resources: [hostedcontrolplanes], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  # For "kube-apiserver: true": whether its proxy is ready, and the two addresses.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [kegress], verbs: [get]}
+  - {apiGroups: [""], resources: [services], resourceNames: [kegress, konnectivity-server-local], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -13,5 +13,7 @@ webhooks:
       matchLabels: {kegress-inject: enabled}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      # For "kube-apiserver: true": the Service kegress must stay while kube-apiserver dials it.
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [services]}
     clientConfig:
       service: {namespace: kegress, name: kegress-inject, path: /inject}

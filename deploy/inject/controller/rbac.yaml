@@ -12,12 +12,16 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   # Not by name, which kustomize would take for the ConfigMap's, and give its hash.
   - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], verbs: [get, list, watch]}
-  # For "pod-monitor: true". The right to create cannot be held to a name.
+  # For "pod-monitor: true".
   - apiGroups: [monitoring.coreos.com, monitoring.rhobs]
     resources: [podmonitors, prometheusrules]
     resourceNames: [kegress]
-    verbs: [get, list, watch, update, delete]
-  - {apiGroups: [monitoring.coreos.com, monitoring.rhobs], resources: [podmonitors, prometheusrules], verbs: [create]}
+    verbs: [get, list, watch, create, patch, delete]
+  # For "kube-apiserver: true": its proxy, the Deployment that this is placed like, and the kubeconfig to try a node with.
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [kegress], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], resourceNames: [kegress], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [konnectivity-agent], verbs: [get]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [localhost-kubeconfig], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -32,10 +32,11 @@ var notProxied = strings.Join([]string{
 }, ",")
 
 const (
-	cloudSidecar = "kegress"
-	// cloudSidecarRest makes it a native sidecar, so that it is there before the controller and outlasts it.
+	// ownContainer names one that is not in HyperShift's template.
+	ownContainer = "kegress"
+	// cloudSidecar makes it a native sidecar, so that it is there before the controller and outlasts it.
 	// It meets the standard "restricted" by itself, since only OpenShift has an SCC to fill that in.
-	cloudSidecarRest = `{"restartPolicy": "Always", "imagePullPolicy": "IfNotPresent",
+	cloudSidecar = `{"restartPolicy": "Always", "imagePullPolicy": "IfNotPresent",
 		"startupProbe": {"exec": {"command": ["/usr/bin/kegress", "ready"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 60},
 		"securityContext": {"readOnlyRootFilesystem": true, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]},
 			"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}}}`
@@ -61,7 +62,7 @@ func (p *Pod) cloudController(f Features) int {
 // addToCloudController moves the controller's proxy variables to a new sidecar, and points it at that.
 func (c *change) addToCloudController() error {
 	at := c.cloudController(c.Features)
-	if at < 0 || slices.ContainsFunc(c.Spec.InitContainers, func(k container) bool { return k.Name == cloudSidecar }) {
+	if at < 0 || slices.ContainsFunc(c.Spec.InitContainers, func(k container) bool { return k.Name == ownContainer }) {
 		return nil
 	}
 	if c.Spec.HostNetwork {
@@ -98,7 +99,7 @@ func (c *change) addToCloudController() error {
 		c.patch = append(c.patch, add("/spec/initContainers", []named{}))
 	}
 	c.patch = slices.Concat(c.patch, []operation{
-		add(path, json.RawMessage(cloudSidecarRest)), add(path+"/name", cloudSidecar), add(path+"/image", c.Image), add(path+"/resources", resources),
+		add(path, json.RawMessage(cloudSidecar)), add(path+"/name", ownContainer), add(path+"/image", c.Image), add(path+"/resources", resources),
 		add(path+"/command", []string{"/usr/bin/kegress", "serve"}), add(path+"/args", cloudArguments),
 		add(fmt.Sprintf("/spec/containers/%d/env", at), append(kept,
 			variable{Name: "HTTP_PROXY", Value: local}, variable{Name: "HTTPS_PROXY", Value: local}, variable{Name: "NO_PROXY", Value: bypass})),

@@ -31,6 +31,7 @@ type Features struct {
 	CloudControllers *[]string         `yaml:"cloud-controllers" json:"cloud-controllers,omitempty"`
 	Flags            map[string]values `yaml:"flags" json:"flags,omitempty"`
 	PodMonitor       *bool             `yaml:"pod-monitor" json:"pod-monitor,omitempty"`
+	KubeAPIServer    *bool             `yaml:"kube-apiserver" json:"kube-apiserver,omitempty"`
 	// Rollout says when the others go out, and so is in no pin and no digest.
 	Rollout paceKeys `yaml:"rollout" json:"-"`
 }
@@ -63,6 +64,7 @@ func (f Features) over(base Features) Features {
 		CloudControllers: cmp.Or(f.CloudControllers, base.CloudControllers),
 		Flags:            flags,
 		PodMonitor:       cmp.Or(f.PodMonitor, base.PodMonitor),
+		KubeAPIServer:    cmp.Or(f.KubeAPIServer, base.KubeAPIServer),
 		Rollout:          slices.Concat(base.Rollout, f.Rollout),
 	}
 }
@@ -81,7 +83,7 @@ func (f Features) Names() (names []string) {
 	for name, on := range map[string]bool{
 		"metrics": valueOf(f.Metrics), "monitor": len(valueOf(f.Monitor)) > 0, "monitor-ca": valueOf(f.MonitorCA) != "",
 		"direct-allow": len(valueOf(f.DirectAllow)) > 0, "memory-limit": valueOf(f.MemoryLimit) != "",
-		"cloud-controllers": len(valueOf(f.CloudControllers)) > 0, "pod-monitor": valueOf(f.PodMonitor),
+		"cloud-controllers": len(valueOf(f.CloudControllers)) > 0, "pod-monitor": valueOf(f.PodMonitor), "kube-apiserver": f.HasProxy(),
 	} {
 		if on {
 			names = append(names, name)

@@ -184,6 +184,8 @@ func (r rewriter) patch(object []byte, list header) (patch []operation) {
 		r.puzzled(fmt.Errorf("%s %q is left as it is: %w", kind, o.Metadata.Name, err))
 	} else if p.MakesLogins() && f.findsLogins() {
 		r.puzzled(fmt.Errorf("%s %q gets no monitor from auto, which needs the webhook; name its providers' URLs", kind, o.Metadata.Name))
+	} else if p.IsAPIServer() && f.HasProxy() {
+		r.puzzled(fmt.Errorf("%s %q is left as it is: the key kube-apiserver needs the webhook, and a rollout", kind, o.Metadata.Name))
 	}
 	return under(prefix, patch)
 }

@@ -52,10 +52,10 @@ func Concerns(command, args []string) bool {
 	return ok || len(command) > 0 && slices.Contains(slices.Collect(maps.Values(cloudControllers)), command[0])
 }
 
-// IsSidecar reports whether it is one of HyperShift's, or the one that a cloud controller is given.
+// IsSidecar reports whether it is one of HyperShift's, the one that a cloud controller is given, or the proxy's.
 func IsSidecar(name string, command, args []string) bool {
 	_, ok := asSidecar(container{Command: command, Args: args}, "")
-	return ok || name == cloudSidecar
+	return ok || name == ownContainer
 }
 
 // Refuses says why the webhook would not dare to change a pod like this one.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"slices"
 
+	core "k8s.io/api/core/v1"
+
 	"github.com/kegress/kegress/internal/app/config"
 )
 
@@ -21,9 +23,10 @@ type Pod struct {
 		SecurityContext struct {
 			RunAsUser *int64 `json:"runAsUser"`
 		} `json:"securityContext"`
-		InitContainers []container `json:"initContainers"`
-		Containers     []container `json:"containers"`
-		Volumes        []named     `json:"volumes"`
+		InitContainers []container      `json:"initContainers"`
+		Containers     []container      `json:"containers"`
+		Volumes        []named          `json:"volumes"`
+		HostAliases    []core.HostAlias `json:"hostAliases"`
 	} `json:"spec"`
 }
 

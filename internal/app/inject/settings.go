@@ -140,7 +140,7 @@ func decode[T Settings | Features | pin](data []byte, into *T) error {
 	}
 }
 
-const keys = "image, metrics, monitor, monitor-ca, gateway, gateway-name, direct-allow, memory-limit, cloud-controllers, pod-monitor, rollout"
+const keys = "image, metrics, monitor, monitor-ca, gateway, gateway-name, direct-allow, memory-limit, cloud-controllers, pod-monitor, kube-apiserver, rollout"
 
 var inPlainWords = strings.NewReplacer(
 	"yaml: unmarshal errors:\n  ", "", "yaml: ", "", "into []string", "into a list", "into inject.Features", "into keys with values",

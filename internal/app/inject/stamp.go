@@ -8,6 +8,12 @@ const Stamp = "kegress-injected"
 // stamp covers only what reaches p's own sidecars, so that no other change renews it. It is empty if p is to have none of kegress's.
 // A tenant's providers are no part of it: HyperShift renews the OAuth pods itself when they change.
 func (f Features) stamp(p *Pod) string {
+	switch {
+	case p.IsAPIServer() && f.HasProxy(): // and so no upgrade renews it
+		return Features{KubeAPIServer: f.KubeAPIServer}.Digest()
+	case p.IsProxy() && f.HasProxy():
+		return f.ProxyStamp()
+	}
 	own := Features{Image: f.Image, Metrics: unlessZero(f.Metrics), MemoryLimit: unlessZero(f.MemoryLimit)}
 	if len(p.sidecars()) == 0 {
 		if p.cloudController(f) < 0 {

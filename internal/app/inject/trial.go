@@ -30,5 +30,8 @@ func (f Features) Trials(p *Pod, had Features) (trials []core.Container) {
 	if p.cloudController(f) >= 0 {
 		add(config.Serve, cloudArguments, nil)
 	}
+	if f.HasProxy() && (p.IsAPIServer() || p.IsProxy()) {
+		add(config.Serve, f.ProxyContainer(nil).Args, f.forProxy().environment(nil))
+	}
 	return trials
 }

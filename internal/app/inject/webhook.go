@@ -82,6 +82,9 @@ func (w *webhook) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 }
 
 func (w *webhook) review(ctx context.Context, r *admission.AdmissionRequest) *admission.AdmissionResponse {
+	if r.Operation == admission.Delete && r.Kind == (meta.GroupVersionKind{Version: "v1", Kind: "Service"}) {
+		return w.guardService(ctx, r)
+	}
 	response, result := &admission.AdmissionResponse{UID: r.UID, Allowed: true}, unchanged
 	defer func() { w.reviews.WithLabelValues(result).Inc() }()
 	// To change a running pod's image would restart its sidecar.
@@ -124,7 +127,7 @@ type answer struct {
 func (w *webhook) patch(ctx context.Context, r *admission.AdmissionRequest) (a answer, _ error) {
 	p, err := ParsePod(r.Object.Raw)
 	concerns := func(c container) bool { return Concerns(c.Command, c.Args) }
-	if err != nil || !slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), concerns) {
+	if err != nil || !p.IsAPIServer() && !slices.ContainsFunc(slices.Concat(p.Spec.InitContainers, p.Spec.Containers), concerns) {
 		return a, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, readTimeout)
@@ -138,6 +141,10 @@ func (w *webhook) patch(ctx context.Context, r *admission.AdmissionRequest) (a a
 	}
 	settings := w.settings()
 	if a.features, err = settings.inForce(ctx, w.read, r.Namespace, namespace.Annotations); err != nil {
+		return a, err
+	}
+	if p.IsAPIServer() {
+		a.patch, err = aliasesFor(ctx, w.read, r.Namespace, p, a.features)
 		return a, err
 	}
 	l := a.features.ownLogins()

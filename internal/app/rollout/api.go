@@ -19,6 +19,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // the kubeconfig's auth-provider, as in kubectl
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -62,8 +63,8 @@ func LoadConfig(kubeconfig, context string) (*rest.Config, error) {
 
 func connect(config *rest.Config) (*api, error) {
 	scheme := runtime.NewScheme()
-	types := runtime.NewSchemeBuilder(core.AddToScheme, apps.AddToScheme, policy.AddToScheme, admission.AddToScheme, authorization.AddToScheme)
-	if err := types.AddToScheme(scheme); err != nil {
+	groups := runtime.NewSchemeBuilder(core.AddToScheme, apps.AddToScheme, policy.AddToScheme, admission.AddToScheme, authorization.AddToScheme)
+	if err := groups.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
 	a := &api{config: config}
@@ -129,6 +130,12 @@ func withBody[T any](r *rest.Request, object T) *rest.Request {
 
 func (a *api) create(path ...string) *rest.Request {
 	return a.Post().AbsPath(path...).SetHeader("Content-Type", runtime.ContentTypeJSON)
+}
+
+// apply makes an object, or sets these of its fields. It writes nothing if they are so.
+func apply[T object | core.Secret](ctx context.Context, a *api, fields T, path ...string) error {
+	request := a.Patch(types.ApplyPatchType).AbsPath(path...).Param("fieldManager", WebhookName).Param("force", "true")
+	return withBody(request, fields).Do(ctx).Error()
 }
 
 // remove takes an object that is gone, or that the preconditions no longer fit, for removed.

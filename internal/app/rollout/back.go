@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/kegress/kegress/internal/app/inject"
 )
 
@@ -50,7 +52,8 @@ func takenOut(e enrolment) enrolment {
 func (p *plane) isOut() bool {
 	enrolled := p.labelled(inject.Enabled) || p.declared != nil && p.declared.enrols(p.namespace)
 	dueAgain := p.labelled(inject.RolledBack) && p.hold != nil && (p.hold.Failed || !p.hold.keepsFrom(p.want))
-	return !enrolled && !dueAgain && p.RolledOut == nil && p.undo == nil && p.progress == nil && !slices.ContainsFunc(p.pods, pod.runsKegress)
+	recorded := p.RolledOut != nil || p.undo != nil || p.progress != nil || p.kept != nil
+	return !enrolled && !dueAgain && !recorded && !slices.ContainsFunc(p.pods, pod.runsKegress)
 }
 
 // takeOut begins a rollback. It replaces whatever it cannot read of the record.
@@ -83,7 +86,7 @@ func (p *plane) finishRollback(ctx context.Context) (_ Result, err error) {
 	if err := p.readPods(ctx); err != nil {
 		return Result{}, err
 	}
-	switch left := where(p.pods, pod.runsKegress); {
+	switch left := where(p.pods, func(pod pod) bool { return pod.runsKegress() && !pod.isProxy() }); {
 	case p.RolledOut != nil:
 		return Result{State: Blocked, Why: "it has been rolled out again meanwhile"}, nil
 	case len(left) > 0:
@@ -102,7 +105,14 @@ func (p *plane) goBack(ctx context.Context) (Result, error) {
 	if err := p.readPods(ctx); err != nil {
 		return Result{}, err
 	}
-	due := where(p.pods, func(pod pod) bool { return pod.runsKegress() && (p.RolledOut == nil || !pod.sidecars.Has(to)) })
+	// That frees kube-apiserver's calls at once. The pods do not wait for it.
+	proxy, proxyErr := p.awaitProxy(ctx, to)
+	if apierrors.IsConflict(proxyErr) {
+		return Result{}, proxyErr
+	}
+	due := where(p.pods, func(pod pod) bool {
+		return pod.runsKegress() && !pod.isProxy() && (p.RolledOut == nil || !pod.sidecars.Has(to))
+	})
 	var left string
 	due = slices.DeleteFunc(due, func(pod pod) bool {
 		if pod.workload() == "" {
@@ -124,6 +134,9 @@ func (p *plane) goBack(ctx context.Context) (Result, error) {
 	}
 	if err == nil && result.State == "" && len(due) > 0 {
 		result, err = p.renewOne(ctx, due)
+	}
+	if err == nil && result.State == "" {
+		result, err = proxy, proxyErr
 	}
 	switch {
 	case err != nil || result.State == Renewing:

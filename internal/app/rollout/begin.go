@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -45,6 +46,11 @@ func whyRefused(declared *Declaration, want inject.Features, p pod) string {
 // begin is for a control plane in which no rollout of the wanted features is under way.
 func (p *plane) begin(ctx context.Context) (Result, error) {
 	due, left := p.sort()
+	if p.RolledOut == nil && p.undo == nil && p.declared.enrols(p.namespace) { // so its pods have got kegress untried
+		if why := p.whyNotStarting(p.asWanted()); why != "" {
+			return p.putBack(ctx, why, p.enrolment, p.want)
+		}
+	}
 	if len(due) == 0 && p.undo == nil && p.declared.enrols(p.namespace) {
 		if result, err := p.adopt(ctx, left); err != nil || result.State != "" {
 			return result, err
@@ -60,6 +66,13 @@ func (p *plane) begin(ctx context.Context) (Result, error) {
 		return result, err
 	}
 	next := p.newProgress(due)
+	if p.want.HasProxy() {
+		why, err := p.nodesBefore(ctx, p.pods)
+		if err != nil {
+			return Result{}, cmp.Or(p.removeTrial(ctx), err)
+		}
+		next.NodeAnswers = why == ""
+	}
 	if p.undo == nil {
 		p.undo = new(p.enrolment)
 	} else { // what is declared has changed half way, and the way back is still the same
@@ -102,7 +115,7 @@ func (p *plane) pin(ctx context.Context) error {
 // adopt is for an enrolled control plane with no pod to renew. If its pods show that the wanted features work, it is pinned
 // to those, and nothing else is tried: what is wrong there was not brought by this rollout.
 func (p *plane) adopt(ctx context.Context, left []string) (Result, error) {
-	ours := where(p.pods, func(pod pod) bool { return pod.runsKegress() && pod.sidecars.Has(p.want) })
+	ours := p.asWanted()
 	if p.RolledOut == nil {
 		return p.adoptNew(ctx, ours, left)
 	}
@@ -117,11 +130,12 @@ func (p *plane) adopt(ctx context.Context, left []string) (Result, error) {
 	return p.settled(left), p.removeOldTrials(ctx)
 }
 
+func (p *plane) asWanted() []pod {
+	return where(p.pods, func(pod pod) bool { return pod.runsKegress() && pod.sidecars.Has(p.want) })
+}
+
 // adoptNew is for one that the webhook's policy has enrolled, so that its pods have got kegress untried.
 func (p *plane) adoptNew(ctx context.Context, ours []pod, left []string) (Result, error) {
-	if why := p.whyNotStarting(ours); why != "" {
-		return p.putBack(ctx, why, p.enrolment, p.want)
-	}
 	result := p.settled(left)
 	steady := func(pod pod) bool { return pod.readyFor(steadyFor, p.now) }
 	switch {

@@ -11,7 +11,7 @@ import (
 const loginPatience = 10 * time.Second
 
 // weighEvidence puts back a rollout that is under way, for one of two reasons only: kegress's own container does not
-// start, or a login fails that works without it. It returns no State if the rollout may go on.
+// start, or a login or a call to a node fails that works without it. It returns no State if the rollout may go on.
 func (p *plane) weighEvidence(ctx context.Context) (Result, error) {
 	if p.undo == nil {
 		return Result{}, nil
@@ -52,11 +52,18 @@ func (p *plane) weighEvidence(ctx context.Context) (Result, error) {
 		case why != "":
 			return p.putBack(ctx, why, *p.undo, pinned)
 		}
-		p.progress.Checked = append(p.progress.Checked, pod.UID)
-		p.progress.Moved = p.clusterTime(time.Now())
-		return Result{State: Renewing, Why: pod.Name + " is checked", Again: time.Millisecond}, p.save(ctx)
+		return p.noteChecked(ctx, pod)
 	}
-	return Result{}, nil
+	if p.undeclared == nil && !p.pinnedAsWanted() {
+		return Result{}, nil // its proxy is about to be replaced, or removed
+	}
+	return p.weighNodes(ctx, pinned)
+}
+
+func (p *plane) noteChecked(ctx context.Context, pod pod) (Result, error) {
+	p.progress.Checked = append(p.progress.Checked, pod.UID)
+	p.progress.Moved = p.clusterTime(time.Now())
+	return Result{State: Renewing, Why: pod.Name + " is checked", Again: time.Millisecond}, p.save(ctx)
 }
 
 // isNew reports whether a pod has got kegress in the rollout that is under way.

@@ -17,7 +17,11 @@ const webhookPatience = 15 * time.Second
 
 // goForward is for a rollout of the wanted features that is under way, and against which nothing speaks so far.
 func (p *plane) goForward(ctx context.Context) (Result, error) {
+	if result, err := p.awaitProxy(ctx, p.want); err != nil || result.State != "" {
+		return p.withdrawUnlessPassing(ctx, result, err)
+	}
 	due, left := p.sort()
+	due = slices.DeleteFunc(due, pod.isProxy) // those of a Deployment that has been removed
 	if !slices.ContainsFunc(due, pod.stuckOnKegress) {
 		if result, err := p.awaitSuccessors(ctx); err != nil || result.State != "" {
 			return result, err
@@ -35,29 +39,43 @@ func (p *plane) goForward(ctx context.Context) (Result, error) {
 	if result := p.needsLeave(); result.State != "" {
 		return result, nil
 	}
-	sample, why, err := p.askWebhook(ctx)
+	sample, result, err := p.askWebhook(ctx, p.sampleOAuthPod())
 	switch {
-	case err != nil && lasts(err):
-		return p.withdraw(ctx, Result{State: Blocked, Why: err.Error()})
-	case err != nil:
-		return Result{}, err
-	case why != "":
-		return p.withdraw(ctx, p.waitUpTo(min(webhookPatience, p.pace.Timeout), why, Failed))
+	case err != nil || result.State != "":
+		return p.withdrawUnlessPassing(ctx, result, err)
 	case len(due) == 0:
 		return p.finish(ctx, left)
 	case p.progress.Logins == nil:
 		return p.noteLogins(ctx, sample, due)
 	}
-	result, err := p.renewOne(ctx, due)
-	if err != nil {
+	// kube-apiserver comes last, when all else has done well.
+	if others := slices.DeleteFunc(slices.Clone(due), pod.isAPIServer); len(others) > 0 {
+		due = others
+	} else if result, err := p.needsNode(ctx, due); err != nil || result.State != "" {
 		return result, err
+	} else if _, result, err := p.askWebhook(ctx, p.sample(inject.APIServerApp, core.Container{Image: "hypershift"})); err != nil || result.State != "" {
+		return p.withdrawUnlessPassing(ctx, result, err)
+	}
+	if result, err = p.renewOne(ctx, due); err != nil {
+		return result, err
+	}
+	return p.withdraw(ctx, result)
+}
+
+// withdrawUnlessPassing leaves an error that may pass to the next step.
+func (p *plane) withdrawUnlessPassing(ctx context.Context, result Result, err error) (Result, error) {
+	if lasts(err) {
+		result = Result{State: Blocked, Why: err.Error()}
+	} else if err != nil {
+		return Result{}, err
 	}
 	return p.withdraw(ctx, result)
 }
 
 // withdraw takes back a rollout that cannot go on, if it has yet to renew a pod. Pods would otherwise change at their next restart, untried.
 func (p *plane) withdraw(ctx context.Context, result Result) (Result, error) {
-	if result.State == Renewing || p.progress.Evictions > 0 || slices.ContainsFunc(p.pods, p.isNew) {
+	renewed := func(pod pod) bool { return p.isNew(pod) && !pod.isProxy() }
+	if result.State == Renewing || p.progress.Evictions > 0 || slices.ContainsFunc(p.pods, renewed) {
 		return result, nil
 	}
 	p.enrolment = *p.undo
@@ -81,20 +99,24 @@ func (p *plane) sampleOAuthPod() *core.Pod {
 			}
 		}
 	}
-	sample := p.podLike(server,
+	return p.sample(inject.OAuthApp, server,
 		core.Container{Image: "hypershift", Command: []string{operator, "konnectivity-https-proxy"}},
 		core.Container{Image: "hypershift", Command: []string{operator, "konnectivity-socks5-proxy"}})
+}
+
+func (p *plane) sample(app string, containers ...core.Container) *core.Pod {
+	sample := p.podLike(containers...)
 	sample.GenerateName = trialPrefix
-	sample.Labels = map[string]string{"app": inject.OAuthApp}
+	sample.Labels = map[string]string{"app": app}
 	return sample
 }
 
-// askWebhook has the API server show what it would make of an OAuth pod. It says why, if that would not get the wanted features.
-func (p *plane) askWebhook(ctx context.Context) (sample pod, why string, _ error) {
+// askWebhook has the API server show what it would make of a pod. It returns no State if that would get the wanted features.
+func (p *plane) askWebhook(ctx context.Context, asked *core.Pod) (sample pod, _ Result, _ error) {
 	var got core.Pod
-	answer := withBody(p.create(pathOf(p.namespace.Name, "pods")).Param("dryRun", "All"), p.sampleOAuthPod()).Do(ctx)
+	answer := withBody(p.create(pathOf(p.namespace.Name, "pods")).Param("dryRun", "All"), asked).Do(ctx)
 	if err := answer.Into(&got); err != nil {
-		return sample, "", fmt.Errorf("a new pod cannot be created: %w", err)
+		return sample, Result{}, fmt.Errorf("a new pod cannot be created: %w", err)
 	}
 	sample = newPod(&got)
 	var warnings []string
@@ -103,11 +125,13 @@ func (p *plane) askWebhook(ctx context.Context) (sample pod, why string, _ error
 			warnings = append(warnings, warning.Text)
 		}
 	}
+	var why string
 	switch {
 	case sample.sidecars.Has(p.want):
 		if p.progress.Logins == nil && len(warnings) > 0 {
 			p.warn(ctx, "NotMonitored", strings.Join(warnings, "; "))
 		}
+		return sample, Result{}, nil
 	case len(warnings) > 0:
 		why = "the webhook does not give pods their settings: " + strings.Join(warnings, "; ")
 	case sample.runsKegress():
@@ -115,7 +139,7 @@ func (p *plane) askWebhook(ctx context.Context) (sample pod, why string, _ error
 	default:
 		why = "the webhook does not change this namespace's pods; see whether its own pods are ready, and their log"
 	}
-	return sample, why, nil
+	return sample, p.waitUpTo(min(webhookPatience, p.pace.Timeout), why, Failed), nil
 }
 
 // finish ends a rollout whose pods are all renewed. The controller's soaks first, and can be put back until that is over.

@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"slices"
 
+	apps "k8s.io/api/apps/v1"
+	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/kegress/kegress/internal/app/inject"
@@ -19,7 +19,7 @@ import (
 // KeptName is that of each object which steps keep in a control plane's namespace.
 const KeptName = "kegress"
 
-// object is one of those. Its labels and spec are the step's, and the rest is left alone.
+// object is one of those. The labels and fields that it has are the step's, and the rest is left alone.
 type object struct {
 	meta.TypeMeta
 	Metadata meta.ObjectMeta            `json:"metadata"`
@@ -28,28 +28,44 @@ type object struct {
 	resource string
 }
 
+func newObject[T apps.DeploymentSpec | core.ServiceSpec](version, kind, resource string, labels map[string]string, spec T) object {
+	o := object{TypeMeta: meta.TypeMeta{APIVersion: version, Kind: kind}, resource: resource}
+	o.Metadata = meta.ObjectMeta{Name: KeptName, Labels: labels}
+	text, _ := json.Marshal(spec) // it is an API type
+	_ = json.Unmarshal(text, &o.Spec)
+	return o
+}
+
 func (o object) collection(namespace string) string {
+	if o.APIVersion == "v1" {
+		return pathOf(namespace, o.resource)
+	}
 	return "/apis/" + o.APIVersion + "/namespaces/" + namespace + "/" + o.resource
 }
 
 // objectsFor returns those that a control plane's pinned features call for.
 func (p *plane) objectsFor(ctx context.Context, f inject.Features) ([]object, error) {
-	if f.PodMonitor == nil || !*f.PodMonitor {
-		return nil, nil
+	objects, err := p.proxyObjects(ctx, f)
+	if err != nil || f.PodMonitor == nil || !*f.PodMonitor {
+		return objects, err
 	}
-	return p.templates.get(ctx, p.readMonitoring)
+	copies, err := p.templates.get(ctx, p.readMonitoring)
+	return append(objects, copies...), err
 }
 
-// keepObjects makes them, mends them, and removes those that are no longer called for. It returns their kinds.
+func (p *plane) keptPaths() []string {
+	if p.kept == nil {
+		return nil
+	}
+	return *p.kept
+}
+
+// keepObjects makes them, mends them, and removes those that are no longer called for. It returns the kinds to watch.
 func (p *plane) keepObjects(ctx context.Context) (kinds []schema.GroupVersionKind, _ error) {
-	if p.declared == nil {
-		return nil, nil
+	if p.RolledOut != nil && (p.declared == nil || !p.declared.enrols(p.namespace)) {
+		return nil, nil // they stay as they are, like its pods
 	}
-	var f inject.Features
-	var err error
-	if p.declared.enrols(p.namespace) {
-		f, err = p.pinned(ctx)
-	}
+	f, err := p.pinned(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -57,13 +73,13 @@ func (p *plane) keepObjects(ctx context.Context) (kinds []schema.GroupVersionKin
 	if err != nil {
 		return nil, err
 	}
-	var had, paths []string
-	if p.kept != nil {
-		had = *p.kept
-	}
+	had := p.keptPaths()
+	var paths []string
 	for _, o := range objects {
 		paths = append(paths, o.collection(p.namespace.Name))
-		kinds = append(kinds, o.GroupVersionKind())
+		if o.Kind != "Deployment" { // whose pods are watched
+			kinds = append(kinds, o.GroupVersionKind())
+		}
 	}
 	for _, path := range had {
 		if slices.Contains(paths, path) {
@@ -84,25 +100,11 @@ func (p *plane) keepObjects(ctx context.Context) (kinds []schema.GroupVersionKin
 		}
 	}
 	for _, o := range objects {
-		if err := p.keep(ctx, o); err != nil {
+		if err := apply(ctx, p.api, o, o.collection(p.namespace.Name), KeptName); err != nil {
 			return nil, fmt.Errorf("its %s cannot be kept: %w", o.Kind, err)
 		}
 	}
 	return kinds, nil
-}
-
-func (p *plane) keep(ctx context.Context, want object) error {
-	path := want.collection(p.namespace.Name)
-	have, err := p.readObject(ctx, path)
-	if errors.Is(err, kube.ErrNotFound) {
-		return withBody(p.create(path), want).Do(ctx).Error()
-	}
-	if err != nil || reflect.DeepEqual(have.Spec, want.Spec) && reflect.DeepEqual(have.Metadata.Labels, want.Metadata.Labels) {
-		return err
-	}
-	have.Spec = want.Spec
-	have.Metadata.Labels = want.Metadata.Labels
-	return withBody(p.Put().AbsPath(path, KeptName).SetHeader("Content-Type", runtime.ContentTypeJSON), have).Do(ctx).Error()
 }
 
 func (a *api) readObject(ctx context.Context, collection string) (o object, _ error) {

@@ -17,7 +17,7 @@ import (
 // at once is ready for a moment.
 const steadyFor = 3 * time.Second
 
-// pod is one that has a sidecar, or could get one.
+// pod is one that [Concerns] a step.
 type pod struct {
 	*core.Pod
 	// sidecars is the webhook's view of it.
@@ -40,11 +40,14 @@ func statusesOf(p *core.Pod) []core.ContainerStatus {
 
 // Concerns reports whether a change of p can change what a step does.
 func Concerns(p *core.Pod) bool {
-	return slices.ContainsFunc(containersOf(p), func(c core.Container) bool { return inject.Concerns(c.Command, c.Args) })
+	return slices.Contains([]string{inject.APIServerApp, inject.ProxyApp, agentApp}, p.Labels["app"]) ||
+		slices.ContainsFunc(containersOf(p), func(c core.Container) bool { return inject.Concerns(c.Command, c.Args) })
 }
 
-func lives(p *core.Pod) bool {
-	return p.DeletionTimestamp == nil && p.Status.Phase != core.PodSucceeded && p.Status.Phase != core.PodFailed
+func lives(p *core.Pod) bool { return p.DeletionTimestamp == nil && !hasEnded(p) }
+
+func hasEnded(p *core.Pod) bool {
+	return p.Status.Phase == core.PodSucceeded || p.Status.Phase == core.PodFailed
 }
 
 func variable(c core.Container, name string) (value string) {
@@ -57,6 +60,10 @@ func variable(c core.Container, name string) (value string) {
 }
 
 func (p pod) runsKegress() bool { return p.sidecars.Stamp() != "" }
+
+func (p pod) isAPIServer() bool { return p.sidecars.IsAPIServer() }
+
+func (p pod) isProxy() bool { return p.sidecars.IsProxy() }
 
 func (p pod) sidecarContainers() []core.Container {
 	return slices.DeleteFunc(containersOf(p.Pod), func(c core.Container) bool { return !inject.IsSidecar(c.Name, c.Command, c.Args) })
@@ -142,7 +149,7 @@ func (p pod) hasOwnTrouble() bool {
 		if f := faultOf(status); f != nil && f.reason != crashLoop {
 			return true
 		}
-		if status.State.Running != nil && p.isSidecar(status.Name) {
+		if status.State.Running != nil && (p.isSidecar(status.Name) || p.isAPIServer()) {
 			running++
 		}
 	}

@@ -64,7 +64,9 @@ type progress struct {
 	Broken []string `json:"broken,omitempty"`
 	// Logins has how each fared before, by its URL's digest. It is nil until they have been tried.
 	Logins map[string]outcome `json:"logins"`
-	// Checked are the new pods whose logins are no worse.
+	// NodeAnswers is set while one is known to answer kube-apiserver without this rollout.
+	NodeAnswers bool `json:"nodeAnswers,omitempty"`
+	// Checked are the new pods whose logins are no worse, and kube-apiserver's that reach a node.
 	Checked []types.UID `json:"checked,omitempty"`
 
 	SoakFrom time.Time `json:"soakFrom,omitzero"`

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	core "k8s.io/api/core/v1"
 	policy "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +19,7 @@ import (
 func (p *plane) renewOne(ctx context.Context, due []pod) (Result, error) {
 	at := p.progress
 	rank := func(pod pod) int {
-		return slices.Index([]bool{pod.UID == at.Evicted, pod.stuckOnKegress(), !pod.ready(), true}, true)
+		return slices.Index([]bool{pod.UID == at.Evicted, pod.stuckOnKegress(), !pod.ready(), !pod.isAPIServer(), true}, true)
 	}
 	slices.SortFunc(due, func(a, b pod) int { return cmp.Or(rank(a)-rank(b), cmp.Compare(a.Name, b.Name)) })
 	// Each new permit is worth one more attempt.
@@ -102,6 +103,9 @@ func (p *plane) evict(ctx context.Context, old pod, dryRun ...string) error {
 
 // awaitSuccessors returns no State once each workload has as many ready pods as it had.
 func (p *plane) awaitSuccessors(ctx context.Context) (Result, error) {
+	if i := slices.IndexFunc(p.dialers, func(old *core.Pod) bool { return old.UID == p.progress.Evicted && !lives(old) }); i >= 0 {
+		return p.waitFor(p.dialers[i].Name+" has yet to stop", Blocked), nil // and the proxy's Service must outlast it
+	}
 	for _, workload := range slices.Sorted(maps.Keys(p.progress.Awaited)) {
 		peers := where(p.pods, func(pod pod) bool { return pod.workload() == workload })
 		unready := where(peers, func(pod pod) bool { return !pod.readyFor(steadyFor, p.now) })

@@ -9,7 +9,6 @@ import (
 
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kegress/kegress/internal/app/inject"
 )
@@ -32,8 +31,7 @@ func (p *plane) storeSecret(ctx context.Context, name string) error {
 		},
 		Data: map[string][]byte{inject.SecretKey: []byte(p.want.Text())},
 	}
-	request := p.Patch(types.ApplyPatchType).AbsPath(pathOf(p.declared.Namespace, "secrets"), name)
-	if err := withBody(request.Param("fieldManager", WebhookName).Param("force", "true"), secret).Do(ctx).Error(); err != nil {
+	if err := apply(ctx, p.api, secret, pathOf(p.declared.Namespace, "secrets"), name); err != nil {
 		return fmt.Errorf("its settings may hold a password, and cannot be kept in a Secret: %w", err)
 	}
 	return nil

@@ -31,6 +31,8 @@ type planeStatus struct {
 	want inject.Features
 	// wrong is set if it is not as declared. One that is kept out, or was rolled back by hand, is right to have HyperShift's sidecars.
 	wrong bool
+	// dialsProxy is set if a pod of kube-apiserver does.
+	dialsProxy, proxyReady bool
 }
 
 // The states of a pod.
@@ -109,6 +111,12 @@ func (f *Fleet) readStatus(ctx context.Context, declared *Declaration, namespace
 			return nil, err
 		}
 	}
+	for _, p := range planes {
+		if p.dialsProxy && !p.proxyReady {
+			p.Problem = cmp.Or(p.Problem, "kube-apiserver goes straight to Konnectivity, since the Deployment "+KeptName+" has no ready pod")
+			p.wrong = true
+		}
+	}
 	return planes, nil
 }
 
@@ -151,6 +159,8 @@ func (f *Fleet) addPod(ctx context.Context, declared *Declaration, to *planeStat
 		s.Image = sidecars[0].Image
 		s.Gateway = variable(sidecars[0], "KEGRESS_GATEWAY")
 	}
+	to.dialsProxy = to.dialsProxy || inject.ProxyAddress(p.Pod) != ""
+	to.proxyReady = to.proxyReady || p.isProxy() && p.ready()
 	if s.State, s.Why = judge(declared, to, p, s.Image); s.State == "" {
 		return
 	}
@@ -172,6 +182,8 @@ func judge(declared *Declaration, plane *planeStatus, p pod, image string) (stat
 		return "", ""
 	case !p.runsKegress() && !plane.Enrolled:
 		return hypershift, "its namespace is not enrolled"
+	case !p.runsKegress() && p.isAPIServer():
+		return hypershift, "it was created while the Deployment " + KeptName + " was not ready"
 	case !p.runsKegress():
 		const missed = "it was created before its namespace was enrolled, or while the webhook did not answer"
 		return hypershift, cmp.Or(whyRefused(declared, plane.want, p), missed)
@@ -179,7 +191,7 @@ func judge(declared *Declaration, plane *planeStatus, p pod, image string) (stat
 		return stale, "its namespace is no longer enrolled"
 	case has:
 		return current, ""
-	case !strings.HasSuffix(image, plane.want.Image):
+	case image != "" && !strings.HasSuffix(image, plane.want.Image):
 		return stale, "its image is not " + plane.want.Image
 	}
 	return stale, "its settings have changed since it was created"

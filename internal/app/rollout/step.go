@@ -81,9 +81,9 @@ type plane struct {
 	order     Order
 	now       time.Time
 	namespace *core.Namespace
-	// pods and trials are nil until readPods.
-	pods   []pod
-	trials []*core.Pod
+	// pods, trials and dialers are nil until readPods. The last have the address of kube-apiserver's proxy, and may be stopping.
+	pods            []pod
+	trials, dialers []*core.Pod
 
 	// declared is nil, and want is empty, if undeclared says why.
 	declared   *Declaration
@@ -235,10 +235,14 @@ func (p *plane) readPods(ctx context.Context) error {
 		return nil
 	}
 	pods := []pod{}
-	var trials []*core.Pod
+	var trials, dialers []*core.Pod
 	err := eachPage(ctx, p.api, pathOf(p.namespace.Name, "pods"), "", func(page *core.PodList) {
 		for i := range page.Items {
-			if item := &page.Items[i]; strings.HasPrefix(item.Name, trialPrefix) {
+			item := &page.Items[i]
+			if inject.ProxyAddress(item) != "" && !hasEnded(item) {
+				dialers = append(dialers, item)
+			}
+			if strings.HasPrefix(item.Name, trialPrefix) {
 				trials = append(trials, item)
 			} else if lives(item) && Concerns(item) {
 				pods = append(pods, newPod(item))
@@ -250,6 +254,7 @@ func (p *plane) readPods(ctx context.Context) error {
 	}
 	p.pods = pods
 	p.trials = trials
+	p.dialers = dialers
 	return nil
 }
 

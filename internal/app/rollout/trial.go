@@ -32,12 +32,7 @@ func (p *plane) podLike(containers ...core.Container) *core.Pod {
 		c.Name = fmt.Sprint("trial-", i)
 		c.TerminationMessagePolicy = core.TerminationMessageFallbackToLogsOnError
 		c.Resources.Requests = core.ResourceList{core.ResourceCPU: resource.MustParse("1m"), core.ResourceMemory: resource.MustParse("10Mi")}
-		c.SecurityContext = &core.SecurityContext{
-			RunAsNonRoot:             new(true),
-			AllowPrivilegeEscalation: new(false),
-			Capabilities:             &core.Capabilities{Drop: []core.Capability{"ALL"}},
-			SeccompProfile:           &core.SeccompProfile{Type: core.SeccompProfileTypeRuntimeDefault},
-		}
+		c.SecurityContext = restricted()
 	}
 	if len(p.pods) > 0 {
 		priority := func(p pod) int32 { return *cmp.Or(p.Spec.Priority, new(int32)) }
@@ -52,6 +47,16 @@ func (p *plane) podLike(containers ...core.Container) *core.Pod {
 		}
 	}
 	return &core.Pod{Spec: spec}
+}
+
+// restricted meets the Pod Security Standard of that name.
+func restricted() *core.SecurityContext {
+	return &core.SecurityContext{
+		RunAsNonRoot:             new(true),
+		AllowPrivilegeEscalation: new(false),
+		Capabilities:             &core.Capabilities{Drop: []core.Capability{"ALL"}},
+		SeccompProfile:           &core.SeccompProfile{Type: core.SeccompProfileTypeRuntimeDefault},
+	}
 }
 
 func (p *plane) trialName() string { return trialPrefix + p.want.Digest() }
