@@ -39,6 +39,8 @@ const (
 type ProbeOptions struct {
 	// RootCAs signs the targets' certificates. Nil leaves that to Config.OriginTLS.
 	RootCAs *x509.CertPool
+	// EachWay also tries each target by each gateway and by an agent, if a gateway is set.
+	EachWay bool
 
 	_ [0]func() // not comparable, so that fields can be added
 }
@@ -52,6 +54,9 @@ type ProbeResult struct {
 	Advice string
 	// Steps are in the order they ended. One may have failed on a path that works, as before a fallback.
 	Steps []ProbeStep
+	// Ways are the tries for EachWay. Without that, a failure through a gateway is tried again by an agent.
+	// If it then works, the Failure's hop is the gateway.
+	Ways []ProbeWay
 	// Notes tell what else was seen, such as a redirect that was not followed.
 	Notes []string
 	// Status is the HTTP status that the URL itself answered with, or zero.
@@ -76,6 +81,17 @@ type ProbeStep struct {
 	Gateway string
 }
 
+// ProbeWay is a probe of one target by one gateway, or by an agent.
+type ProbeWay struct {
+	// Target is "host:port".
+	Target string
+	// Gateway names it. It is empty for an agent.
+	Gateway string
+	Took    time.Duration
+	// Failure is nil if this way works.
+	Failure *Error
+}
+
 // Certificate describes a target's certificate.
 type Certificate struct {
 	Subject, Issuer string
@@ -94,11 +110,11 @@ type Certificate struct {
 //
 // Its dials are the Dialer's own: they are logged, counted and fall back like
 // any other, and an http URL may get a kept connection. Each URL takes at most
-// about three times Config.DialTimeout, and ctx bounds the whole.
+// about three times Config.DialTimeout, or twice that if other ways are tried, and ctx bounds the whole.
 func (d *Dialer) Probe(ctx context.Context, rawURL string, options ProbeOptions) ProbeResult {
 	client := d.library()
 	client.Export = func(e *fault.Error) error { return e }
-	found := probe.Run(ctx, d.core(), client, rawURL, options.RootCAs)
+	found := probe.Run(ctx, d.core(), client, rawURL, probe.Options{RootCAs: options.RootCAs, EachWay: options.EachWay})
 	result := ProbeResult{
 		Advice:      found.Advice,
 		Notes:       found.Notes,
@@ -107,11 +123,19 @@ func (d *Dialer) Probe(ctx context.Context, rawURL string, options ProbeOptions)
 		Fallback:    found.Fallback,
 		Resumptions: found.Resumptions,
 	}
-	if e := found.Failure; e != nil {
-		result.Failure = &Error{e.Hop, e.Cause, e.Err}
+	result.Failure = exportFailure(found.Failure)
+	for _, way := range found.Ways {
+		result.Ways = append(result.Ways, ProbeWay{way.Target, way.Gateway, way.Took, exportFailure(way.Failure)})
 	}
 	for _, step := range found.Steps {
 		result.Steps = append(result.Steps, ProbeStep(step))
 	}
 	return result
+}
+
+func exportFailure(e *fault.Error) *Error {
+	if e == nil {
+		return nil
+	}
+	return &Error{e.Hop, e.Cause, e.Err}
 }

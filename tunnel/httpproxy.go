@@ -33,7 +33,11 @@ func (p *HTTPProxy) DialContext(ctx context.Context, network, address string) (_
 	}
 	ctx, cancel := context.WithTimeout(ctx, httpproxy.Timeout)
 	defer cancel()
-	conn, err := p.DialProxy(dial.Repeatable(ctx)) // all that is sent unanswered is the CONNECT
+	dialling := dial.Repeatable(ctx) // all that is sent unanswered is the CONNECT
+	if p.URL.Authorization() != "" && !p.URL.TLS {
+		dialling = dial.Secret(dialling)
+	}
+	conn, err := p.DialProxy(dialling)
 	if err != nil {
 		return nil, err
 	}
@@ -54,6 +58,9 @@ func (p *HTTPProxy) DialProxy(ctx context.Context) (net.Conn, error) {
 	forward := p.Forward
 	if forward == nil {
 		forward = new(net.Dialer)
+	}
+	if p.URL.TLS {
+		ctx = dial.Decrypted(ctx)
 	}
 	conn, err := forward.DialContext(ctx, "tcp", p.URL.Address)
 	if err != nil || !p.URL.TLS {

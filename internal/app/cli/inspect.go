@@ -104,7 +104,7 @@ func explainCommand(environ []string) *cobra.Command {
 		for _, url := range urls {
 			report := explain.Decide(in.dialer, in.settings, url)
 			if *probe && report.Failure == nil {
-				report.AddProbe(in.dialer.Probe(cmd.Context(), url, proxy.ProbeOptions{RootCAs: roots}))
+				report.AddProbe(in.dialer.Probe(cmd.Context(), url, proxy.ProbeOptions{RootCAs: roots, EachWay: true}))
 			}
 			if report.Failure != nil {
 				failed = errReported

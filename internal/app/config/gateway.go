@@ -23,7 +23,8 @@ type Gateway struct {
 	ServerPort    uint16
 	CA, Cert, Key string
 	// DaemonSet takes the place of ServerHost and ServerPort.
-	DaemonSet string
+	DaemonSet  string
+	StandByFor string
 
 	Listen, AdminAddress    string
 	ClientNames             list
@@ -43,6 +44,7 @@ func (g *Gateway) AddFlags(f *pflag.FlagSet) {
 	f.StringVar(&g.ServerHost, "proxy-server-host", "", "`host` of the Konnectivity servers to attach to, as the agents have it; the gateway then listens nowhere, and obeys HTTPS_PROXY and NO_PROXY for that host")
 	f.Uint16Var(&g.ServerPort, "proxy-server-port", 8091, "their `port` for agents")
 	f.StringVar(&g.DaemonSet, "agent-daemonset", "", "`namespace/name` of the agents' DaemonSet, to take the host, the port and those variables from it and follow them; it is read with KUBECONFIG, or the pod's service account")
+	f.StringVar(&g.StandByFor, "stand-by-for", "", "`namespace/name` of a Deployment of gateways; this one then takes sessions only while that has no replica available")
 	f.StringVar(&g.CA, "ca-cert", "", "`file` with their CA")
 	f.StringVar(&g.Cert, "agent-cert", "", "`file` with the agents' certificate")
 	f.StringVar(&g.Key, "agent-key", "", "`file` with its key")
@@ -60,25 +62,32 @@ func (g *Gateway) AddFlags(f *pflag.FlagSet) {
 
 // Attached reports whether the gateway connects to the servers, and listens nowhere.
 func (g *Gateway) Attached() bool {
-	return slices.ContainsFunc([]string{"proxy-server-host", "proxy-server-port", "agent-daemonset", "ca-cert", "agent-cert", "agent-key"}, g.flags.Changed)
+	return slices.ContainsFunc([]string{"proxy-server-host", "proxy-server-port", "agent-daemonset", "stand-by-for", "ca-cert", "agent-cert", "agent-key"}, g.flags.Changed)
 }
 
 func (g *Gateway) checkServers() error {
-	namespace, name, _ := strings.Cut(g.DaemonSet, "/")
-	switch _, err := target.New(g.ServerHost, g.ServerPort); {
+	_, err := target.New(g.ServerHost, g.ServerPort)
+	switch {
 	case slices.Contains([]string{g.ServerHost + g.DaemonSet, g.CA, g.Cert, g.Key}, ""):
 		return errors.New("an attached gateway needs --proxy-server-host or --agent-daemonset, and --ca-cert, --agent-cert and --agent-key, as the agents have them")
 	case g.flags.Changed("listen"):
 		return errors.New("an attached gateway listens nowhere; leave out --listen, or the agent's flags")
+	case g.flags.Changed("stand-by-for") && !isObjectName(g.StandByFor):
+		return errors.New("--stand-by-for must be namespace/name, such as kube-system/kegress-gateway")
 	case g.DaemonSet == "" && err != nil:
 		return fmt.Errorf("--proxy-server-host and --proxy-server-port: %w", err)
 	case g.DaemonSet == "":
 	case g.ServerHost != "" || g.flags.Changed("proxy-server-port"):
 		return errors.New("--agent-daemonset takes the place of --proxy-server-host and --proxy-server-port; leave those out")
-	case namespace == "" || name == "" || strings.Contains(name, "/"):
+	case !isObjectName(g.DaemonSet):
 		return errors.New("--agent-daemonset must be namespace/name, such as kube-system/konnectivity-agent")
 	}
 	return nil
+}
+
+func isObjectName(text string) bool {
+	namespace, name, _ := strings.Cut(text, "/")
+	return namespace != "" && name != "" && !strings.Contains(name, "/")
 }
 
 // Profile is the TLS profile. [Gateway.Check] has seen it.

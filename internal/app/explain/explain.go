@@ -2,6 +2,7 @@
 package explain
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -34,6 +35,7 @@ type Report struct {
 	Carrier string   `json:"carrier,omitempty"`
 	Notes   []string `json:"notes,omitempty"`
 	Steps   []Step   `json:"steps,omitempty"`
+	Ways    []Way    `json:"ways,omitempty"`
 	// Resumptions counts those of the probe's session with a gateway.
 	Resumptions int `json:"resumptions,omitempty"`
 	// CertificateExpiry is of the first chain to expire, of those that a probe was presented.
@@ -61,6 +63,15 @@ type Step struct {
 	Error   string  `json:"error,omitempty"`
 	// Gateway names the one that made this dial.
 	Gateway string `json:"gateway,omitempty"`
+}
+
+// Way is a probe by one gateway, or by an agent.
+type Way struct {
+	Target string `json:"target"`
+	// Gateway is empty for an agent.
+	Gateway string  `json:"gateway,omitempty"`
+	Millis  float64 `json:"ms"`
+	Error   string  `json:"error,omitempty"`
 }
 
 // Failure is why a URL was not understood or a probe did not get through.
@@ -213,11 +224,18 @@ func (r Report) WriteText(out io.Writer) error {
 		}
 	}
 	for _, step := range r.Steps {
-		verdict := "ok"
-		if step.Error != "" {
-			verdict = "FAILED"
+		stage := step.Stage
+		if step.Gateway != "" {
+			stage = "gateway"
 		}
-		fmt.Fprintf(w, "  %s\t%-6s %8.1f ms  %s\n", step.Stage, verdict, step.Millis, strings.TrimSpace(step.Subject+" "+step.Gateway))
+		fmt.Fprintf(w, "  %s\t%-6s %8.1f ms  %s\n", stage, verdict(step.Error), step.Millis, strings.TrimSpace(step.Subject+" "+step.Gateway))
+	}
+	for _, way := range r.Ways {
+		line := way.Target + " by " + cmp.Or(way.Gateway, "an agent")
+		if way.Error != "" {
+			line += ": " + way.Error
+		}
+		fmt.Fprintf(w, "  way\t%-6s %8.1f ms  %s\n", verdict(way.Error), way.Millis, line)
 	}
 	if r.Resumptions > 0 {
 		fmt.Fprintf(w, "  resumptions\t%d: the session with the gateway moved to another Konnectivity stream\n", r.Resumptions)
@@ -232,4 +250,11 @@ func (r Report) WriteText(out io.Writer) error {
 		fmt.Fprintf(w, "  failure\t%s\n  check\t%s\n", f.Error, f.Check)
 	}
 	return w.Flush()
+}
+
+func verdict(failure string) string {
+	if failure != "" {
+		return "FAILED"
+	}
+	return "ok"
 }

@@ -15,6 +15,13 @@ func (r *Report) AddProbe(found proxy.ProbeResult) {
 		}
 		r.Steps = append(r.Steps, step)
 	}
+	for _, w := range found.Ways {
+		way := Way{Target: w.Target, Gateway: w.Gateway, Millis: float64(w.Took.Microseconds()) / 1000}
+		if w.Failure != nil {
+			way.Error = w.Failure.Error()
+		}
+		r.Ways = append(r.Ways, way)
+	}
 	if c := found.Certificate; c != nil {
 		r.Certificate = &Certificate{Subject: c.Subject, Issuer: c.Issuer}
 		r.CertificateExpiry = c.Expiry

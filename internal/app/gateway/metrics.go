@@ -14,6 +14,9 @@ var results = map[mux.Cause]string{
 	mux.Unreachable: "unreachable", mux.Refused: "refused", mux.NoSuchHost: "no-such-host", mux.Timeout: "timeout", mux.Busy: "overloaded", mux.Draining: "draining",
 }
 
+// canceled is the result of a dial that its sidecar has withdrawn.
+const canceled = "canceled"
+
 // Metrics is the gateway's own.
 type Metrics struct {
 	sessions, streams               prometheus.Gauge
@@ -35,6 +38,7 @@ func NewMetrics(registerer prometheus.Registerer, budget *mux.Budget) *Metrics {
 	}
 	m.reloads.WithLabelValues("ok")
 	m.reloads.WithLabelValues("error")
+	m.dials.WithLabelValues(canceled)
 	m.ok = m.dials.WithLabelValues("ok")
 	for _, result := range results {
 		m.dials.WithLabelValues(result)
@@ -42,14 +46,6 @@ func NewMetrics(registerer prometheus.Registerer, budget *mux.Budget) *Metrics {
 	buffered := prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "kegress_gateway_buffered_bytes", Help: "Memory that holds data of streams."}, func() float64 { return float64(budget.Held()) })
 	registerer.MustRegister(m.sessions, m.streams, m.dials, m.resumptions, m.reloads, m.failures, bytes, buffered)
 	return m
-}
-
-func (m *Metrics) dialled(refusal *mux.Refusal) {
-	if refusal == nil {
-		m.ok.Inc()
-	} else {
-		m.dials.WithLabelValues(results[refusal.Cause]).Inc()
-	}
 }
 
 // observer counts a stream. Its record is the sidecar's to write, unless the gateway has cut it.

@@ -57,18 +57,23 @@ func Run(o *config.Gateway, translate func(string) string, logs io.Writer, signa
 	if at.TLS {
 		server.TLS = certificates.Load
 	}
-	var l net.Listener
+	life, end := context.WithCancel(context.Background())
+	defer end()
 	serving, where := func() bool { return true }, at.String()
 	if o.Attached() {
-		attached, err := attachTo(o, server, certificates.Load, registry)
+		attached, err := startAttached(life, o, server, certificates.Load, registry)
 		if err != nil {
 			return err
 		}
-		l, serving, where = attached, func() bool { return attached.Servers() > 0 }, attached.Addr().String()
-	} else if l, err = net.Listen("tcp", at.Address); err != nil {
-		return fmt.Errorf("--listen: %w", err)
+		serving, where = attached.Ready, attached.Addr().String()
+	} else {
+		l, err := net.Listen("tcp", at.Address)
+		if err != nil {
+			return fmt.Errorf("--listen: %w", err)
+		}
+		server.Place = mux.PlaceOf(name + " " + l.Addr().String())
+		server.Start(l)
 	}
-	server.Start(l)
 	var stopping atomic.Bool
 	ready := func() bool { return !stopping.Load() && serving() }
 	stopAdmin, err := process.Admin{Ready: ready, Metrics: registry, Pprof: o.Pprof}.Serve("--admin-address", o.AdminAddress, log)

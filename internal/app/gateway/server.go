@@ -38,7 +38,8 @@ type Server struct {
 	Translate               func(address string) string
 	MaxSessions, MaxStreams int
 	// Name is shown to sidecars.
-	Name string
+	Name  string
+	Place mux.Place
 	// TLS returns the settings for a new connection. Nil is no TLS.
 	TLS     func() *tls.Config
 	Budget  *mux.Budget
@@ -58,6 +59,7 @@ type Server struct {
 	streams  map[*relay.Client]struct{}
 	// A gateway that is draining still listens, since its sessions may have to resume.
 	draining, stopped bool
+	standingBy        bool
 }
 
 // Start accepts transports until Shutdown has ended, and closes l.
@@ -65,7 +67,7 @@ func (s *Server) Start(l net.Listener) {
 	s.listener = l
 	_, attached := l.(*attach.Listener)
 	s.sessions = mux.Server{
-		Budget: s.Budget, Wide: attached, MaxSessions: s.MaxSessions, Name: s.Name, Place: s.Name + " " + l.Addr().String(),
+		Budget: s.Budget, Wide: attached, MaxSessions: s.MaxSessions, Name: s.Name, Place: s.Place,
 		Accept: s.accept, Admit: s.admitSession, Ended: s.ended,
 	}
 	s.greeters.Go(func() {
@@ -117,10 +119,10 @@ func (s *Server) greet(conn net.Conn) {
 	switch {
 	case resumed:
 		s.Metrics.resumptions.Inc()
-		log.Info("session resumed", "session", session.Number())
+		log.Debug("session resumed", "session", session.Number())
 	case err == nil:
 		s.Metrics.sessions.Inc()
-		log.Info("session began", "session", session.Number())
+		log.Debug("session began", "session", session.Number())
 	case !mux.IsAbandoned(err):
 		s.refusals.Do(func() { log.Warn("refused a session", "error", err) })
 	}
@@ -149,9 +151,9 @@ func (s *Server) admitSession() (release func(), _ error) {
 func (s *Server) ended(session *mux.Session) {
 	s.Metrics.sessions.Dec()
 	if err := session.Err(); err != nil {
-		s.Log.Warn("session ended", "session", session.Number(), "reason", err)
+		s.Log.Warn("session ended", "session", session.Number(), "sidecar", session.Name(), "reason", err)
 	} else {
-		s.Log.Info("session ended", "session", session.Number())
+		s.Log.Debug("session ended", "session", session.Number())
 	}
 }
 
@@ -160,11 +162,9 @@ func (s *Server) ended(session *mux.Session) {
 func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 	s.mu.Lock()
 	s.draining = true
+	s.offer()
 	s.mu.Unlock()
 	s.sessions.Drain()
-	if attached, ok := s.listener.(*attach.Listener); ok {
-		attached.Withdraw()
-	}
 	for lastMoved := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		if s.moved.Swap(false) {
 			lastMoved = time.Now()

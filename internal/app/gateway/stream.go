@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -39,16 +40,16 @@ func (t *telling) Reset() {
 }
 
 // accept runs in a transport's reader. A full gateway refuses at once, since the sidecar has other ways.
-func (s *Server) accept(stream *mux.Stream, address string) {
+func (s *Server) accept(stream *mux.Stream, request mux.Request) {
 	conn := &telling{Stream: stream}
 	client, refusal := s.admitStream(conn)
 	if refusal != nil {
-		s.Metrics.dialled(refusal)
+		s.noteDial(context.Background(), request, refusal)
 		stream.Refuse(*refusal)
 		return
 	}
 	stream.OnCut(func(error) { client.Abort(relay.ErrClientGone) })
-	go s.serve(stream, client, address)
+	go s.serve(stream, client, request)
 }
 
 func (s *Server) admitStream(conn *telling) (*relay.Client, *mux.Refusal) {
@@ -57,6 +58,8 @@ func (s *Server) admitStream(conn *telling) (*relay.Client, *mux.Refusal) {
 	switch {
 	case s.draining:
 		return nil, &mux.Refusal{Cause: mux.Draining, Text: "it is shutting down"}
+	case s.standingBy:
+		return nil, &mux.Refusal{Cause: mux.Draining, Text: "it only stands by"}
 	case len(s.streams) >= s.MaxStreams:
 		return nil, &mux.Refusal{Cause: mux.Busy, Text: errMaxStreams.Error()}
 	}
@@ -69,9 +72,9 @@ func (s *Server) admitStream(conn *telling) (*relay.Client, *mux.Refusal) {
 	return conn.client, nil
 }
 
-func (s *Server) serve(stream *mux.Stream, client *relay.Client, address string) {
-	far, refusal := s.dial(client.Context(), address)
-	s.Metrics.dialled(refusal)
+func (s *Server) serve(stream *mux.Stream, client *relay.Client, request mux.Request) {
+	far, refusal := s.dial(client.Context(), request.Address)
+	s.noteDial(client.Context(), request, refusal)
 	if refusal != nil {
 		stream.Refuse(*refusal)
 		s.remove(client)
@@ -89,7 +92,7 @@ func (s *Server) Foreign(ctx context.Context, address string) (serve func(net.Co
 		return nil, err
 	}
 	far, refusal := s.dial(ctx, address)
-	s.Metrics.dialled(refusal)
+	s.noteDial(ctx, mux.Request{Address: address}, refusal)
 	if refusal != nil {
 		place.Release()
 		return nil, errors.New(refusal.Text)
@@ -101,6 +104,24 @@ func (s *Server) Foreign(ctx context.Context, address string) (serve func(net.Co
 		s.mu.Unlock()
 		relay.Start(client, far, observer{s, client})
 	}, nil
+}
+
+// noteDial counts a dial, and logs it if it has failed. One that its sidecar has withdrawn, or takes elsewhere after a drain, has not.
+func (s *Server) noteDial(ctx context.Context, request mux.Request, refusal *mux.Refusal) {
+	switch {
+	case refusal == nil:
+		s.Metrics.ok.Inc()
+		return
+	case ctx.Err() != nil:
+		s.Metrics.dials.WithLabelValues(canceled).Inc()
+		return
+	}
+	result := results[refusal.Cause]
+	s.Metrics.dials.WithLabelValues(result).Inc()
+	if refusal.Cause != mux.Draining {
+		s.Log.Warn("dial failed", "target", cmp.Or(request.Target, request.Address), "address", request.Address,
+			"result", result, "error", refusal.Text, "sidecar", request.Sidecar)
+	}
 }
 
 func (s *Server) dial(ctx context.Context, address string) (path.Conn, *mux.Refusal) {

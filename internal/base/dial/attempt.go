@@ -11,7 +11,7 @@ import (
 // Attempt is one address, by one carrier.
 type Attempt struct {
 	Key Key
-	// Open returns a stream, which may be an [Unconfirmed]. A rival avoids what may be why another is overdue.
+	// Open returns a stream, which may be an [Unconfirmed] or an [Asked]. A rival avoids what may be why another is overdue.
 	Open func(ctx context.Context, rival bool) (net.Conn, error)
 	// Explain, if set, names the attempt's failure. It runs on the goroutine of Try.
 	Explain func(error) (Scope, error)
@@ -19,6 +19,8 @@ type Attempt struct {
 	Link *Link
 	// Agents is nil unless a second stream may fare better than the first.
 	Agents Agents
+	// Hold is how long a failure is waited for before the caller is answered. It is for a dial that is likely to fail.
+	Hold time.Duration
 }
 
 // Scope is what a failure says of a dial's other attempts. The widest is the one to report.
@@ -125,33 +127,36 @@ func (p *pursuit) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := p.takeTurn(ctx); err != nil {
+	sent, err := p.awaitTurn(ctx, stream)
+	if err != nil {
 		_ = stream.Close()
 		return err
 	}
 	unconfirmed, ok := stream.(Unconfirmed)
 	if !ok {
-		p.dial.conn.attach(stream, p.Key, 0, 0)
+		p.dial.conn.attach(stream, p.Key, sent, 0)
 		return nil
 	}
-	err = p.confirm(ctx, unconfirmed)
+	err = p.confirm(ctx, unconfirmed, sent)
 	p.spent = err != nil && p.dial.conn.isSpent()
 	if err != nil && !p.spent {
-		<-p.dial.turn
+		p.dial.turn.release()
 	}
 	return err
 }
 
-func (p *pursuit) takeTurn(ctx context.Context) error {
-	select {
-	case p.dial.turn <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
+// awaitTurn returns once stream has the turn, with the number of the caller's bytes that it has had already.
+func (p *pursuit) awaitTurn(ctx context.Context, stream net.Conn) (sent int, err error) {
+	if unconfirmed, ok := stream.(Unconfirmed); ok {
+		if err := p.hold(ctx, unconfirmed); err != nil {
+			return 0, err
+		}
 	}
-	if ctx.Err() != nil {
-		<-p.dial.turn
+	sent, err = p.awaitRight(ctx, stream)
+	if err != nil {
+		return 0, err
 	}
-	return ctx.Err()
+	return sent, p.dial.turn.take(ctx)
 }
 
 // open returns the first stream that the carrier gives. Nothing has been sent on it, so it may always be raced.
@@ -183,12 +188,14 @@ func (p *pursuit) openOne(ctx context.Context, rival bool) outcome {
 		return outcome{err: err}
 	}
 	took := time.Since(start)
-	if _, unconfirmed := stream.(Unconfirmed); !unconfirmed {
+	switch stream.(type) {
+	case Asked:
+	case Unconfirmed:
+		// If it is the handshakes that are slow, as for want of CPU, rivals would make that worse.
+		p.dial.runner.History.update(p.Key, func(o *Outcome) { o.Usual = max(o.Usual, took) })
+	default:
 		p.noteAnswer(took)
-		return outcome{stream: stream}
 	}
-	// If it is the handshakes that are slow, as for want of CPU, rivals would make that worse.
-	p.dial.runner.History.update(p.Key, func(o *Outcome) { o.Usual = max(o.Usual, took) })
 	return outcome{stream: stream}
 }
 
@@ -196,15 +203,11 @@ func (p *pursuit) noteAnswer(took time.Duration) {
 	p.dial.runner.History.update(p.Key, func(o *Outcome) { o.Usual = max(took, o.Usual*3/4) })
 }
 
-// confirm gives lead the caller's bytes, and waits until it or a rival has been answered.
-func (p *pursuit) confirm(ctx context.Context, lead Unconfirmed) error {
-	if err := p.hold(ctx, lead); err != nil {
-		_ = lead.Close()
-		return err
-	}
+// confirm gives lead the caller's bytes beyond those sent, and waits until it or a rival has been answered.
+func (p *pursuit) confirm(ctx context.Context, lead Unconfirmed, sent int) error {
 	conn := p.dial.conn
-	conn.attach(lead, p.Key, 0, 3*p.Link.RoundTrip())
-	p.dial.letCallerSpeak()
+	conn.attach(lead, p.Key, sent, 3*p.Link.RoundTrip())
+	conn.offer(lead, p.Key)
 
 	race := race{pursuit: p, leadHasBytes: true, rival: p.sendAgain}
 	race.lead = func(ctx context.Context) outcome {
@@ -231,9 +234,9 @@ func (p *pursuit) confirm(ctx context.Context, lead Unconfirmed) error {
 func (p *pursuit) hold(ctx context.Context, lead Unconfirmed) error {
 	ctx, cancel := p.dial.bounded(ctx)
 	defer cancel()
-	var least time.Duration
+	least := p.Hold
 	if p.last.failing() && p.last.FailedAfter < quickFailure {
-		least = 2*p.last.FailedAfter + quickFailure/10
+		least = max(least, 2*p.last.FailedAfter+quickFailure/10)
 	}
 	return lead.Hold(ctx, least)
 }
@@ -257,7 +260,7 @@ func (p *pursuit) sendAgain(ctx context.Context) outcome {
 		return opened
 	}
 	stream := opened.stream
-	first := p.dial.conn.repeatableBytes()
+	first, _ := p.dial.conn.watchRepeatable()
 	stop := context.AfterFunc(ctx, func() { _ = stream.Close() })
 	if len(first) > 0 {
 		_, _ = stream.Write(first) // a read tells why it failed

@@ -33,14 +33,15 @@ type conn struct {
 	stopDial         context.CancelFunc
 	alwaysRepeatable bool
 
-	done chan struct{} // closed once err and stream are final
-	err  error
+	offered chan struct{} // closed once the caller has to speak for the dial to go on
+	done    chan struct{} // closed once err and stream are final
+	err     error
 
 	writeMu                     sync.Mutex
 	readDeadline, writeDeadline deadline.Deadline
 
 	mu     sync.Mutex
-	stream net.Conn // the latest that was attached
+	stream net.Conn // the latest that was attached, or else the one offered
 	key    Key
 	// attached is set while writes go to stream. Between streams they are only kept.
 	attached, closed bool
@@ -50,11 +51,24 @@ type conn struct {
 	overflowed, spent bool
 	// Until patience, a write beyond MaxKept waits, in case the stream fails quickly.
 	patience time.Time
-	changed  chan struct{} // closed at the next attach or Close; nil if nobody waits
+	changed  chan struct{} // closed at the next write, attach or Close; nil if nobody waits
 }
 
 func newConn(stopDial context.CancelFunc, repeatable bool) *conn {
-	return &conn{stopDial: stopDial, alwaysRepeatable: repeatable, done: make(chan struct{})}
+	return &conn{stopDial: stopDial, alwaysRepeatable: repeatable, offered: make(chan struct{}), done: make(chan struct{})}
+}
+
+// offer has [Runner.Run] return, unless it has. stream stands for the connection until one is attached.
+func (c *conn) offer(stream net.Conn, key Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stream == nil {
+		c.stream = stream
+		c.key = key
+	}
+	if !deadline.IsClosed(c.offered) {
+		close(c.offered)
+	}
 }
 
 // attach sends stream the kept bytes that it has not had, and then gives it the writes.
@@ -82,7 +96,14 @@ func (c *conn) attach(stream net.Conn, key Key, had int, quickFailure time.Durat
 	c.announce()
 }
 
-// announce and isRepeatable run with mu held.
+// nextChange, announce and isRepeatable run with mu held.
+func (c *conn) nextChange() <-chan struct{} {
+	if c.changed == nil {
+		c.changed = make(chan struct{})
+	}
+	return c.changed
+}
+
 func (c *conn) announce() {
 	if c.changed != nil {
 		close(c.changed)
@@ -129,14 +150,14 @@ func (c *conn) sent() Sent {
 	return sent
 }
 
-// repeatableBytes returns none once the caller has written anything else.
-func (c *conn) repeatableBytes() []byte {
+// watchRepeatable returns what the caller has written, or none if that is not repeatable, and the next change.
+func (c *conn) watchRepeatable() ([]byte, <-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.isRepeatable() {
-		return nil
+		return nil, c.nextChange()
 	}
-	return c.kept
+	return c.kept, c.nextChange()
 }
 
 // finish makes err the dial's outcome.
@@ -260,6 +281,7 @@ func (c *conn) keep(p []byte) (stream net.Conn, kept bool, err error) {
 		case !c.overflowed && len(c.kept)+len(p) <= MaxKept:
 			c.kept = append(c.kept, p...)
 			c.count(p)
+			c.announce()
 			if c.attached {
 				return c.stream, true, nil
 			}
@@ -293,8 +315,7 @@ func (c *conn) awaitChange() error {
 	if c.attached {
 		impatient = time.After(time.Until(c.patience))
 	}
-	c.changed = make(chan struct{}) // writeMu lets only one wait
-	changed := c.changed
+	changed := c.nextChange()
 	c.mu.Unlock()
 	defer c.mu.Lock()
 	select {

@@ -18,11 +18,16 @@
 // Bytes are sent again only if the target cannot have read them, or if they are repeatable: a TLS ClientHello,
 // an LDAP StartTLS request, or whatever a caller sends under [Repeatable].
 //
-//	dial.go     Run, and Try, which staggers a list of attempts
+//	dial.go     Run, and the turn to have the caller's bytes
+//	ways.go     TryWays, which staggers lists: a gateway's, and then the agents'
+//	guess.go    a way to the address that a name last had, beside its lookup
+//	list.go     Try, which staggers a list of attempts
 //	attempt.go  one attempt, from its first stream to its outcome
+//	ahead.go    repeatable bytes for a stream that is not yet known to be a right one
 //	race.go     the rivals of a stream whose answer is overdue
 //	conn.go     the connection that keeps first bytes
 //	hedge.go    tries that run side by side, for all of the above, and for DNS and the gateway
 //	history.go  how recent attempts have ended
+//	marks.go    what a caller says of its dial
 //	link.go     how slow the way to the data plane is
 package dial

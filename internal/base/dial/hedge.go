@@ -3,6 +3,7 @@ package dial
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -23,6 +24,8 @@ type Hedge[T any] struct {
 	Failed func(n int, err error) (final bool)
 	// Discard, if set, is given the successes that come too late.
 	Discard func(T)
+	// Pair keeps two tries under way at most. A third takes the place of the younger, whose failure is then not told.
+	Pair bool
 }
 
 // Progress is how far a hedge has come.
@@ -39,6 +42,11 @@ type tried[T any] struct {
 	err   error
 }
 
+type underWay struct {
+	n      int
+	cancel context.CancelFunc
+}
+
 // Run returns the first success, a final failure, or else the earliest one. It starts no more tries once ctx has ended.
 func (h Hedge[T]) Run(ctx context.Context) (T, error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -51,12 +59,14 @@ func (h Hedge[T]) Run(ctx context.Context) (T, error) {
 
 	var progress Progress
 	var earliest tried[T]
+	var running []underWay // oldest first
 	ended := ctx.Done()
 	for {
+		progress.Running = len(running)
 		wait := h.due(ctx, progress)
 		if wait <= 0 {
-			go h.try(ctx, progress.Started, results, over)
-			progress = Progress{Started: progress.Started + 1, Running: progress.Running + 1, Latest: time.Now()}
+			running = h.start(ctx, progress.Started, running, results, over)
+			progress = Progress{Started: progress.Started + 1, Latest: time.Now()}
 			continue
 		}
 		if wait == Never && progress.Running == 0 {
@@ -65,10 +75,18 @@ func (h Hedge[T]) Run(ctx context.Context) (T, error) {
 		timer.Reset(wait)
 		select {
 		case result := <-results:
-			if result.err == nil || h.Failed != nil && h.Failed(result.n, result.err) {
+			if result.err == nil {
+				return result.value, nil
+			}
+			i := slices.IndexFunc(running, func(try underWay) bool { return try.n == result.n })
+			if i < 0 {
+				continue
+			}
+			running[i].cancel()
+			running = slices.Delete(running, i, i+1)
+			if h.Failed != nil && h.Failed(result.n, result.err) {
 				return result.value, result.err
 			}
-			progress.Running--
 			progress.Failed = true
 			if earliest.err == nil {
 				earliest = result
@@ -88,6 +106,20 @@ func (h Hedge[T]) due(ctx context.Context, progress Progress) time.Duration {
 		return Never
 	}
 	return h.Due(progress)
+}
+
+// start adds try n to those that are running.
+func (h Hedge[T]) start(ctx context.Context, n int, running []underWay, results chan<- tried[T], over <-chan struct{}) []underWay {
+	cancel := func() {}
+	if h.Pair {
+		ctx, cancel = context.WithCancel(ctx)
+	}
+	if h.Pair && len(running) == 2 {
+		running[1].cancel()
+		running = running[:1]
+	}
+	go h.try(ctx, n, results, over)
+	return append(running, underWay{n, cancel})
 }
 
 func (h Hedge[T]) try(ctx context.Context, n int, results chan<- tried[T], over <-chan struct{}) {

@@ -26,10 +26,14 @@ type Outcome struct {
 	// Err is the last failure, unless a success has followed. FailedAfter is how long it took.
 	Err         error
 	FailedAfter time.Duration
+	// FailingSince is the first of the failures that no success has followed.
+	FailingSince time.Time
 	// Usual is how long an answer takes, with more weight on the slow ones.
 	Usual time.Duration
 	// Greets is set if the target last spoke before its client had.
 	Greets bool
+	// Address is where a name last led, for a key that is a name's.
+	Address string
 }
 
 // Works reports that the last attempt succeeded.
@@ -66,9 +70,17 @@ func (h *History) Succeed(key Key) {
 func (h *History) Fail(key Key, err error, took time.Duration) {
 	h.update(key, func(o *Outcome) {
 		o.Failed = time.Now()
+		if o.Err == nil {
+			o.FailingSince = o.Failed
+		}
 		o.Err = err
 		o.FailedAfter = took
 	})
+}
+
+// Led notes the address that a name has led to. An empty one is none.
+func (h *History) Led(name Key, address string) {
+	h.update(name, func(o *Outcome) { o.Address = address })
 }
 
 func (h *History) update(key Key, change func(*Outcome)) {

@@ -150,17 +150,9 @@ func (r *race) due(Progress) time.Duration {
 func (r *race) takeStep() {
 	r.nextStep = time.Now().Add(step)
 	last := r.dial.runner.History.Of(r.Key)
-	since := r.began
-	answerOwed := true
-	if r.leadHasBytes {
-		sent := r.dial.conn.sent()
-		if !sent.Repeatable {
-			return
-		}
-		if sent.Last.After(since) {
-			since = sent.Last
-		}
-		answerOwed = sent.Bytes > 0 || last.Greets
+	since, answerOwed, mayRace := r.silence(last)
+	if !mayRace {
+		return
 	}
 	waited := time.Since(since)
 	if waited < minPatience {
@@ -173,23 +165,36 @@ func (r *race) takeStep() {
 	if answerOwed && waited >= doubt+step && !r.Agents.Lost() {
 		r.Agents.Suspect(since)
 	}
-	lost := waited >= doubt && r.Agents.Lost()
-	r.lost.Store(lost)
+	r.lost.Store(waited >= doubt && r.Agents.Lost())
+	r.wanted = r.streamsWanted(answerOwed, int(waited/patience)) - r.streams
+}
 
-	streams := 0
+// silence returns since when the lead has been silent, whether the target owes an answer, and whether a rival could stand in.
+func (r *race) silence(last Outcome) (since time.Time, answerOwed, mayRace bool) {
+	if !r.leadHasBytes {
+		return r.began, true, true
+	}
+	sent := r.dial.conn.sent()
+	since = r.began
+	if sent.Last.After(since) {
+		since = sent.Last
+	}
+	return since, sent.Bytes > 0 || last.Greets, sent.Repeatable
+}
+
+// streamsWanted returns how many the attempt should have had by now. overdue counts the times that its patience has run out.
+func (r *race) streamsWanted(answerOwed bool, overdue int) int {
 	switch {
 	case r.refused.Load():
-	case lost && !answerOwed:
-		streams = min(r.streams+1, MaxRunning/2) // half is left for the bytes that the caller may yet send
-	case lost:
-		streams = min(max(r.streams+1, 2*r.streams-1), MaxRunning)
-	case !answerOwed:
-	case waited >= 2*patience:
-		streams = BlindStreams
-	case waited >= patience:
-		streams = BlindStreams - 1
+		return 0
+	case r.lost.Load() && !answerOwed:
+		return min(r.streams+1, MaxRunning/2) // half is left for the bytes that the caller may yet send
+	case r.lost.Load():
+		return min(max(r.streams+1, 2*r.streams-1), MaxRunning)
+	case !answerOwed || overdue == 0:
+		return 0
 	}
-	r.wanted = streams - r.streams
+	return min(1+overdue, BlindStreams)
 }
 
 func (r *race) bookRival() bool {

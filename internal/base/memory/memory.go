@@ -62,9 +62,9 @@ type Budget struct {
 	places Pool // counts places, not bytes
 
 	mu sync.Mutex
-	// crowded is since when each client has had to wait, and freed when a place last came free.
-	crowded, freed time.Time
-	vacancy        chan struct{} // closed when one next does; nil if nobody waits
+	// turnedOver is when a place was last taken or came free.
+	turnedOver time.Time
+	vacancy    chan struct{} // closed when one next comes free; nil if nobody waits
 }
 
 // NewBudget returns one without a limit, for streams of that cost.

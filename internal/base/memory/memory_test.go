@@ -67,13 +67,15 @@ func TestAClientWaitsOnlyWhileStreamsEnd(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			b, taken := full()
+			taken[len(taken)-1].Release()
+			_, _ = b.Await(t.Context(), nil)
 			for i, place := range taken[:c.ending] {
 				defer time.AfterFunc(time.Duration(i+1)*900*time.Millisecond, place.Release).Stop()
 			}
 			start := time.Now()
 			admitted := 0
 			for range 100 {
-				if _, err := b.Await(t.Context()); err == nil {
+				if _, err := b.Await(t.Context(), func() time.Duration { return time.Since(start) }); err == nil {
 					admitted++
 				}
 			}
@@ -82,6 +84,23 @@ func TestAClientWaitsOnlyWhileStreamsEnd(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNobodyWaitsLongerWhenStreamsEndInPairs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, taken := full()
+		for i, place := range taken {
+			defer time.AfterFunc(time.Duration(i/2)*time.Second, place.Release).Stop()
+		}
+		synctest.Wait()
+		start := time.Now()
+		for range 250 {
+			_, _ = b.Await(t.Context(), func() time.Duration { return time.Since(start) })
+		}
+		if took := time.Since(start); took != MaxWait {
+			t.Errorf("the last of the queue waited for %s", took)
+		}
+	})
 }
 
 func TestAPlaceKeepsItsLoansUntilNobodyHoldsIt(t *testing.T) {

@@ -33,28 +33,26 @@ func (b *Budget) Admit() (*Place, error) {
 }
 
 // Await is Admit for the head of a queue, such as a listener's. It waits for a stream to end, unless none
-// has lately, or the queue has been waiting for MaxWait.
-func (b *Budget) Await(ctx context.Context) (*Place, error) {
+// has lately, or the client has been waiting for MaxWait. queued tells how long it has been already.
+func (b *Budget) Await(ctx context.Context, queued func() time.Duration) (*Place, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	place, err := b.Admit()
+	if err != nil {
+		giveUp := time.Now().Add(MaxWait - queued())
+		for err != nil && b.awaitVacancy(ctx, giveUp) {
+			place, err = b.Admit()
+		}
+	}
 	if err == nil {
-		b.crowded = time.Time{}
-		return place, nil
-	}
-	if b.crowded.IsZero() {
-		b.crowded = time.Now()
-		b.freed = b.crowded
-	}
-	for err != nil && b.awaitVacancy(ctx) {
-		place, err = b.Admit()
+		b.turnedOver = time.Now()
 	}
 	return place, err
 }
 
 // awaitVacancy releases mu while it waits. It reports whether a place has come free.
-func (b *Budget) awaitVacancy(ctx context.Context) bool {
-	patience := min(noneEnding-time.Since(b.freed), MaxWait-time.Since(b.crowded))
+func (b *Budget) awaitVacancy(ctx context.Context, giveUp time.Time) bool {
+	patience := min(noneEnding-time.Since(b.turnedOver), time.Until(giveUp))
 	if patience <= 0 {
 		return false
 	}
@@ -77,7 +75,7 @@ func (b *Budget) vacate() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.places.Return(1)
-	b.freed = time.Now()
+	b.turnedOver = time.Now()
 	if b.vacancy != nil {
 		close(b.vacancy)
 		b.vacancy = nil

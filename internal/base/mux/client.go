@@ -13,8 +13,9 @@ import (
 
 const (
 	// helloTimeout bounds the hellos on a transport that has been dialled, and attemptTimeout both.
-	helloTimeout   = 3 * time.Second
-	attemptTimeout = 5 * time.Second
+	// They allow for servers that are short of CPU, where an attempt that is given up only adds to the load.
+	helloTimeout   = 5 * time.Second
+	attemptTimeout = 10 * time.Second
 )
 
 // Client is a sidecar's way to one gateway.
@@ -22,12 +23,10 @@ type Client struct {
 	// Dial returns a new transport. It may reach another gateway each time.
 	Dial   func(ctx context.Context) (net.Conn, error)
 	Budget *Budget
+	// Name is for the gateway's log.
+	Name string
 	// Wide is set if each transport has a link of its own.
 	Wide bool
-	// GoneAfter is how long Dial must say ErrGone and nothing else to be believed.
-	GoneAfter time.Duration
-	// IdleTimeout, if set, closes a session that has had no stream for so long.
-	IdleTimeout time.Duration
 	// Recovered, if set, is told when a session gets through again.
 	Recovered func(*Session, Pause)
 }
@@ -59,6 +58,7 @@ func (c *Client) Connect(ctx context.Context) (*Session, error) {
 	s.id, s.key, s.place, s.name = g.answer.Session, g.answer.Key, g.answer.Place, g.answer.name()
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.sendNote(topicSidecar, c.Name)
 	s.claim(g)
 	return s, nil
 }

@@ -2,6 +2,7 @@ package mux
 
 import (
 	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"io"
 )
@@ -39,6 +40,18 @@ func (id ID) SharedDoors() []string {
 	}
 	return doors
 }
+
+// Place stays the same when a gateway restarts, and no other gateway has it.
+type Place [8]byte
+
+// PlaceOf returns the place that text stands for.
+func PlaceOf(text string) Place {
+	sum := sha256.Sum256([]byte(text))
+	return Place(sum[:])
+}
+
+// Door tells a gateway that has restarted, and so has another ID, from one that is only out of reach.
+func (p Place) Door() string { return fmt.Sprintf("p-%x%s", p, Domain) }
 
 // SideDoor leads past a gateway that is frozen or full, to those whose ID has that value in that bit.
 func SideDoor(bit, value int) string { return fmt.Sprintf("b%d-%d%s", bit, value, Domain) }

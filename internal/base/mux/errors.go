@@ -15,6 +15,8 @@ var (
 	ErrSilent = errors.New("it does not answer")
 	// ErrGone means that the gateway which held a session is no more. [Client.Dial] may say so too.
 	ErrGone = errors.New("the gateway has stopped or restarted")
+	// ErrRestarted is for a Dial that is sure of that at once.
+	ErrRestarted = fmt.Errorf("%w", ErrGone)
 
 	errUnknown   = errors.New("the session is not known here")
 	errElsewhere = errors.New("another gateway answered")

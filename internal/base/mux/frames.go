@@ -10,7 +10,7 @@ type kind byte
 const (
 	kindOpen    kind = 1 // the sidecar's first: "host:port". Data may follow at once
 	kindOpened  kind = 2 // the gateway's first, if it has connected
-	kindRefused kind = 3 // if it has not: a Cause, and text. The stream is over
+	kindRefused kind = 3 // if it has not: a Cause, and text. The stream is over. Of stream 0: a note
 	kindData    kind = 4 // with no body: all that follows keeps to a window that has shrunk
 	kindEnd     kind = 5 // a half-close
 	kindCut     kind = 6 // the stream is over, and broke. If that is the sender's doing: a Cause, and text
@@ -92,10 +92,13 @@ func (s *Session) handle(id uint32, k kind, body []byte) error {
 	switch st := s.streams[id]; {
 	case k == kindGoodbye:
 		return errClosed
+	case k == kindRefused && id == 0 && s.server != nil && len(body) > 0:
+		s.takeNote(topic(body[0]), body[1:])
 	case k == kindOpen && s.server != nil && st == nil:
 		st = s.newStream(id)
 		st.begun = true
-		s.requests = append(s.requests, request{st, string(body)})
+		s.requests = append(s.requests, request{st, Request{Address: string(body), Target: s.nextTarget, Sidecar: s.name}})
+		s.nextTarget = ""
 		s.tickWithin(restingBeat)
 	case k == kindOpen:
 		return breach("it opened stream %d", int(id))

@@ -12,7 +12,7 @@ const (
 	heartbeat   = 400 * time.Millisecond
 	restingBeat = time.Second
 	idleBeat    = 10 * time.Second
-	// loginPatience is for [Stream.Hurry].
+	// loginPatience is for [Stream.Hurry]. It is three times as long after a transport has broken, since that is usually replaced.
 	loginPatience = 5 * time.Second
 	// slowAnswer is how soon it asks after a new stream, to tell a slow target from a hung gateway.
 	slowAnswer = 100 * time.Millisecond
@@ -37,7 +37,9 @@ type health struct {
 	trouble error
 	// stopResuming is set while a new transport is sought.
 	stopResuming context.CancelFunc
-	resumptions  atomic.Int64
+	// unanswered counts this pause's attempts that have not been refused, and so may wait in a server.
+	unanswered  int
+	resumptions atomic.Int64
 }
 
 func (s *Session) patience() time.Duration {
@@ -80,48 +82,64 @@ func (s *Session) tick() {
 	if s.err != nil {
 		return
 	}
-	now, next, patience, maxPause := time.Now(), restingBeat, s.patience(), MaxPause
-	if s.idle() && !s.closing {
-		next = idleBeat
-	}
-	if s.server != nil {
-		maxPause += gatewayGrace
-	} else if left := s.client.IdleTimeout - now.Sub(s.lastUse); len(s.streams) > 0 {
-		next = heartbeat
-	} else if s.client.IdleTimeout > 0 && left <= 0 {
-		s.close()
-		next = restingBeat
-	} else if s.client.IdleTimeout > 0 {
-		next = min(next, left)
-	}
+	now := time.Now()
+	next := s.beat()
 	if c := s.transport; c != nil {
-		if c.waiting.IsZero() {
-			c.ask(now)
-		}
-		if left := patience - now.Sub(c.waiting); left <= 0 {
-			s.stall(c.waiting, ErrSilent)
-		} else if s.client != nil && next < idleBeat/2 {
-			next = min(next, left)
-		}
+		next = min(next, s.checkTransport(c, now))
 	}
-	switch paused := now.Sub(s.stalled); {
-	case s.stalled.IsZero() || s.err != nil:
-	case paused >= maxPause:
-		s.end(ErrSilent)
-	case paused >= patience:
-		s.giveUpOnNew(ErrSilent)
-		if paused >= loginPatience && s.transport != nil {
-			s.giveUpOnLogins()
-		}
-		next = min(next, maxPause-paused)
-	default:
-		next = min(next, patience-paused)
+	if !s.stalled.IsZero() && s.err == nil {
+		next = min(next, s.checkPause(now.Sub(s.stalled)))
 	}
 	s.trimWindows(now)
 	s.tickAt = time.Time{}
 	if s.err == nil {
 		s.tickWithin(next)
 	}
+}
+
+// beat is how often this end asks for an answer.
+func (s *Session) beat() time.Duration {
+	switch {
+	case s.client != nil && len(s.streams) > 0:
+		return heartbeat
+	case s.idle() && !s.closing:
+		return idleBeat
+	}
+	return restingBeat
+}
+
+// checkTransport and checkPause return when they are due again.
+func (s *Session) checkTransport(c *transport, now time.Time) time.Duration {
+	if c.waiting.IsZero() {
+		c.ask(now)
+	}
+	left := s.patience() - now.Sub(c.waiting)
+	if left <= 0 {
+		s.stall(c.waiting, ErrSilent)
+	}
+	if left <= 0 || s.client == nil || s.beat() == idleBeat {
+		return idleBeat
+	}
+	return left
+}
+
+func (s *Session) checkPause(paused time.Duration) time.Duration {
+	maxPause := MaxPause
+	if s.server != nil {
+		maxPause += gatewayGrace
+	}
+	switch {
+	case paused >= maxPause:
+		s.end(ErrSilent)
+	case paused < s.patience():
+		return s.patience() - paused
+	default:
+		s.giveUpOnNew(ErrSilent)
+	}
+	if paused >= 3*loginPatience || paused >= loginPatience && s.transport != nil {
+		s.giveUpOnLogins()
+	}
+	return maxPause - paused
 }
 
 // stall notes that the transport is gone or overdue. An overdue one is kept until another is found.
@@ -140,7 +158,8 @@ func (s *Session) stall(since time.Time, cause error) {
 	if s.client != nil && s.stopResuming == nil {
 		var ctx context.Context
 		ctx, s.stopResuming = context.WithCancel(context.Background())
-		go s.resume(ctx, s.stalled, s.attached)
+		r := &resumption{session: s, stalled: s.stalled, next: s.attached}
+		go r.run(ctx)
 	}
 }
 
@@ -154,10 +173,10 @@ func (s *Session) giveUpOnNew(err error) {
 	}
 }
 
-// giveUpOnLogins is for a transport that is open and silent, as that of a gateway that hangs. One that broke is soon replaced.
+// giveUpOnLogins fails the streams that wait for a first answer, unless the target had already been slow to give it.
 func (s *Session) giveUpOnLogins() {
 	for _, st := range s.streams {
-		if s.stalled.Sub(s.began) < st.youngUntil && st.read < firstWindow {
+		if st.askedAt > 0 && s.stalled.Sub(s.began)-st.askedAt < loginPatience {
 			s.send(st, kindCut, nil)
 			st.finish(lost(ErrSilent))
 		}
@@ -176,6 +195,7 @@ func (s *Session) heard(now time.Time) {
 	pause := Pause{Length: now.Sub(s.stalled), Cause: s.cause, Resumed: s.transports > s.stalledOn}
 	s.callOffResuming()
 	s.stalled, s.cause, s.trouble = time.Time{}, nil, nil
+	s.unanswered = 0
 	if pause.Resumed {
 		s.resumptions.Add(1)
 	}
@@ -194,3 +214,18 @@ type Pause struct {
 
 // Resumptions counts the pauses that a new transport has ended.
 func (s *Session) Resumptions() int { return int(s.resumptions.Load()) }
+
+// HeardSince reports whether the peer has shown since then that it gets what is sent.
+func (s *Session) HeardSince(t time.Time) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stalled.IsZero() && !s.lastHeard.Before(t)
+}
+
+// Paused returns why nothing gets through, or nil. It is [ErrSilent] if the transport was open when that began.
+// A session that has ended in a pause stays so.
+func (s *Session) Paused() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.cause
+}

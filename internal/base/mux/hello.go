@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"io"
-	"strings"
 )
 
 // A transport starts with hellos. The gateway speaks first, so a sidecar sends
@@ -44,7 +43,7 @@ type query struct {
 type answer struct {
 	Status byte
 	// Place is the same after a restart, and differs between gateways that share an address.
-	Place [8]byte
+	Place Place
 	// Name is for people, and padded with zeros.
 	Name      [63]byte
 	Session   sessionID
@@ -105,13 +104,7 @@ func readHello(r io.Reader) error {
 	return nil
 }
 
-// name keeps only what a host name may have, since the gateway is the tenant's.
 func (a *answer) name() string {
 	name, _, _ := bytes.Cut(a.Name[:], []byte{0})
-	return strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || r == '-' || r == '.' {
-			return r
-		}
-		return '_'
-	}, string(name))
+	return hostName(name)
 }

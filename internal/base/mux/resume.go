@@ -4,63 +4,105 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/dial"
 )
 
 const (
-	// An attempt to resume that takes longer than raceAfter is joined by another.
-	raceAfter = 400 * time.Millisecond
 	// Attempts that fail are from minGap to maxGap apart.
 	minGap = 20 * time.Millisecond
-	maxGap = time.Second
+	maxGap = 3 * time.Second
+	// goneAfter is how long Dial must say ErrGone and nothing else to be believed.
+	goneAfter = time.Second
+	// lastChance is when the last attempt of a pause is made.
+	lastChance = MaxPause - 1500*time.Millisecond
 )
 
-// resume seeks a new transport until ctx ends, which it does once any transport works.
-// Attempts that fail follow each other ever less closely, and not in step with other
-// sidecars'. One that is slow is not waited for.
-func (s *Session) resume(ctx context.Context, stalled, attached time.Time) {
-	gap := func() time.Duration { return Jitter(min(max(time.Since(stalled)/2, minGap), maxGap)) }
+// silentGaps is how long each attempt that meets only silence is waited for. The first few get past a frozen
+// server or agent. The rest are rare, since an old server keeps each dial that it has given to a hung gateway.
+var silentGaps = [...]time.Duration{
+	350 * time.Millisecond, 350 * time.Millisecond, 350 * time.Millisecond, 2 * time.Second, 6 * time.Second, 15 * time.Second, MaxPause,
+}
+
+// resumption is the search for a new transport. It has one attempt under way, or a second beside one that is silent.
+type resumption struct {
+	session *Session
+	stalled time.Time
+	// next is when the next attempt is due.
+	next      time.Time
+	goneSince time.Time
+}
+
+// run goes on until ctx ends, which it does once any transport works.
+func (r *resumption) run(ctx context.Context) {
+	// A transport that broke as it began is not replaced at once.
 	select {
-	case <-time.After(time.Until(attached.Add(minGap + gap()))):
+	case <-time.After(time.Until(r.next.Add(minGap + r.gap()))):
 	case <-ctx.Done():
 		return
 	}
-	next := time.Now().Add(max(raceAfter, gap()))
-	var goneSince time.Time
-	_, _ = dial.Hedge[struct{}]{
-		Try: func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, s.tryTransport(ctx) },
-		Due: func(dial.Progress) time.Duration {
-			wait := time.Until(next)
-			if wait <= 0 {
-				next = time.Now().Add(max(raceAfter, gap()))
-			}
-			return wait
-		},
-		Failed: func(_ int, err error) bool {
-			pause := gap()
-			if errors.Is(err, errElsewhere) { // the way is sound, and the server may pick the right node next
-				pause = minGap
-			}
-			next = time.Now().Add(min(pause, time.Until(next)))
-			if !errors.Is(err, ErrGone) {
-				goneSince = time.Time{}
-			} else if goneSince.IsZero() {
-				goneSince = time.Now()
-			}
-			s.attemptFailed(ctx, err, !goneSince.IsZero() && time.Since(goneSince) >= s.client.GoneAfter)
-			return false
-		},
-	}.Run(ctx)
+	r.attemptStarts()
+	try := func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, r.session.tryTransport(ctx) }
+	failed := func(_ int, err error) (final bool) {
+		r.attemptFailed(ctx, err)
+		return false
+	}
+	_, _ = dial.Hedge[struct{}]{Try: try, Due: r.due, Failed: failed, Pair: true}.Run(ctx)
 }
 
-func (s *Session) attemptFailed(ctx context.Context, err error, final bool) {
+// gap grows with the pause, and keeps sidecars out of step.
+func (r *resumption) gap() time.Duration {
+	return Jitter(min(max(time.Since(r.stalled)/3, minGap), maxGap))
+}
+
+func (r *resumption) due(dial.Progress) time.Duration {
+	wait := time.Until(r.next)
+	if wait <= 0 {
+		r.attemptStarts()
+	}
+	return wait
+}
+
+func (r *resumption) schedule(gap time.Duration) {
+	left := lastChance - time.Since(r.stalled)
+	if left > 0 {
+		gap = min(gap, left)
+	}
+	r.next = time.Now().Add(gap)
+}
+
+func (r *resumption) attemptStarts() {
+	s := r.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gap := silentGaps[min(s.unanswered, len(silentGaps)-1)]
+	s.unanswered++
+	r.schedule(max(gap+rand.N(gap/4), r.gap(), 4*s.roundTrip))
+}
+
+func (r *resumption) attemptFailed(ctx context.Context, err error) {
+	s := r.session
 	s.mu.Lock()
 	defer s.unlock()
+	if ctx.Err() != nil {
+		return
+	}
+	if !errors.Is(err, ErrSilent) {
+		s.unanswered--
+		r.schedule(r.gap())
+	}
+	if errors.Is(err, errElsewhere) { // the way is sound, and the server may pick the right node next
+		r.schedule(minGap)
+	}
+	if !errors.Is(err, ErrGone) {
+		r.goneSince = time.Time{}
+	} else if r.goneSince.IsZero() {
+		r.goneSince = time.Now()
+	}
 	switch {
-	case ctx.Err() != nil:
-	case final:
+	case errors.Is(err, ErrRestarted), !r.goneSince.IsZero() && time.Since(r.goneSince) >= goneAfter:
 		s.end(s.whyGone())
 	case s.idle():
 		s.end(s.cause)
@@ -74,6 +116,9 @@ func (s *Session) tryTransport(ctx context.Context) error {
 	attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	g, err := s.client.greet(attempt, s.id)
+	if err != nil && attempt.Err() != nil {
+		return ErrSilent
+	}
 	if err != nil {
 		return err
 	}

@@ -99,7 +99,7 @@ func TestACutAtEveryOffset(t *testing.T) {
 					l.delay, l.failAt[way], w.shape = time.Millisecond, offset, nil
 					l.fail = func(l *link) { reached = true; l.cut() }
 				}
-				near := must(w.session.Open("b.test:2"))
+				near := must(w.session.Open("b.test:2", ""))
 				w.each((*link).cut)
 				must(io.WriteString(near, "ping"))
 				must(0, near.CloseWrite())
@@ -152,7 +152,7 @@ func TestStreamsWaitAMinuteAndNewOnesDoNot(t *testing.T) {
 				w.reach(nil)
 				w.each(fail)
 				defer time.AfterFunc(outage, func() { w.reach(server) }).Stop()
-				late, err := w.session.Open("a.test:1")
+				late, err := w.session.Open("a.test:1", "")
 				if err == nil {
 					err = late.Await(w.Context())
 				}
@@ -286,7 +286,7 @@ func TestAStrangerCannotPoseAsTheGateway(t *testing.T) {
 func TestTheOrderOfTimeouts(t *testing.T) {
 	for name, c := range map[string][2]time.Duration{
 		"a new stream is asked about before the next beat":  {slowAnswer, heartbeat},
-		"a frozen transport is found and raced within 3 s":  {heartbeat + minPatience + 4*raceAfter, 3 * time.Second},
+		"a frozen transport is found and raced within 3 s":  {heartbeat + minPatience + 5*silentGaps[0], 3 * time.Second},
 		"an attempt has time for its hellos":                {helloTimeout, attemptTimeout},
 		"the gateway waits longer than an attempt":          {attemptTimeout, serverHelloTimeout},
 		"the gateway waits for a sidecar that comes lately": {restingBeat + minPatience, gatewayGrace},

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -18,7 +17,7 @@ import (
 )
 
 // serverHelloTimeout outlasts a sidecar's whole attempt.
-const serverHelloTimeout = 2 * attemptTimeout
+const serverHelloTimeout = attemptTimeout + helloTimeout
 
 var errLateClaim = errors.New("the session has moved on")
 
@@ -37,12 +36,11 @@ type Server struct {
 	MaxSessions int
 	// Wide is set if each transport has a link of its own.
 	Wide bool
-	// Name is shown to sidecars. Place is any text that stays the same when
-	// this gateway restarts, and that no other gateway has.
-	Name, Place string
-	// Accept is given each new stream with the address that it names, unchecked.
-	// It answers with [Stream.Grant] or [Stream.Refuse].
-	Accept func(stream *Stream, address string)
+	// Name is shown to sidecars.
+	Name  string
+	Place Place
+	// Accept is given each new stream. It answers with [Stream.Grant] or [Stream.Refuse].
+	Accept func(*Stream, Request)
 	// Admit takes the memory that a session needs, and fails if a new one would be of no use.
 	Admit func() (release func(), err error)
 	// Ended, if set, is told of the end of each session that has had a transport.
@@ -114,8 +112,7 @@ func (srv *Server) greet(conn net.Conn) (s *Session, number uint64, err error) {
 }
 
 func (srv *Server) answer(conn net.Conn, q query) (s *Session, a answer) {
-	place := sha256.Sum256([]byte(srv.Place))
-	copy(a.Place[:], place[:])
+	a.Place = srv.Place
 	copy(a.Name[:], srv.Name)
 	_, _ = rand.Read(a.Challenge[:])
 	if q.Session == (sessionID{}) {

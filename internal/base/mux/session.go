@@ -17,8 +17,7 @@ type Session struct {
 	budget               *Budget
 	id                   sessionID
 	key                  key
-	place                [8]byte
-	name                 string
+	place                Place
 	number               int
 	maxCredit, maxFlight int
 	local, remote        net.Addr
@@ -26,15 +25,16 @@ type Session struct {
 	began                time.Time
 	release              func() // of what [Server.Admit] has taken
 
-	mu       sync.Mutex
-	streams  map[uint32]*Stream
-	grown    map[*Stream]struct{} // whose window is not the first
-	nextID   uint32
-	lastUse  time.Time // when there last was a stream
-	turns    turns
-	requests []request
-	news     []func() // to call once mu is released
-	scratch  []byte
+	mu         sync.Mutex
+	name       string // the peer's
+	nextTarget string // from a note
+	streams    map[uint32]*Stream
+	grown      map[*Stream]struct{} // whose window is not the first
+	nextID     uint32
+	turns      turns
+	requests   []request
+	news       []func() // to call once mu is released
+	scratch    []byte
 	// frame is the head of the one being read, and its body unless that is data.
 	frame     []byte
 	frameLeft int
@@ -58,8 +58,8 @@ type Session struct {
 
 // request is a stream that the gateway has yet to be told of.
 type request struct {
-	stream  *Stream
-	address string
+	stream *Stream
+	Request
 }
 
 func newSession(conn net.Conn, budget *Budget, wide bool) *Session {
@@ -70,7 +70,7 @@ func newSession(conn net.Conn, budget *Budget, wide bool) *Session {
 	return &Session{
 		budget: budget, maxCredit: most, maxFlight: most, credit: firstFlight,
 		local: conn.LocalAddr(), remote: conn.RemoteAddr(), done: make(chan struct{}),
-		streams: map[uint32]*Stream{}, grown: map[*Stream]struct{}{}, nextID: 1, lastUse: time.Now(), began: time.Now(),
+		streams: map[uint32]*Stream{}, grown: map[*Stream]struct{}{}, nextID: 1, began: time.Now(),
 	}
 }
 
@@ -80,7 +80,7 @@ func (s *Session) unlock() {
 	s.requests, s.news = nil, nil
 	s.mu.Unlock()
 	for _, r := range requests {
-		s.server.Accept(r.stream, r.address)
+		s.server.Accept(r.stream, r.Request)
 	}
 	for _, tell := range news {
 		tell()
@@ -93,8 +93,8 @@ func (s *Session) logEnd() uint64 { return s.acked + uint64(s.log.len) }
 func (s *Session) idle() bool { return len(s.streams) == 0 && s.acked >= s.owed }
 
 // Open asks the gateway to connect to address. It does not wait: [Stream.Await]
-// does, and what is written before that travels with the request.
-func (s *Session) Open(address string) (*Stream, error) {
+// does, and what is written before that travels with the request. target, if set, is the name that led to address.
+func (s *Session) Open(address, target string) (*Stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := s.unusable(); err != nil {
@@ -102,6 +102,7 @@ func (s *Session) Open(address string) (*Stream, error) {
 	}
 	st := s.newStream(s.nextID)
 	s.nextID += 2
+	s.sendNote(topicTarget, target)
 	s.send(st, kindOpen, []byte(address))
 	st.introduced = true
 	st.headStart()
@@ -138,8 +139,15 @@ func (s *Session) unusable() error {
 	return s.trouble
 }
 
-// Name returns what the gateway calls itself.
-func (s *Session) Name() string { return s.name }
+// Name returns what the peer calls itself. A sidecar may have no name.
+func (s *Session) Name() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.name
+}
+
+// Place returns the gateway's.
+func (s *Session) Place() Place { return s.place }
 
 // Number counts a gateway's sessions from 1, for its log.
 func (s *Session) Number() int { return s.number }

@@ -20,7 +20,7 @@ type Stream struct {
 	closed         bool
 	listed         bool          // in turns
 	last           kind          // to send behind out, if not zero
-	youngUntil     time.Duration // since the session began; see Hurry
+	askedAt        time.Duration // since the session began; zero unless it waits for its first answer
 	why            *Refusal      // the body of its kindCut
 	err            error         // why the stream has left its session
 	onCut          func(error)
@@ -53,9 +53,6 @@ func (st *Stream) finish(err error) {
 	st.last = 0
 	delete(s.streams, st.id)
 	delete(s.grown, st)
-	if len(s.streams) == 0 {
-		s.lastUse = time.Now()
-	}
 	st.out.clear(s.budget)
 	st.settle()
 	st.reader.wake.Broadcast()
@@ -133,12 +130,22 @@ func (st *Stream) Refuse(r Refusal) {
 	_ = st.close(kindClose)
 }
 
-// Hurry marks a stream that may be a login. If the session falls silent in its first seconds, it
-// fails after as many more, so that its user can try again. Any other stream waits for [MaxPause].
+// Hurry marks a stream whose client now waits for its first answer, as a login's does. If the session stops before
+// that has come, the stream fails within seconds, so that its user can try again. Any other waits for [MaxPause].
 func (st *Stream) Hurry() {
 	st.session.mu.Lock()
 	defer st.session.mu.Unlock()
-	st.youngUntil = time.Since(st.session.began) + loginPatience
+	st.askedAt = max(time.Since(st.session.began), 1)
+}
+
+// Unanswered returns for how long nothing has come since Hurry, or zero.
+func (st *Stream) Unanswered() time.Duration {
+	st.session.mu.Lock()
+	defer st.session.mu.Unlock()
+	if st.askedAt == 0 {
+		return 0
+	}
+	return time.Since(st.session.began) - st.askedAt
 }
 
 // OnCut has f called once if the stream ends in any way but an orderly close. f must not wait.

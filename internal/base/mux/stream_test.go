@@ -108,7 +108,7 @@ func TestTimeoutsLoseNothing(t *testing.T) {
 func TestASlowTargetIsNoHungGateway(t *testing.T) {
 	inWorld(t, nil, func(w *world) {
 		time.AfterFunc(5*time.Second, func() { (<-w.accepted).Refuse(Refusal{Timeout, "i/o timeout\r\nX: y"}) })
-		err := must(w.session.Open("a.test:1")).Await(w.Context())
+		err := must(w.session.Open("a.test:1", "")).Await(w.Context())
 		if r, ok := errors.AsType[*Refusal](err); !ok || r.Cause != Timeout || err.Error() != `the gateway says "i/o timeout\r\nX: y"` {
 			w.Errorf("got %v", err)
 		}
@@ -126,7 +126,7 @@ func TestDataTravelsWithTheRequest(t *testing.T) {
 			far.Grant()
 			_, _ = io.CopyN(far, far, 7)
 		}()
-		start, near := time.Now(), must(w.session.Open("proxy.test:3128"))
+		start, near := time.Now(), must(w.session.Open("proxy.test:3128", ""))
 		must(io.WriteString(near, "CONNECT"))
 		if must(io.ReadFull(near, make([]byte, 7))); time.Since(start) != trip {
 			w.Errorf("the answer took %s", time.Since(start))
@@ -134,18 +134,35 @@ func TestDataTravelsWithTheRequest(t *testing.T) {
 	})
 }
 
-func TestAnIdleSessionEndsAtBothEnds(t *testing.T) {
+func TestAClosedSessionEndsAtBothEndsAfterItsLastStream(t *testing.T) {
 	inWorld(t, nil, func(w *world) {
-		w.client.IdleTimeout = 30 * time.Second
 		near, far := w.open()
+		w.session.Close()
 		time.Sleep(time.Minute)
 		w.works(near, far)
 		must(0, near.Close())
-		if time.Sleep(29 * time.Second); !w.session.Usable() {
-			w.Error("it ended early")
-		}
-		if time.Sleep(3 * time.Second); w.session.Usable() || len(w.server.all()) > 0 || w.session.Err() != nil {
+		time.Sleep(time.Second)
+		if len(w.server.all()) > 0 || w.session.Err() != nil {
 			w.Errorf("it lives on, or ended with %v", w.session.Err())
+		}
+	})
+}
+
+func TestTheGatewayIsToldNamesAsText(t *testing.T) {
+	inWorld(t, nil, func(w *world) {
+		requests := make(chan Request, 2)
+		server := w.newServer("there")
+		server.Accept = func(_ *Stream, r Request) { requests <- r }
+		w.reach(server)
+		w.client.Name = "oauth\n1"
+		session := must(w.client.Connect(w.Context()))
+		defer session.Abort()
+		must(session.Open("10.0.0.1:443", "idp.test"))
+		must(session.Open("10.0.0.2:443", ""))
+		for _, want := range []Request{{"10.0.0.1:443", "idp.test", "oauth_1"}, {"10.0.0.2:443", "", "oauth_1"}} {
+			if got := <-requests; got != want {
+				w.Errorf("got %+v, want %+v", got, want)
+			}
 		}
 	})
 }

@@ -179,6 +179,7 @@ func (c *transport) read() {
 		cause = errTransportClosed
 	}
 	s.detach()
+	s.callOffResuming() // it starts afresh, since the next attempt may have been far off
 	s.stall(time.Now(), cause)
 }
 

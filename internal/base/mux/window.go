@@ -117,6 +117,7 @@ func (st *Stream) arrive(p []byte) error {
 	room := min(st.window/4, 4*(st.in.len+len(p)))
 	st.in.put(st.session.budget, p, room)
 	st.arrived += int64(len(p))
+	st.askedAt = 0
 	st.reader.wake.Broadcast()
 	return nil
 }

@@ -68,7 +68,7 @@ func TestTheWire(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s, far, _ := scripted(c.hello, testBudget)
 			defer s.Abort()
-			st := must(s.Open("a.test:1"))
+			st := must(s.Open("a.test:1", ""))
 			synctest.Wait()
 			must(io.WriteString(far, c.says))
 			got := must(io.ReadAll(st))
@@ -114,7 +114,7 @@ func TestAGatewayThatBreaksTheRulesLosesItsSession(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			s, far, _ := scripted(gatewayHello, testBudget)
 			defer s.Abort()
-			must(s.Open("a.test:1"))
+			must(s.Open("a.test:1", ""))
 			_, _ = io.WriteString(far, says)
 			if synctest.Wait(); !errors.Is(s.Err(), ErrProtocol) {
 				t.Errorf("%s: %v", name, s.Err())
@@ -130,7 +130,7 @@ func TestTinyFramesCostOnlyTheirBytes(t *testing.T) {
 		defer s.Abort()
 		var log strings.Builder
 		for i := range byte(streams) {
-			must(s.Open("a.test:1"))
+			must(s.Open("a.test:1", ""))
 			log.WriteString(frame(2*i+1, 2, "") + strings.Repeat(frame(2*i+1, 4, "x"), size))
 		}
 		must(io.WriteString(far, inSegment(0, 0, log.String())))
@@ -141,7 +141,7 @@ func TestTinyFramesCostOnlyTheirBytes(t *testing.T) {
 }
 
 // attached is a gateway, and the connection of a sidecar that has got through the hellos.
-func attached(budget int64, accept func(*Stream, string)) (*Session, *pipe.Conn) {
+func attached(budget int64, accept func(*Stream, Request)) (*Session, *pipe.Conn) {
 	near, far := pipe.New()
 	go func() {
 		must(0, readHello(near))
@@ -157,7 +157,7 @@ func attached(budget int64, accept func(*Stream, string)) (*Session, *pipe.Conn)
 func TestASidecarThatAsksAndNeverReadsLosesItsSession(t *testing.T) {
 	for _, budget := range []int64{1 << 20, 256 << 20} {
 		synctest.Test(t, func(t *testing.T) {
-			s, conn := attached(budget, func(st *Stream, _ string) { st.Refuse(Refusal{Text: strings.Repeat("x", 1000)}) })
+			s, conn := attached(budget, func(st *Stream, _ Request) { st.Refuse(Refusal{Text: strings.Repeat("x", 1000)}) })
 			defer s.Abort()
 			for offset, err := uint64(0), error(nil); err == nil; synctest.Wait() {
 				if held := s.budget.Held(); held > min(budget, maxFlight+spareLog)+2*maxChunk {
@@ -202,7 +202,7 @@ func FuzzGatewaysBytes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, says []byte, isLog bool, piece byte) {
 		synctest.Test(t, func(t *testing.T) {
 			s, far, _ := scripted(gatewayHello, minBudget)
-			st := must(s.Open("a.test:1"))
+			st := must(s.Open("a.test:1", ""))
 			go fill(st)
 			say(far, says, isLog, piece)
 			got, err := io.ReadAll(st)
@@ -223,7 +223,7 @@ func FuzzSidecarsBytes(f *testing.F) {
 	f.Fuzz(func(t *testing.T, says []byte, isLog bool, piece byte) {
 		synctest.Test(t, func(t *testing.T) {
 			var got counter
-			s, conn := attached(minBudget, func(st *Stream, _ string) {
+			s, conn := attached(minBudget, func(st *Stream, _ Request) {
 				st.Grant()
 				go fill(st)
 				go func() { _, _ = st.WriteTo(&got); _ = st.Close() }()
@@ -251,7 +251,7 @@ func FuzzHellos(f *testing.F) {
 			}
 			near, far := pipe.New()
 			must(near.Write(says))
-			server := &Server{Budget: newBudget(minBudget), MaxSessions: 1, Admit: admitAll, Accept: func(*Stream, string) {}}
+			server := &Server{Budget: newBudget(minBudget), MaxSessions: 1, Admit: admitAll, Accept: func(*Stream, Request) {}}
 			if s, _, err := server.Attach(far); err == nil {
 				s.Abort()
 				t.Error("it got a session")

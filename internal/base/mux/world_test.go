@@ -33,8 +33,6 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-const goneAfter = time.Second
-
 // testBudget has 8 MiB for windows, and minBudget is that of a container of 64 MiB.
 const testBudget, minBudget = 24 << 20, 3 << 20
 
@@ -58,7 +56,7 @@ type world struct {
 func newWorld(t *testing.T, shape func(*link)) *world {
 	w := &world{T: t, accepted: make(chan *Stream, 4096), shape: shape}
 	w.reach(w.newServer("here"))
-	w.client = &Client{Budget: newBudget(testBudget), Dial: w.dial, GoneAfter: goneAfter, Recovered: func(_ *Session, p Pause) {
+	w.client = &Client{Budget: newBudget(testBudget), Dial: w.dial, Recovered: func(_ *Session, p Pause) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.pauses = append(w.pauses, p)
@@ -96,7 +94,7 @@ func inWorld(t *testing.T, shape func(*link), test func(w *world)) {
 }
 
 func (w *world) newServer(place string) *Server {
-	server := &Server{Budget: newBudget(testBudget), MaxSessions: 4, Admit: admitAll, Name: "gw", Place: place, Accept: func(st *Stream, _ string) { w.accepted <- st }}
+	server := &Server{Budget: newBudget(testBudget), MaxSessions: 4, Admit: admitAll, Name: "gw", Place: PlaceOf(place), Accept: func(st *Stream, _ Request) { w.accepted <- st }}
 	w.servers = append(w.servers, server)
 	return server
 }
@@ -131,7 +129,7 @@ func (w *world) each(do func(*link)) {
 }
 
 func (w *world) open() (near, far *Stream) {
-	near = must(w.session.Open("a.test:1"))
+	near = must(w.session.Open("a.test:1", ""))
 	far = <-w.accepted
 	far.Grant()
 	must(0, near.Await(context.Background()))

@@ -24,6 +24,11 @@ func WindowClosed(c net.Conn) bool {
 	return info.Notsent_bytes > 0 && info.Unacked == 0 && info.Probes < 2
 }
 
+// Age is how long ago c was connected, if nothing has been written to it. It is zero unless c is TCP.
+func Age(c net.Conn) time.Duration {
+	return time.Duration(tcpInfo(c).Last_data_sent) * time.Millisecond
+}
+
 func tcpInfo(c net.Conn) (info unix.TCPInfo) {
 	Control(c, func(fd int) {
 		if got, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {

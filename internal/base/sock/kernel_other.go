@@ -11,6 +11,7 @@ import (
 
 func Retransmitting(net.Conn) bool           { return false }
 func WindowClosed(net.Conn) bool             { return false }
+func Age(net.Conn) time.Duration             { return 0 }
 func Undelivered(net.Conn) int               { return 0 }
 func ReceiveBuffer(net.Conn) int             { return 0 }
 func SendBuffer(net.Conn) int                { return 0 }

@@ -37,6 +37,8 @@ type Session interface {
 	String() string
 	// Resumptions counts the transports that were replaced so far.
 	Resumptions() int
+	// Paused is nil unless it gets nothing through.
+	Paused() error
 }
 
 // Trace collects steps. Staggered attempts add to it concurrently.

@@ -35,6 +35,8 @@ type Dialer struct {
 	network  policy.Network
 	policy   atomic.Pointer[policy.Policy]
 	closed   atomic.Bool
+	// stopWatching is set once the agents are watched.
+	stopWatching context.CancelFunc
 	reloader
 }
 
@@ -84,12 +86,8 @@ func (d *Dialer) Recorder() *record.Recorder { return d.recorder }
 // Memory returns the budget, which has no limit unless a program sets one.
 func (d *Dialer) Memory() *memory.Budget { return d.memory }
 
-// KeepGateway has a session with the gateway opened now, and kept while it is idle.
-func (d *Dialer) KeepGateway() {
-	if d.gateway != nil {
-		d.gateway.Pool.KeepOpen()
-	}
-}
+// Gateway returns nil if there is none.
+func (d *Dialer) Gateway() *gateway.Client { return d.gateway }
 
 // Current is the [policy.Source].
 func (d *Dialer) Current() (*policy.Policy, *fault.Error) {
@@ -105,6 +103,9 @@ func (d *Dialer) Current() (*policy.Policy, *fault.Error) {
 // Close drops kept connections and fails later dials. Open streams live on.
 func (d *Dialer) Close() error {
 	d.closed.Store(true)
+	if d.stopWatching != nil {
+		d.stopWatching()
+	}
 	d.policy.Load().CloseIdleConnections()
 	d.names.Close()
 	if d.gateway != nil {
@@ -145,6 +146,9 @@ func (d *Dialer) setUpTunnel(config Config) (err error) {
 		n.Tunnel = byAgent
 	}
 	below := gateway.Tunnel{Runner: n.Runner, Plain: byAgent, DNS: config.DNS, IdleTimeout: n.IdleTimeout, Buffers: &d.memory.Sessions}
+	if d.tunnel != nil {
+		below.Call = d.tunnel.Call
+	}
 	d.gateway, err = gateway.New(config.Konnectivity.gateway(), below, d.recorder)
 	if d.gateway != nil {
 		n.Gateway = d.gateway

@@ -78,7 +78,7 @@ func BlameLookup(err error, hop Hop) *Error {
 	if e.Hop == hop && e.Cause != Timeout {
 		return New(hop, LookupFailed, e.Err)
 	}
-	return e
+	return e.At("", "")
 }
 
 // WithoutQuote replaces net/http's error for a malformed trailer. That quotes

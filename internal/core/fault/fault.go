@@ -66,6 +66,16 @@ type Error struct {
 	Err error
 	// Fallback is set if it befell the dial that was made in the tunnel's place.
 	Fallback bool
+	// Address is what was dialled, if it came to that, and Gateway names the one that dialled.
+	Address, Gateway string
+}
+
+// At returns a copy that names where a dial has failed.
+func (e *Error) At(address, gateway string) *Error {
+	placed := *e
+	placed.Address = address
+	placed.Gateway = gateway
+	return &placed
 }
 
 // New returns an error with err as its detail.

@@ -4,146 +4,124 @@ import (
 	"context"
 	"errors"
 	"net"
-	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
 
-	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/core/fault"
 )
 
 const (
-	// attachedGoneAfter leaves a gateway time to find a new server. Until then its door is refused there.
-	attachedGoneAfter = 10 * time.Second
-	// nextPairAfter is how long one pair of side doors is waited for alone.
-	nextPairAfter = 200 * time.Millisecond
-	// Once they have led nowhere, they are left alone for sideDoorsRest. It may be the agents that are frozen.
-	sideDoorsRest = time.Minute
+	// A ticket's dial is made again until its pause has grown to maxTicketPause.
+	maxTicketPause = 200 * time.Millisecond
+	// placeEvery is how often a gateway that is out of reach is asked whether it has restarted.
+	placeEvery = time.Second
 )
 
-var (
-	// errNotAttached is an agent's refusal of a gateway's name.
-	errNotAttached = errors.New("no such gateway is attached to the Konnectivity server")
-	errNoOther     = errors.New("no other gateway answers")
-)
-
-// knock starts a session with an attached gateway. If there is none, that costs one
-// dial. The side doors are tried only if the common one is silent, or its gateway is full.
-func (f *Finder) knock(ctx context.Context, open func(context.Context, place) (*session, error)) (*session, error) {
-	ask := func(ctx context.Context, n int) (mux.Ticket, error) {
-		if n == 0 {
-			return f.askDoor(ctx, mux.AnyDoor)
-		}
-		return f.askSideDoors(ctx, nil)
+// connectAttached starts a session with an attached gateway. If there is none, that costs one dial.
+func (f *finder) connectAttached(ctx context.Context, except []*session) (*session, error) {
+	var passed []mux.ID
+	for _, s := range except {
+		passed = append(passed, s.location.(*ownDoor).id)
 	}
-	due := func(progress dial.Progress) time.Duration {
-		if progress.Failed {
-			return dial.Never
-		}
-		return dial.Staggered(2, nextAfter)(progress)
-	}
-	ticket, err := dial.Hedge[mux.Ticket]{Try: ask, Due: due}.Run(ctx)
+	ticket, err := f.doors.find(ctx, passed)
 	if err != nil {
 		return nil, err
 	}
-	s, err := open(ctx, newDoor(f, ticket))
-	if _, full := errors.AsType[*mux.Refusal](err); full {
-		if other, sideErr := f.askSideDoors(ctx, ticket.Gateway.SharedDoors()); sideErr == nil {
-			return open(ctx, newDoor(f, other))
-		}
+	s, err := f.openAttached(ctx, ticket)
+	if _, full := errors.AsType[*mux.Refusal](err); !full {
+		return s, err
+	}
+	other, noOther := f.doors.find(ctx, append(passed, ticket.Gateway))
+	if noOther != nil {
+		return nil, err
+	}
+	return f.openAttached(ctx, other)
+}
+
+func (f *finder) openAttached(ctx context.Context, ticket mux.Ticket) (*session, error) {
+	door := &ownDoor{doors: &f.doors, id: ticket.Gateway, first: &ticket}
+	s, err := f.open(ctx, door)
+	if err == nil {
+		door.mu.Lock()
+		defer door.mu.Unlock()
+		door.place = s.Place()
 	}
 	return s, err
 }
 
-func (f *Finder) askSideDoors(ctx context.Context, except []string) (mux.Ticket, error) {
-	if tried := f.sideDoorsTried.Load(); tried != nil && time.Since(*tried) < sideDoorsRest {
-		return mux.Ticket{}, errNoOther
+// avoid keeps dials from the side doors of a gateway that hangs.
+func (f *finder) avoid(s *session) {
+	if door, attached := s.location.(*ownDoor); attached {
+		f.doors.markSilent(door.id.SharedDoors()...)
 	}
-	f.sideDoorsTried.Store(new(time.Now()))
-	ctx, giveUp := context.WithCancel(ctx)
-	defer giveUp()
-	askPair := func(ctx context.Context, bit int) (mux.Ticket, error) {
-		var refused atomic.Int32
-		ask := func(ctx context.Context, value int) (mux.Ticket, error) {
-			name := mux.SideDoor(bit, value)
-			if slices.Contains(except, name) {
-				return mux.Ticket{}, errNoOther
-			}
-			ticket, err := f.askDoor(ctx, name)
-			if errors.Is(err, errNotAttached) && refused.Add(1) == 2 { // any gateway has one of the two
-				giveUp()
-			}
-			return ticket, err
-		}
-		return dial.Hedge[mux.Ticket]{Try: ask, Due: dial.Staggered(2, 0)}.Run(ctx)
-	}
-	ticket, err := dial.Hedge[mux.Ticket]{Try: askPair, Due: dial.Staggered(mux.SideDoors, nextPairAfter)}.Run(ctx)
-	if err == nil || errors.Is(context.Cause(ctx), context.Canceled) {
-		f.sideDoorsTried.Store(nil)
-	}
-	return ticket, err
 }
 
-func (f *Finder) askDoor(ctx context.Context, name string) (mux.Ticket, error) {
-	conn, err := f.dialName(ctx, name)
+// ownDoor is the location of an attached gateway.
+type ownDoor struct {
+	doors *doors
+	id    mux.ID
+
+	mu         sync.Mutex
+	first      *mux.Ticket // nil once it is used
+	place      mux.Place
+	placeAsked time.Time
+}
+
+func (d *ownDoor) String() string { return d.id.Door() }
+
+func (d *ownDoor) dial(ctx context.Context) (net.Conn, error) {
+	ticket, err := d.ticket(ctx)
 	if err != nil {
-		return mux.Ticket{}, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	return mux.ReadTicket(conn)
-}
-
-// dialName returns once the gateway has spoken, which it does first.
-func (f *Finder) dialName(ctx context.Context, name string) (net.Conn, error) {
-	conn, err := f.Plain(dial.Repeatable(ctx), net.JoinHostPort(name, mux.Port))
-	if err == nil {
-		err = dial.Wait(ctx, conn)
-		if ctx.Err() != nil {
-			err = mux.ErrSilent
-		}
-		if err != nil {
-			_ = conn.Close()
-		}
-	}
-	if failure, ok := errors.AsType[*fault.Error](err); ok && failure.Hop == fault.Gateway && failure.Cause == fault.Unreachable {
-		return nil, errNotAttached
-	}
-	return conn, err
-}
-
-// door is the place of an attached gateway.
-type door struct {
-	*Finder
-	name  string
-	first atomic.Pointer[mux.Ticket]
-}
-
-func newDoor(f *Finder, first mux.Ticket) *door {
-	d := &door{Finder: f, name: first.Gateway.Door()}
-	d.first.Store(&first)
-	return d
-}
-
-func (d *door) String() string { return d.name }
-
-func (d *door) dial(ctx context.Context) (net.Conn, error) {
-	ticket := d.first.Swap(nil)
-	if ticket == nil {
-		next, err := d.askDoor(ctx, d.name)
-		if errors.Is(err, errNotAttached) {
-			return nil, refusedError{err}
-		} else if err != nil {
-			return nil, err
-		}
-		ticket = &next
+		return nil, err
 	}
 	// The dial can overtake the name on its way to a server, or meet one that the gateway has yet to find.
 	for pause := 2 * time.Millisecond; ; pause *= 4 {
-		if conn, err := d.dialName(ctx, ticket.Name()); !errors.Is(err, errNotAttached) || pause > nextPairAfter {
+		conn, err := d.doors.dial(ctx, ticket.Name())
+		if !isRefused(err) && !fault.IsTunnelDown(err) || pause > maxTicketPause {
 			return conn, err
 		}
-		time.Sleep(pause)
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, err
+		}
 	}
+}
+
+// ticket fails with ErrRestarted only if another ID answers at the gateway's place. A refusal may be for want of a link.
+func (d *ownDoor) ticket(ctx context.Context) (mux.Ticket, error) {
+	d.mu.Lock()
+	first := d.first
+	d.first = nil
+	d.mu.Unlock()
+	if first != nil {
+		return *first, nil
+	}
+	ticket, err := d.doors.ask(ctx, d.id.Door())
+	if !isRefused(err) {
+		return ticket, err
+	}
+	place, due := d.placeToAsk()
+	if !due {
+		return ticket, err
+	}
+	ticket, nobody := d.doors.ask(ctx, place.Door())
+	switch {
+	case nobody != nil:
+		return ticket, err
+	case ticket.Gateway != d.id:
+		return ticket, mux.ErrRestarted
+	}
+	return ticket, nil
+}
+
+func (d *ownDoor) placeToAsk() (_ mux.Place, due bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.placeAsked) < placeEvery {
+		return d.place, false
+	}
+	d.placeAsked = time.Now()
+	return d.place, true
 }

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -14,109 +13,77 @@ import (
 	"github.com/kegress/kegress/noproxy"
 )
 
-// sessionTries is how many sessions a dial tries, since one may have just ended, or begun to drain.
-const sessionTries = 2
-
 // Carrier connects through a gateway, and by Plain where it cannot.
 type Carrier struct {
-	Pool  *Pool
-	Plain path.Each
-	Link  *dial.Link
+	Pool   *Pool
+	Plain  path.Each
+	Runner *dial.Runner
 	// Exclude lists the addresses that always go by Plain.
-	Exclude *noproxy.List
+	Exclude  *noproxy.List
+	Observer Observer
+}
+
+// Observer follows a Carrier and its Pool. Its methods must not wait.
+type Observer interface {
+	// Changed is told when new streams begin to use a gateway, and with an error when they cease to.
+	Changed(gateway string, err error)
+	// Recovered is told when a session gets through again, and Lost when one ends and cuts streams.
+	Recovered(gateway string, pause mux.Pause)
+	Lost(gateway string, err error)
 	// Answered is told of each answer from a gateway, and Missed of each dial that went by Plain for want of one.
-	Answered, Missed func()
+	Answered()
+	Missed()
+	// Detoured is told of each dial that has connected by another way to what a gateway cannot reach.
+	Detoured(name string, failure *fault.Error)
 }
 
 // Connect implements path.Carrier.
-func (c *Carrier) Connect(ctx context.Context, d *dial.Dial, addresses []string, hop fault.Hop) error {
-	if !slices.ContainsFunc(addresses, c.carries) {
-		return c.Plain.Connect(ctx, d, addresses, hop)
+func (c *Carrier) Connect(ctx context.Context, d *dial.Dial, goal path.Goal) error {
+	carried := slices.DeleteFunc(slices.Clone(goal.Addresses), c.excludes)
+	if len(carried) == 0 {
+		return c.Plain.Connect(ctx, d, goal)
 	}
-	start := time.Now()
-	r := &request{Carrier: c, dial: d, hop: hop, untried: slices.Clone(addresses)}
-	for range sessionTries {
-		s := c.Pool.acquire(ctx)
-		if s == nil {
-			break
-		}
-		if err := r.try(s); r.isOver(err) {
-			return err
-		}
-	}
-	if ctx.Err() == nil {
-		c.Missed()
-	}
-	err := c.Plain.Connect(ctx, d, r.untried, hop)
-
-	// An attached gateway needs no agent, so one that is still being looked for is worth a wait.
-	if !c.Pool.Finder.Address.Attached || !fault.IsTunnelDown(err) || !d.CanGoOn() {
-		return err
-	}
-	s := c.Pool.awaitAttempts(ctx, start.Add(lastWait))
-	if s == nil {
-		return err
-	}
-	if last := r.try(s); r.isOver(last) {
-		return last
-	}
-	return err
+	r := &request{Carrier: c, goal: goal, carried: carried, began: time.Now()}
+	return r.connect(d)
 }
 
-func (c *Carrier) carries(address string) bool {
+func (c *Carrier) excludes(address string) bool {
 	to, err := target.Parse(address)
 	if err != nil {
-		return true
+		return false
 	}
 	_, excluded := c.Exclude.Match(to.Host, to.Port)
-	return !excluded
+	return excluded
 }
 
-// request is one dial's way through the sessions.
-type request struct {
+// Way is a carrier that has no other way to go by.
+type Way struct {
+	// Gateway names it. It is empty for the agents.
+	Gateway string
+	Carrier path.Carrier
+}
+
+// ByAgent returns the way past all gateways.
+func (c *Carrier) ByAgent() Way { return Way{Carrier: c.Plain} }
+
+// ByGateway returns a way for each gateway that it finds.
+func (c *Carrier) ByGateway(ctx context.Context) (ways []Way) {
+	for _, s := range c.Pool.all(ctx) {
+		ways = append(ways, Way{s.name, bySession{c, s}})
+	}
+	return ways
+}
+
+// bySession is a path.Carrier that goes by one session.
+type bySession struct {
 	*Carrier
-	dial *dial.Dial
-	hop  fault.Hop
-	// untried holds the addresses that have not failed for a reason of their own.
-	untried []string
+	session *session
 }
 
-func (r *request) isOver(err error) bool {
-	return err == nil || len(r.untried) == 0 || !r.dial.CanGoOn()
-}
-
-// try asks one session for each address.
-func (r *request) try(s *session) error {
-	var attempts []dial.Attempt
-	for _, address := range r.untried {
-		attempt := r.attempt(s, address)
-		if !r.carries(address) {
-			attempt = r.Plain(address, r.hop)
-		}
-		explain := attempt.Explain
-		attempt.Explain = func(err error) (dial.Scope, error) {
-			scope, err := explain(err)
-			if scope == dial.OfAddress {
-				r.untried = slices.DeleteFunc(r.untried, func(other string) bool { return other == address })
-			}
-			return scope, err
-		}
-		attempts = append(attempts, attempt)
+func (b bySession) Connect(_ context.Context, d *dial.Dial, goal path.Goal) error {
+	attempts := make([]dial.Attempt, len(goal.Addresses))
+	for i, address := range goal.Addresses {
+		attempts[i] = b.attempt(b.session, goal, address)
 	}
-	return r.dial.Try(attempts)
-}
-
-// explain tells a target's failure from a session's, and keeps new streams from a session that will not serve them.
-// One that is paused needs nothing: it takes streams again when it gets through.
-func (r *request) explain(s *session, err error) (dial.Scope, error) {
-	refusal, refused := errors.AsType[*mux.Refusal](err)
-	switch {
-	case refused && refusal.Cause == mux.Busy:
-		r.Pool.spare(s)
-	case refused && refusal.Cause == mux.Draining:
-		r.Pool.retire(s)
-	case refused, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return dial.OfAddress, fault.Blame(err, r.hop, fault.Unreachable)
-	}
-	return dial.OfAll, fault.Blame(err, fault.Gateway, fault.Unreachable)
+	return d.Try(attempts)
 }

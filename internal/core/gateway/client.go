@@ -1,13 +1,23 @@
 // Package gateway is the sidecar's side of the gateway: a few sessions through
 // Konnectivity, and a carrier that uses them while they work.
+//
+//	request.go  one dial's ways: a gateway, the agents, another gateway
+//	detour.go   what is learned when a gateway cannot reach what another way can
+//	stream.go   one attempt, and its stream
+//	pool.go     the sessions that take new streams
+//	search.go   the attempts at a session while there is none
+//	finder.go   one such attempt: attached.go and doors.go, or listener.go
 package gateway
 
 import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/memory"
@@ -39,7 +49,9 @@ type Client struct {
 type Tunnel struct {
 	Runner *dial.Runner
 	// Plain is nil if there is no tunnel.
-	Plain       path.Each
+	Plain path.Each
+	// Call makes one dial to something that speaks first.
+	Call        path.DialFunc
 	DNS         names.DNS
 	IdleTimeout time.Duration
 	// Buffers lends the sessions their windows.
@@ -67,16 +79,19 @@ func New(s Settings, t Tunnel, to *record.Recorder) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	finder := &Finder{
-		Address: address, Resolve: resolvers.Remote, Plain: path.AsDialer(t.Runner, t.Plain, fault.Gateway), Budget: mux.NewBudget(t.Buffers),
+	name, _ := os.Hostname() // a gateway can do without
+	finder := &finder{
+		address: address, name: name, budget: mux.NewBudget(t.Buffers),
+		doors: doors{call: t.Call}, resolve: resolvers.Remote, plain: path.AsDialer(t.Runner, t.Plain, fault.Gateway),
 	}
 	to.Metrics.StartGatewayAtZero()
-	return &Client{names: resolvers, Carrier: Carrier{
-		Pool:  &Pool{Finder: finder, IdleTimeout: t.IdleTimeout, Observer: reporter{s.Address, to}},
-		Plain: t.Plain, Link: &t.Runner.Link, Exclude: exclude,
-		Answered: func() { to.Metrics.ReachedAgent(true) }, Missed: to.Metrics.GatewayMisses.WithLabelValues().Inc,
-	}}, nil
+	observer := &reporter{address: s.Address, Recorder: to, detours: rate.Sometimes{Interval: time.Minute}}
+	carrier := Carrier{Pool: newPool(finder, t.IdleTimeout, observer), Plain: t.Plain, Runner: t.Runner, Exclude: exclude, Observer: observer}
+	return &Client{Carrier: carrier, names: resolvers}, nil
 }
+
+// Attached reports whether the gateways need no agent.
+func (c *Client) Attached() bool { return c.Pool.finder.address.Attached }
 
 // files returns none unless the gateways have TLS.
 func (s Settings) files() (f secrets.Files, _ error) {
@@ -113,7 +128,7 @@ func (s Settings) Identity() (*secrets.Identity, error) {
 func (c *Client) Use(id *secrets.Identity, profile secrets.Profile, renewed bool) {
 	if id != nil && id.Digest != c.digest {
 		c.digest, renewed = id.Digest, true
-		c.Pool.Finder.TLS.Store(profile.Apply(id.TLS))
+		c.Pool.finder.tls.Store(profile.Apply(id.TLS))
 	}
 	if renewed {
 		c.Pool.Renew()

@@ -5,9 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
-	"net/netip"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,18 +13,18 @@ import (
 	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/base/target"
-	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/path"
 )
 
 const (
-	// The server picks an agent for each attempt, and on loopback only some may have a gateway.
-	attempts = 6
 	// nextAfter is how long one gateway of several is waited for alone.
-	nextAfter      = 300 * time.Millisecond
+	nextAfter = 300 * time.Millisecond
+	// connectTimeout bounds the start of a session with a gateway that has been found.
 	connectTimeout = 10 * time.Second
 )
+
+var errNoOther = errors.New("no other gateway answers")
 
 // Address is where gateways listen.
 type Address struct {
@@ -41,112 +39,74 @@ func ParseAddress(text string) (a Address, err error) {
 	if text == "attached" {
 		return Address{Attached: true}, nil
 	}
-	if text, a.TLS = strings.CutPrefix(text, "tls://"); strings.Contains(text, "://") || !a.TLS && !strings.Contains(text, ":") {
+	text, a.TLS = strings.CutPrefix(text, "tls://")
+	if strings.Contains(text, "://") || !a.TLS && !strings.Contains(text, ":") {
 		return a, errors.New("write attached, host:port or tls://host:port")
 	}
 	a.Target, err = target.Parse(text)
 	return a, err
 }
 
-// Finder finds the gateways, and dials transports to them. Set the fields first.
-type Finder struct {
-	Address Address
-	// Resolve is for a name with TLS. Neither it nor Plain may use a gateway.
-	Resolve func(ctx context.Context, host string) (names.Resolved, error)
-	Plain   path.DialFunc
-	Budget  *mux.Budget
-	// TLS is needed before the first dial to an address with TLS.
-	TLS atomic.Pointer[tls.Config]
-
-	sideDoorsTried atomic.Pointer[time.Time]
+// finder finds the gateways, and starts sessions with them. Attached ones are behind doors (doors.go), and others listen (listener.go).
+type finder struct {
+	address Address
+	// name is the sidecar's.
+	name   string
+	budget *mux.Budget
+	doors  doors
+	// resolve is for a name with TLS. Neither it nor plain may use a gateway.
+	resolve func(ctx context.Context, host string) (names.Resolved, error)
+	plain   path.DialFunc
+	// tls is needed before the first dial to an address with TLS.
+	tls atomic.Pointer[tls.Config]
+	// recovered is told when a session gets through again.
+	recovered func(gateway string, pause mux.Pause)
 }
 
-// connect makes one round of attempts.
-func (f *Finder) connect(ctx context.Context, idle time.Duration, recovered func(string, mux.Pause)) (s *session, err error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-
-	open := func(ctx context.Context, at place) (*session, error) {
-		client := &mux.Client{
-			Dial: at.dial, Budget: f.Budget, IdleTimeout: idle, Wide: f.Address.Attached, GoneAfter: time.Second,
-			Recovered: func(s *mux.Session, pause mux.Pause) { recovered(s.Name()+" at "+at.String(), pause) },
-		}
-		if f.Address.Attached {
-			client.GoneAfter = attachedGoneAfter
-		}
-		opened, err := client.Connect(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", at, err)
-		}
-		return &session{Session: opened, name: opened.Name() + " at " + at.String()}, nil
-	}
-	if f.Address.Attached {
-		return f.knock(ctx, open)
-	}
-	addresses, err := f.find(ctx)
-	if err != nil {
-		return nil, err
-	}
-	try := func(ctx context.Context, i int) (*session, error) { return open(ctx, listener{f, addresses[i]}) }
-	for range attempts {
-		s, err = dial.Hedge[*session]{Try: try, Due: dial.Staggered(len(addresses), nextAfter), Discard: (*session).Close}.Run(ctx)
-		if failure, ok := errors.AsType[*fault.Error](err); err == nil || f.Address.TLS || ctx.Err() != nil || ok && failure.Hop != fault.Gateway {
-			break
-		}
-	}
-	return s, err
-}
-
-// place is where one gateway is found again.
-type place interface {
+// location is where one gateway is found again.
+type location interface {
 	fmt.Stringer
 	dial(ctx context.Context) (net.Conn, error)
 }
 
-// listener is the place of a gateway that agents dial.
-type listener struct {
-	*Finder
-	address string
+type session struct {
+	*mux.Session
+	name       string
+	location   location
+	rechecking atomic.Bool
+	busyUntil  time.Time // under the pool's mu
 }
 
-func (l listener) String() string { return l.address }
+func (s *session) String() string { return s.name }
 
-// find lists the gateways in an order of chance, so that sidecars spread over them.
-func (f *Finder) find(ctx context.Context) ([]string, error) {
-	to := f.Address.Target
-	if !f.Address.TLS || to.Addr.IsValid() {
-		return []string{to.String()}, nil
+// key is that of this gateway's attempts to an address.
+func (s *session) key(address string) dial.Key { return dial.Key{Carrier: s.name, Address: address} }
+
+// isHung reports a session that has fallen silent, and has stayed or ended so.
+func (s *session) isHung() bool { return errors.Is(s.Paused(), mux.ErrSilent) }
+
+// connect makes one round of attempts at any gateway but those of some sessions.
+func (f *finder) connect(ctx context.Context, except []*session) (*session, error) {
+	if f.address.Attached {
+		return f.connectAttached(ctx, except)
 	}
-	found, err := f.Resolve(ctx, to.Host)
+	return f.connectListening(ctx, except)
+}
+
+func (f *finder) open(ctx context.Context, by location) (*session, error) {
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	defer cancel()
+	nameOf := func(s *mux.Session) string { return s.Name() + " at " + by.String() }
+	client := &mux.Client{
+		Dial: by.dial, Budget: f.budget, Name: f.name, Wide: f.address.Attached,
+		Recovered: func(s *mux.Session, pause mux.Pause) {
+			f.doors.forgive()
+			f.recovered(nameOf(s), pause)
+		},
+	}
+	opened, err := client.Connect(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", to.Host, err)
+		return nil, fmt.Errorf("%s: %w", by, err)
 	}
-	if found.Name != "" { // no DNS server is known, which leaves it to the agent
-		return []string{target.Target{Host: found.Name, Port: to.Port}.String()}, nil
-	}
-	addresses := make([]string, len(found.Addrs))
-	for i, j := range rand.Perm(len(addresses)) {
-		addresses[i] = netip.AddrPortFrom(found.Addrs[j], to.Port).String()
-	}
-	return addresses, nil
+	return &session{Session: opened, name: nameOf(opened), location: by}, nil
 }
-
-// dial returns a transport. A session keeps to its address, which DNS drops while that gateway drains.
-func (l listener) dial(ctx context.Context) (net.Conn, error) {
-	conn, err := l.Plain(dial.Repeatable(ctx), l.address)
-	if !l.Address.TLS { // a refusal may be another node's
-		return conn, err
-	}
-	if err == nil {
-		conn, err = mux.Secure(ctx, conn, tls.Client, l.TLS.Load())
-	}
-	if errors.Is(err, fault.Refused) {
-		err = refusedError{err}
-	}
-	return conn, err
-}
-
-// refusedError says that nothing listens at a gateway's own address.
-type refusedError struct{ error }
-
-func (e refusedError) Unwrap() []error { return []error{e.error, mux.ErrGone} }

@@ -6,8 +6,8 @@ import (
 	"io"
 	"net"
 	"runtime"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -22,6 +22,7 @@ import (
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/names"
 	"github.com/kegress/kegress/internal/core/path"
+	"github.com/kegress/kegress/internal/tunnel/agents"
 	"github.com/kegress/kegress/noproxy"
 )
 
@@ -38,6 +39,7 @@ type world struct {
 	Carrier
 	runner  *dial.Runner
 	gateway mux.Server
+	detours atomic.Int64
 
 	mu      sync.Mutex
 	state   string
@@ -58,7 +60,7 @@ func inWorld(t *testing.T, state string, test func(w *world)) {
 		w.gateway = mux.Server{Budget: newBudget(), Admit: admitAll, MaxSessions: 16, Accept: w.accept}
 		w.setUp(at, w.plain)
 		test(w)
-		time.Sleep(idleTimeout + 2*connectTimeout + retryEvery)
+		time.Sleep(idleTimeout + time.Second)
 		open, dials := w.count()
 		if time.Sleep(time.Hour); open > 0 || w.dials != dials {
 			t.Errorf("once idle, it holds %d sessions and has made %d more attempts", open, w.dials-dials)
@@ -75,11 +77,14 @@ func (w *world) setUp(at Address, connect func(context.Context, string, fault.Ho
 	w.runner = dial.NewRunner(nil)
 	plain := path.Each(func(address string, hop fault.Hop) dial.Attempt {
 		open := func(ctx context.Context, _ bool) (net.Conn, error) { return connect(ctx, address, hop) }
-		return dial.Attempt{Key: dial.Key{Carrier: "plain", Address: address}, Open: open}
+		return dial.Attempt{Key: dial.Key{Carrier: agents.Carrier, Address: address}, Open: open}
 	})
-	finder := &Finder{Address: at, Plain: path.AsDialer(w.runner, plain, fault.Gateway), Budget: newBudget()}
-	pool := &Pool{Finder: finder, IdleTimeout: idleTimeout, Observer: w}
-	w.Carrier = Carrier{Pool: pool, Plain: plain, Link: &w.runner.Link, Exclude: new(noproxy.List), Answered: func() {}, Missed: func() {}}
+	byPlain := path.AsDialer(w.runner, plain, fault.Gateway)
+	call := func(ctx context.Context, address string) (net.Conn, error) {
+		return connect(ctx, address, fault.Gateway)
+	}
+	finder := &finder{address: at, plain: byPlain, doors: doors{call: call}, budget: newBudget()}
+	w.Carrier = Carrier{Pool: newPool(finder, idleTimeout, w), Plain: plain, Runner: w.runner, Exclude: new(noproxy.List), Observer: w}
 }
 
 func (w *world) connect(ctx context.Context, host string) (path.Conn, error) {
@@ -88,9 +93,12 @@ func (w *world) connect(ctx context.Context, host string) (path.Conn, error) {
 	return p.Dial(ctx, path.Request{Target: target.Target{Host: host, Port: 1}})
 }
 
-func (w *world) Changed(_ string, err error) { w.changes = append(w.changes, err == nil) }
-func (*world) Recovered(string, mux.Pause)   {}
-func (*world) Lost(string, error)            {}
+func (w *world) Changed(_ string, err error)   { w.changes = append(w.changes, err == nil) }
+func (*world) Recovered(string, mux.Pause)     {}
+func (*world) Lost(string, error)              {}
+func (*world) Answered()                       {}
+func (*world) Missed()                         {}
+func (w *world) Detoured(string, *fault.Error) { w.detours.Add(1) }
 
 func (w *world) set(state string) {
 	w.mu.Lock()
@@ -126,13 +134,13 @@ func (w *world) dial() (net.Conn, error) {
 	return near, nil
 }
 
-func (w *world) accept(stream *mux.Stream, address string) {
+func (w *world) accept(stream *mux.Stream, request mux.Request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
 	case w.state == "draining":
 		stream.Refuse(mux.Refusal{Cause: mux.Draining})
-	case address == w.refusing:
+	case request.Address == w.refusing:
 		time.AfterFunc(roundTrip, func() { stream.Refuse(mux.Refusal{Cause: mux.Refused}) })
 	default:
 		time.AfterFunc(w.delay, func() {
@@ -220,25 +228,19 @@ func TestOnlyRepeatableBytesTravelWithTheRequest(t *testing.T) {
 	inWorld(t, "up", func(w *world) {
 		w.delay = roundTrip
 		repeatable := dial.Repeatable(w.Context())
-		waits := func(ctx context.Context) bool {
+		for ctx, wantWait := range map[context.Context]bool{repeatable: false, w.Context(): true} {
 			start := time.Now()
 			conn, err := w.connect(ctx, "proxy.test")
-			waited := time.Since(start) > 0
-			if err == nil {
-				defer conn.Close()
-				err = dial.Wait(w.Context(), conn.Conn)
+			if waited := time.Since(start) > 0; err != nil || waited != wantWait {
+				t.Fatalf("repeatable = %t: %v, after %s", !wantWait, err, time.Since(start))
 			}
-			if errors.Is(err, fault.Refused) != (w.refusing != "") {
-				t.Errorf("the dial ended with %v", err)
+			_, _ = conn.Conn.Write([]byte("CONNECT"))
+			got := make([]byte, 64)
+			n, err := conn.Conn.Read(got)
+			if string(got[:n]) != "CONNECT" || time.Since(start) != roundTrip {
+				t.Errorf("repeatable = %t: %q, %v after %s", !wantWait, got[:n], err, time.Since(start))
 			}
-			return waited
-		}
-		got := []bool{waits(repeatable), waits(repeatable), waits(w.Context())}
-		w.mu.Lock()
-		w.refusing = "proxy.test:1"
-		w.mu.Unlock()
-		if got = append(got, waits(repeatable), waits(repeatable)); !slices.Equal(got, []bool{true, false, true, false, true}) {
-			t.Errorf("the first, the second, an unrepeatable, a refused and the next dial waited: %v", got)
+			_ = conn.Close()
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -13,247 +14,114 @@ import (
 const (
 	// One session takes all new streams. The others are those that it stands in for.
 	maxSessions = 4
-	// Each attempt in vain is a line in the server's log. With its jitter, this takes a gateway within 5 s.
-	retryEvery = 3500 * time.Millisecond
 	// firstWait is how long a stream waits for a session, unless the last attempts failed.
 	// Once there has been one, it waits for so many of its round trips more.
 	firstWait  = time.Second
 	startTrips = 12
-	// lastWait is how long it waits if no agent serves it either. That is time to get past a frozen gateway.
-	lastWait = 3 * time.Second
 	// closeTimeout is how long Close waits for the last bytes of closed streams.
 	closeTimeout = 2 * time.Second
 )
 
-// Observer follows a pool. Its methods must not wait.
-type Observer interface {
-	// Changed is told when new streams begin to use a gateway, and with an error when they cease to.
-	Changed(gateway string, err error)
-	// Recovered is told when a session gets through again, and Lost when one ends and cuts streams.
-	Recovered(gateway string, pause mux.Pause)
-	Lost(gateway string, err error)
-}
-
-// Pool keeps sessions with gateways. It starts nothing until it is used,
-// and holds nothing once it has been idle for IdleTimeout, but for [Pool.KeepOpen]. Set the fields first.
+// Pool keeps sessions with gateways. It starts nothing until it is used, and holds nothing once it has
+// been idle for its timeout, but for [Pool.KeepOpen]. search.go has how it comes by them.
 type Pool struct {
-	Finder      *Finder
-	IdleTimeout time.Duration
-	Observer    Observer
+	finder      *finder
+	idleTimeout time.Duration
+	observer    Observer
+	life        context.Context // ends with Close
+	stop        context.CancelFunc
 
 	mu       sync.Mutex
 	sessions []*session // those that take new streams, oldest first
 	retired  map[*session]struct{}
 	lastUse  time.Time
-	// stop is set while sessions are being tried for, and attempting during each round of that.
-	stop       context.CancelFunc
-	attempting bool
+	idle     *time.Timer // nil while nothing is held
+	keep     bool
+	search   *search // nil unless there is one
 	// changed is closed and dropped when a stream that waits should look again.
 	changed chan struct{}
 	// using is the gateway last reported, and down is set if it was reported that there is none.
-	using              string
-	down, closed, keep bool
-	vague              bool // that report knew only of silence
+	using string
+	down  bool
+	vague bool // that report knew only of silence
 	// roundTrip is that of the last session.
 	roundTrip time.Duration
 }
 
-type session struct {
-	*mux.Session
-	name      string
-	busyUntil time.Time // under the pool's mu
-}
-
-func (s *session) String() string { return s.name }
-
-// acquire returns a session for a new stream, or nil.
-func (p *Pool) acquire(ctx context.Context) *session {
-	s, changed := p.pick(false)
-	if changed == nil {
-		return s
-	}
-	p.mu.Lock()
-	patience := time.After(firstWait + startTrips*p.roundTrip)
-	p.mu.Unlock()
-	for ; changed != nil; s, changed = p.pick(false) {
-		select {
-		case <-changed:
-		case <-patience:
-			p.report("", mux.ErrSilent)
-			return nil
-		case <-ctx.Done():
-			return nil
-		}
-	}
-	return s
-}
-
-// awaitAttempts is for a stream that has no other way. It returns the session that those under way have found, or nil.
-func (p *Pool) awaitAttempts(ctx context.Context, until time.Time) *session {
-	ctx, cancel := context.WithDeadline(ctx, until)
-	defer cancel()
-	s, changed := p.pick(true)
-	for ; changed != nil; s, changed = p.pick(true) {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil
-		}
-	}
-	return s
-}
-
-// pick returns a session, or else a change that is worth waiting for, if any.
-func (p *Pool) pick(patient bool) (*session, <-chan struct{}) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.lastUse = time.Now()
-	if s := p.usable(); s != nil || p.closed {
-		return s, nil
-	}
-	if p.stop == nil {
-		var ctx context.Context
-		ctx, p.stop = context.WithCancel(context.Background())
-		p.attempting = true
-		go p.connect(ctx)
-	}
-	if p.down && (!patient || !p.attempting) {
-		return nil, nil
-	}
-	if p.changed == nil {
-		p.changed = make(chan struct{})
-	}
-	return nil, p.changed
-}
-
-// usable, notify and stopConnecting run with mu held.
-func (p *Pool) usable() *session {
-	for _, s := range p.sessions {
-		if s.Usable() && !p.lastUse.Before(s.busyUntil) {
-			return s
-		}
-	}
-	return nil
-}
-
-func (p *Pool) notify() {
-	if p.changed != nil {
-		close(p.changed)
-		p.changed = nil
-	}
-}
-
-func (p *Pool) stopConnecting() {
-	if p.stop != nil {
-		p.stop()
-		p.stop = nil
-	}
-	p.notify()
-}
-
-// connect tries for a session until there is one, or the pool has fallen idle.
-func (p *Pool) connect(ctx context.Context) {
-	for ctx.Err() == nil {
-		p.mu.Lock()
-		idle := p.IdleTimeout
-		p.attempting = true
-		if p.keep {
-			idle = 0
-		}
-		p.mu.Unlock()
-		s, err := p.Finder.connect(ctx, idle, p.recovered)
-		p.connected(ctx, s, err)
-		select {
-		case <-time.After(mux.Jitter(retryEvery)):
-		case <-ctx.Done():
-		}
-	}
+func newPool(f *finder, idleTimeout time.Duration, observer Observer) *Pool {
+	p := &Pool{finder: f, idleTimeout: idleTimeout, observer: observer, retired: map[*session]struct{}{}}
+	p.life, p.stop = context.WithCancel(context.Background())
+	f.recovered = p.recovered
+	return p
 }
 
 // KeepOpen is for a program that has one Pool for its whole life. Its first stream finds a session, and so does each after a rest.
 func (p *Pool) KeepOpen() {
 	p.mu.Lock()
+	defer p.mu.Unlock()
 	p.keep = true
-	p.mu.Unlock()
-	p.pick(false)
+	p.startSearch()
 }
 
-// connected takes the outcome of one round of attempts.
-func (p *Pool) connected(ctx context.Context, s *session, err error) {
+// acquire returns a session for a new stream, or nil. It takes one of those to shun only if there is no other.
+func (p *Pool) acquire(ctx context.Context, shun []*session) *session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if ctx.Err() != nil {
-		if s != nil {
-			s.Close()
-		}
-		return
+	p.noteUse()
+	if s := p.pick(shun); s != nil {
+		return s
 	}
-	p.attempting = false
-	p.notify()
-	switch {
-	case s != nil:
-		p.roundTrip = s.RoundTrip()
-		p.reportLocked(p.adopt(s).name, nil)
-	case p.usable() != nil:
-	default:
-		p.reportLocked("", err)
-		if time.Since(p.lastUse) < p.IdleTimeout {
-			return
-		}
-		p.down = false // the next stream may as well wait again
+	p.startSearch()
+	patience, cancel := context.WithTimeout(ctx, firstWait+startTrips*p.roundTrip)
+	defer cancel()
+	s := p.await(patience, func() bool { return !p.down })
+	if s == nil && !p.down && patience.Err() != nil && ctx.Err() == nil {
+		p.report("", mux.ErrSilent)
 	}
-	p.stopConnecting()
-}
-
-// adopt keeps s, unless there is a session with the same gateway that works.
-func (p *Pool) adopt(s *session) *session {
-	for _, old := range p.sessions {
-		if old.name == s.name && old.Usable() {
-			s.Close()
-			old.busyUntil = time.Time{} // or it would have taken no session
-			return old
-		}
-	}
-	p.sessions = append(p.sessions, s)
-	if len(p.sessions) > maxSessions {
-		p.retireLocked(p.sessions[0])
-	}
-	go p.await(s)
 	return s
 }
 
-func (p *Pool) await(s *session) {
-	<-s.Done()
-	if err := s.Err(); err != nil {
-		p.Observer.Lost(s.name, err)
+// awaitSearch is for a stream that has no other way. It returns the session that the attempts under way have found, or nil.
+func (p *Pool) awaitSearch(ctx context.Context, until time.Time) *session {
+	ctx, cancel := context.WithDeadline(ctx, until)
+	defer cancel()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.await(ctx, func() bool { return p.search.attempting })
+}
+
+// await releases mu while it waits for a session, for as long as there is a search and that is worth it.
+func (p *Pool) await(ctx context.Context, worthIt func() bool) *session {
+	for {
+		s := p.pick(nil)
+		if s != nil || p.search == nil || !worthIt() || ctx.Err() != nil {
+			return s
+		}
+		if p.changed == nil {
+			p.changed = make(chan struct{})
+		}
+		changed := p.changed
+		p.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+		p.mu.Lock()
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.retireLocked(s)
-	delete(p.retired, s)
 }
 
-func (p *Pool) recovered(gateway string, pause mux.Pause) {
-	p.Observer.Recovered(gateway, pause)
+func (p *Pool) usableSessions() []*session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if s := p.usable(); s != nil {
-		p.reportLocked(s.name, nil)
-		p.stopConnecting()
-	}
+	return slices.DeleteFunc(slices.Clone(p.sessions), func(s *session) bool { return !s.takesStreams() })
 }
 
-func (p *Pool) report(gateway string, err error) {
+// answered notes that s has served a stream.
+func (p *Pool) answered(s *session) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.reportLocked(gateway, err)
-}
-
-func (p *Pool) reportLocked(gateway string, err error) {
-	if vague := errors.Is(err, mux.ErrSilent); p.using != gateway || p.down != (err != nil) || p.vague && !vague {
-		p.using, p.down, p.vague = gateway, err != nil, vague
-		p.Observer.Changed(gateway, err)
-		p.notify()
+	if p.down || p.using != s.name && p.pick(nil) == s {
+		p.report(s.name, nil)
 	}
 }
 
@@ -268,32 +136,16 @@ func (p *Pool) spare(s *session) {
 func (p *Pool) retire(s *session) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.retireLocked(s)
-}
-
-func (p *Pool) retireLocked(s *session) {
-	if i := slices.Index(p.sessions, s); i >= 0 {
-		p.sessions = slices.Delete(p.sessions, i, i+1)
-		if p.retired == nil {
-			p.retired = map[*session]struct{}{}
-		}
-		p.retired[s] = struct{}{}
-		s.Close()
-	}
+	p.remove(s)
 }
 
 // Renew gives the present sessions no more streams, as after a change of identity.
 func (p *Pool) Renew() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.retireAll()
-}
-
-func (p *Pool) retireAll() {
-	p.down = false
-	p.stopConnecting()
-	for len(p.sessions) > 0 {
-		p.retireLocked(p.sessions[0])
+	p.removeAll()
+	if p.keep {
+		p.startSearch()
 	}
 }
 
@@ -305,11 +157,90 @@ func (p *Pool) Close() {
 	defer wg.Wait()
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.closed = true
-	p.retireAll()
+	p.stop()
+	p.removeAll()
+	if p.idle != nil {
+		p.idle.Stop()
+	}
 	for s := range p.retired {
 		if !s.InUse() {
 			wg.Go(func() { s.Shutdown(ctx) })
 		}
+	}
+}
+
+func (p *Pool) checkIdle() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	left := p.idleTimeout - time.Since(p.lastUse)
+	switch {
+	case p.keep || p.life.Err() != nil:
+	case left > 0:
+		p.idle.Reset(left)
+	case slices.ContainsFunc(p.sessions, (*session).InUse):
+		p.endSearch()
+		p.idle.Reset(p.idleTimeout)
+	default:
+		p.removeAll()
+		p.idle = nil
+	}
+}
+
+// The methods from here on run with mu held.
+
+func (p *Pool) noteUse() {
+	p.lastUse = time.Now()
+	if p.idle == nil && !p.keep && p.life.Err() == nil {
+		p.idle = time.AfterFunc(p.idleTimeout, p.checkIdle)
+	}
+}
+
+func (s *session) takesStreams() bool { return s.Usable() && !time.Now().Before(s.busyUntil) }
+
+func (p *Pool) pick(shun []*session) (lastResort *session) {
+	for _, s := range p.sessions {
+		if !s.takesStreams() {
+			continue
+		}
+		if !slices.Contains(shun, s) {
+			return s
+		}
+		lastResort = cmp.Or(lastResort, s)
+	}
+	return lastResort
+}
+
+func (p *Pool) notify() {
+	if p.changed != nil {
+		close(p.changed)
+		p.changed = nil
+	}
+}
+
+func (p *Pool) report(gateway string, err error) {
+	vague := errors.Is(err, mux.ErrSilent)
+	if p.using == gateway && p.down == (err != nil) && (vague || !p.vague) {
+		return
+	}
+	p.using = gateway
+	p.down = err != nil
+	p.vague = vague
+	p.observer.Changed(gateway, err)
+	p.notify()
+}
+
+func (p *Pool) remove(s *session) {
+	if i := slices.Index(p.sessions, s); i >= 0 {
+		p.sessions = slices.Delete(p.sessions, i, i+1)
+		p.retired[s] = struct{}{}
+		s.Close()
+	}
+}
+
+func (p *Pool) removeAll() {
+	p.down = false // the next stream may as well wait again
+	p.endSearch()
+	for len(p.sessions) > 0 {
+		p.remove(p.sessions[0])
 	}
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -15,52 +16,61 @@ import (
 	"github.com/kegress/kegress/internal/base/sniff"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/tunnel"
 )
 
 var causes = map[mux.Cause]error{mux.Refused: tunnel.ErrRefused, mux.NoSuchHost: tunnel.ErrNoSuchHost, mux.Timeout: tunnel.ErrTimeout}
 
-// attempt asks s to connect to address.
-func (r *request) attempt(s *session, address string) dial.Attempt {
-	key := dial.Key{Carrier: "gateway", Address: address}
-	open := func(ctx context.Context, _ bool) (net.Conn, error) {
-		opened, err := s.Open(address)
+// attempt asks s to connect to one of a goal's addresses.
+func (c *Carrier) attempt(s *session, goal path.Goal, address string) dial.Attempt {
+	open := func(context.Context, bool) (net.Conn, error) {
+		opened, err := s.Open(address, goal.Name)
 		if err != nil {
 			return nil, err
 		}
-		stream := &stream{Stream: opened, session: s, hop: r.hop}
-		asked := &unanswered{stream: stream, carrier: r.Carrier, address: address, began: time.Now()}
-		// Repeatable bytes save a round trip by not waiting for the answer. That keeps
-		// a name's other addresses from racing this one, so it must have worked before.
-		if dial.IsRepeatable(ctx) && r.dial.History().Of(key).Works() {
-			return asked, nil
-		}
-		if err := asked.Await(ctx, nil); err != nil {
-			return nil, err
-		}
-		return stream, nil
+		return &stream{Stream: opened, carrier: c, session: s, address: address, hop: goal.Hop}, nil
 	}
-	return dial.Attempt{Key: key, Open: open, Link: r.Link, Explain: func(err error) (dial.Scope, error) { return r.explain(s, err) }}
+	explain := func(err error) (dial.Scope, error) {
+		if c.isTargets(s, err) {
+			return dial.OfAddress, fault.Blame(err, goal.Hop, fault.Unreachable).At(address, s.name)
+		}
+		return dial.OfAll, fault.Blame(err, fault.Gateway, fault.Unreachable)
+	}
+	return dial.Attempt{Key: s.key(address), Open: open, Link: &c.Runner.Link, Explain: explain}
 }
 
-// unanswered is a stream that the gateway has yet to connect. It is a [dial.Unconfirmed].
-type unanswered struct {
-	*stream
-	carrier   *Carrier
-	address   string
-	began     time.Time
-	connected atomic.Bool
+// isTargets tells a target's failure from a session's, and keeps new streams from a session that will not serve them.
+// One that is paused needs nothing: it takes streams again when it gets through.
+func (c *Carrier) isTargets(s *session, err error) bool {
+	refusal, refused := errors.AsType[*mux.Refusal](err)
+	switch {
+	case refused && refusal.Cause == mux.Busy:
+		c.Pool.spare(s)
+		return false
+	case refused && refusal.Cause == mux.Draining:
+		c.Pool.retire(s)
+		return false
+	}
+	return refused || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
 }
 
-func (u *unanswered) Hold(context.Context, time.Duration) error { return nil }
+// stream names the hop of a cut. It is a [dial.Asked].
+type stream struct {
+	*mux.Stream
+	carrier *Carrier
+	session *session
+	address string
+	hop     fault.Hop
+	// spoke is set once the first message to the target has been written, and isTLS if that is a ClientHello.
+	spoke, isTLS atomic.Bool
+}
 
-func (u *unanswered) Confirmed() bool { return u.connected.Load() }
-
-func (u *unanswered) Await(ctx context.Context, _ func() dial.Sent) error {
-	err := u.Stream.Await(ctx)
-	u.connected.Store(err == nil)
+func (s *stream) Answer(ctx context.Context) error {
+	start := time.Now()
+	err := s.Await(ctx)
 	if err != nil {
-		u.Reset()
+		s.Reset()
 	}
 	refusal, refused := errors.AsType[*mux.Refusal](err)
 	byTarget := refused && refusal.Cause != mux.Busy && refusal.Cause != mux.Draining
@@ -68,32 +78,43 @@ func (u *unanswered) Await(ctx context.Context, _ func() dial.Sent) error {
 		err = fmt.Errorf("%w: %w", cmp.Or(causes[refusal.Cause], tunnel.ErrNoRoute), err)
 	}
 	if err == nil || byTarget {
-		u.carrier.Answered()
-		u.carrier.Link.Measure(u.session.LatestRoundTrip())
-		u.carrier.Pool.report(u.session.name, nil)
+		s.carrier.Observer.Answered()
+		s.carrier.Runner.Link.Measure(s.session.LatestRoundTrip())
+		s.carrier.Pool.answered(s.session)
 	}
-	if err == nil || byTarget || ctx.Err() != nil {
-		trace.Add(ctx, trace.Step{Stage: trace.Agent, Subject: u.address, Took: time.Since(u.began), Err: err, Gateway: u.session})
+	if err == nil || byTarget || errors.Is(err, context.DeadlineExceeded) {
+		trace.Add(ctx, trace.Step{Stage: trace.Agent, Subject: s.address, Took: time.Since(start), Err: err, Gateway: s.session})
 	}
 	return err
-}
-
-// stream names the hop of a cut.
-type stream struct {
-	*mux.Stream
-	session *session
-	hop     fault.Hop
-	spoke   atomic.Bool
 }
 
 // Session implements path.GatewayStream.
 func (s *stream) Session() trace.Session { return s.session }
 
 func (s *stream) Write(p []byte) (int, error) {
-	if !s.spoke.Load() && !s.spoke.Swap(true) && sniff.Classify(p) != sniff.Unknown {
-		s.Hurry()
+	if !s.spoke.Load() {
+		s.noteFirst(p)
 	}
 	return s.Stream.Write(p)
+}
+
+func (s *stream) noteFirst(p []byte) {
+	protocol := sniff.Classify(p)
+	forProxy := bytes.HasPrefix(p, []byte("CONNECT ")) // the target's protocol follows it
+	s.spoke.Store(!forProxy)
+	s.isTLS.Store(protocol == sniff.TLS || protocol == sniff.HTTPS)
+	if forProxy || protocol != sniff.Unknown {
+		s.Hurry()
+	}
+}
+
+func (s *stream) Close() error {
+	waited := s.Unanswered()
+	err := s.Stream.Close()
+	if s.isTLS.Swap(false) && waited > unansweredAfter && s.session.Paused() == nil {
+		s.carrier.Runner.History.Fail(s.session.key(s.address), errUnanswered, waited)
+	}
+	return err
 }
 
 func (s *stream) Read(p []byte) (int, error) {

@@ -11,20 +11,30 @@ import (
 	"github.com/kegress/kegress/internal/core/fault"
 )
 
+// Goal is what a carrier is to connect to.
+type Goal struct {
+	// Addresses are "host:port". There is at least one.
+	Addresses []string
+	// Name is what they were looked up by, if they were.
+	Name string
+	// Hop is expected to listen there.
+	Hop fault.Hop
+}
+
 // Carrier is who connects: this process, an agent, or a gateway.
 type Carrier interface {
-	// Connect has d try some "host:port", at each of which hop is expected to listen.
-	Connect(ctx context.Context, d *dial.Dial, addresses []string, hop fault.Hop) error
+	// Connect has d try the goal's addresses.
+	Connect(ctx context.Context, d *dial.Dial, goal Goal) error
 }
 
 // Each is a Carrier that makes one attempt for each address.
 type Each func(address string, hop fault.Hop) dial.Attempt
 
 // Connect implements Carrier.
-func (each Each) Connect(_ context.Context, d *dial.Dial, addresses []string, hop fault.Hop) error {
-	attempts := make([]dial.Attempt, len(addresses))
-	for i, address := range addresses {
-		attempts[i] = each(address, hop)
+func (each Each) Connect(_ context.Context, d *dial.Dial, goal Goal) error {
+	attempts := make([]dial.Attempt, len(goal.Addresses))
+	for i, address := range goal.Addresses {
+		attempts[i] = each(address, goal.Hop)
 	}
 	return d.Try(attempts)
 }
@@ -36,9 +46,11 @@ const direct = "direct"
 func Direct(connect DialFunc) Each {
 	return func(address string, hop fault.Hop) dial.Attempt {
 		return dial.Attempt{
-			Key:     dial.Key{Carrier: direct, Address: address},
-			Open:    func(ctx context.Context, _ bool) (net.Conn, error) { return connect(ctx, address) },
-			Explain: func(err error) (dial.Scope, error) { return dial.OfAddress, fault.Blame(err, hop, fault.Unreachable) },
+			Key:  dial.Key{Carrier: direct, Address: address},
+			Open: func(ctx context.Context, _ bool) (net.Conn, error) { return connect(ctx, address) },
+			Explain: func(err error) (dial.Scope, error) {
+				return dial.OfAddress, fault.Blame(err, hop, fault.Unreachable).At(address, "")
+			},
 		}
 	}
 }
@@ -64,7 +76,7 @@ func ByAgent(tunnel func(address string) dial.Attempt, unserved func()) Each {
 			if failure.Hop == fault.Konnectivity || failure.Hop == fault.Agent {
 				unserved()
 			}
-			return scope, failure
+			return scope, failure.At(address, "")
 		}
 		return attempt
 	}
@@ -82,7 +94,7 @@ func (f DialFunc) DialContext(ctx context.Context, _, address string) (net.Conn,
 func AsDialer(runner *dial.Runner, c Carrier, hop fault.Hop) DialFunc {
 	return func(ctx context.Context, address string) (net.Conn, error) {
 		result, err := runner.Run(ctx, func(ctx context.Context, d *dial.Dial) error {
-			return c.Connect(ctx, d, []string{address}, hop)
+			return c.Connect(ctx, d, Goal{Addresses: []string{address}, Hop: hop})
 		})
 		return result.Conn, err
 	}

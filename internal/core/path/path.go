@@ -4,6 +4,7 @@
 package path
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -97,7 +98,8 @@ func (t *trip) connect(ctx context.Context, d *dial.Dial, to target.Target, hop 
 		return nil
 	}
 	failure := fault.Blame(err, hop, fault.Unreachable)
-	if t.Fallback == nil || !d.CanGoOn() || !t.Fallback.When(ctx, to, failure) {
+	_, chosen := chosenCarrier(ctx)
+	if t.Fallback == nil || chosen || !d.CanGoOn() || !t.Fallback.When(ctx, to, failure) {
 		return failure
 	}
 	t.fellBackAfter.Store(failure)
@@ -118,6 +120,11 @@ func (t *trip) blame(err error, hop fault.Hop) *fault.Error {
 	if first == nil || failure.Fallback {
 		return failure
 	}
+	// A name that this network does not know is the data plane's, so there was nothing to fall back on.
+	if failure.Hop == fault.LocalDNS && first.TunnelDown() {
+		detail := fmt.Errorf("%w (no fallback, since %s)", cmp.Or[error](first.Err, first.Cause), failure.Summary())
+		return &fault.Error{Hop: first.Hop, Cause: first.Cause, Err: detail, Fallback: true}
+	}
 	detail := fmt.Errorf("%w (a fallback, after %s)", failure.Err, first.Summary())
-	return &fault.Error{Hop: failure.Hop, Cause: failure.Cause, Err: detail, Fallback: true}
+	return &fault.Error{Hop: failure.Hop, Cause: failure.Cause, Err: detail, Fallback: true, Address: failure.Address}
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
@@ -109,6 +110,9 @@ func (pl Plan) Dial(ctx context.Context, request path.Request) (path.Conn, *faul
 // is one, or else to the origin, with TLS if the class is https.
 func (pl Plan) DialHTTP(ctx context.Context, request path.Request) (path.Conn, *fault.Error) {
 	request.ToProxy = pl.decision.PerRequest()
+	if pl.decision.Class == route.HTTPS {
+		ctx = dial.Decrypted(ctx)
+	}
 	conn, failure := pl.Dial(ctx, request)
 	if failure != nil || pl.decision.Class != route.HTTPS {
 		return conn, failure

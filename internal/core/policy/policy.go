@@ -98,6 +98,7 @@ func (p *Policy) leg(way route.Way) path.Leg {
 	if way.UsesTunnel() {
 		leg.Resolve = n.Remote
 		leg.Carrier = n.Tunnel
+		leg.Far = true
 	}
 	if way.Gateway {
 		leg.Carrier = n.Gateway

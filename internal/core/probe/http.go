@@ -61,9 +61,12 @@ func (p *probe) fetchPlain(ctx context.Context) *finding {
 	return p.readReply(ctx, resp, *sent.Load())
 }
 
-// fetchOver fetches the URL over TLS that is established.
+// fetchOver fetches the URL over a connection that has done its TLS, if any.
 func (p *probe) fetchOver(ctx context.Context, conn net.Conn) *finding {
 	req, start := p.request(ctx, "https", "443"), time.Now()
+	if p.url.Scheme == "http" {
+		req = p.request(ctx, "http", "80")
+	}
 	resp, err := exchange(conn, req)
 	if err != nil {
 		step(ctx, HTTP, p.requestLine(), start, err)

@@ -51,6 +51,7 @@ type probe struct {
 	// secrets must not be shown if the far end repeats them. byFarEnd is set if that has chosen the URL.
 	secrets  []string
 	byFarEnd bool
+	eachWay  bool
 }
 
 // finding is a failure. An empty check leaves the advice to its hop and cause.
@@ -59,13 +60,20 @@ type finding struct {
 	check string
 }
 
-// Run is described at proxy.Dialer.Probe. client dials by d. roots, if set, replaces the CAs of d's OriginTLS.
-func Run(ctx context.Context, d *dialer.Dialer, client Client, rawURL string, roots *x509.CertPool) Result {
+// Options mirrors proxy.ProbeOptions.
+type Options struct {
+	RootCAs *x509.CertPool
+	EachWay bool
+}
+
+// Run is described at proxy.Dialer.Probe. client dials by d.
+func Run(ctx context.Context, d *dialer.Dialer, client Client, rawURL string, options Options) Result {
 	settings := d.Config()
 	p := &probe{
 		dialer:   d,
 		client:   client,
-		tls:      targetTLS(settings, roots),
+		tls:      targetTLS(settings, options.RootCAs),
+		eachWay:  options.EachWay,
 		result:   new(Result),
 		patience: cmp.Or(settings.DialTimeout, dialer.Defaults().DialTimeout),
 	}
@@ -95,6 +103,9 @@ func (p *probe) visit(ctx context.Context, v visit) []visit {
 		secrets:  p.secrets,
 		byFarEnd: true,
 	}
+	if to, _, err := route.ParseURL(v.url.String()); err == nil {
+		other.eachWay = p.eachWay && !slices.ContainsFunc(p.result.Ways, func(w Way) bool { return w.Target == to.String() })
+	}
 	other.walk(ctx, v.url.String())
 	address := "a malformed host"
 	if other.host != "" {
@@ -122,6 +133,9 @@ func (p *probe) walk(ctx context.Context, rawURL string) {
 		found = p.stream(ctx, to, class)
 	}
 	p.noteFallbacks(steps.Steps(), found == nil)
+	if ctx.Err() == nil {
+		found = p.compareWays(ctx, to, class, found)
+	}
 	switch {
 	case found == nil:
 	case errors.Is(ctx.Err(), context.Canceled):
@@ -156,7 +170,7 @@ func (p *probe) noteFallbacks(steps []trace.Step, gotThrough bool) {
 	case p.result.Fallback:
 		p.note("it got through only by a fallback, from this network and not the data plane; mend the step that FAILED")
 	case p.decision.Gateway && !byGateway:
-		p.note("it got through by plain Konnectivity: the gateway did not answer, or --gateway-exclude lists the address")
+		p.note("it got through by plain Konnectivity: the gateway did not answer or could not reach it, or --gateway-exclude lists the address")
 	}
 }
 
@@ -168,7 +182,7 @@ func (p *probe) proxyHop() fault.Hop {
 	return fault.CustomerProxy
 }
 
-// stream probes all but plain HTTP.
+// stream probes on a connection of its own.
 func (p *probe) stream(ctx context.Context, to target.Target, class route.Class) *finding {
 	dialling, cancel := context.WithTimeout(ctx, 2*p.patience) // NO_PROXY may need a lookup first
 	defer cancel()
@@ -202,6 +216,8 @@ func (p *probe) speak(ctx context.Context, conn net.Conn) *finding {
 			return found
 		}
 		return p.startTLS(ctx, conn)
+	case scheme == "http":
+		return p.fetchOver(ctx, conn)
 	case scheme == "ldaps", p.decision.Class == route.HTTPS:
 		secured, found := p.handshake(ctx, conn)
 		switch {

@@ -37,3 +37,4 @@ type gatewaySession struct{}
 
 func (gatewaySession) String() string   { return "127.0.0.1:8097" }
 func (gatewaySession) Resumptions() int { return 0 }
+func (gatewaySession) Paused() error    { return nil }

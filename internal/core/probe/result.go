@@ -24,6 +24,7 @@ type Result struct {
 	Failure     *fault.Error
 	Advice      string
 	Steps       []Step
+	Ways        []Way
 	Notes       []string
 	Status      int
 	Certificate *Certificate
@@ -78,6 +79,7 @@ func (s Step) repeats(seen Step) bool {
 // add takes in the result for a URL that r's has led to. where names that URL in its failure.
 func (r *Result) add(next *Result, where string) {
 	r.Steps = append(r.Steps, next.Steps...)
+	r.Ways = append(r.Ways, next.Ways...)
 	r.Fallback = r.Fallback || next.Fallback
 	for _, note := range next.Notes {
 		if !slices.Contains(r.Notes, note) {

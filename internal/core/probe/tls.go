@@ -73,6 +73,9 @@ func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *findi
 		found.err = fault.Newf(p.proxy, fault.Broken, "it answered 200, and closed the connection before any byte of TLS")
 	case notTLS:
 		found.check = "the URL's scheme and port: what answers there does not speak TLS"
+	case found.err.Cause == fault.Timeout:
+		found.check = "the MTU on the way back from the target, since a handshake's answer is its first large packet; " +
+			"then that the port speaks TLS, and any firewall that judges by the name in the handshake"
 	case found.err.Cause != fault.TLSFailure:
 		found.check = "that the port speaks TLS, and any firewall or filter that judges by the name in the handshake"
 	}

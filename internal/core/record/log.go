@@ -50,6 +50,7 @@ func (r *Record) appendAttrs(attrs []slog.Attr, c Snapshot, result string, failu
 	text("match", r.decision.Match)
 	text("address", c.Address)
 	text("carrier", r.carrier)
+	text("gateway", r.failedGateway)
 	if r.gateway != nil {
 		text("gateway", r.gateway.String())
 		if n := r.gateway.Resumptions() - r.resumedBefore; n > 0 {

@@ -14,11 +14,11 @@ import (
 type Metrics struct {
 	Connections, Failures, Bytes, Cache, GatewayMisses, reloads, races *prometheus.CounterVec
 	DialSeconds                                                        *prometheus.HistogramVec
-	GatewayResumptions, GatewayPaused, GatewayLosses                   *prometheus.CounterVec
-	// TunnelUp and GatewayUp have no labels; as vectors they are absent until the first dial.
-	TunnelUp, GatewayUp, Expiry *prometheus.GaugeVec
-	Open, Spares                prometheus.Gauge
-	Fallbacks                   prometheus.Counter
+	GatewayResumptions, GatewayPaused, GatewayLosses, GatewayDetours   *prometheus.CounterVec
+	// TunnelUp, AgentUp and GatewayUp have no labels; as vectors they are absent until the first dial.
+	TunnelUp, AgentUp, GatewayUp, Expiry *prometheus.GaugeVec
+	Open, Spares                         prometheus.Gauge
+	Fallbacks                            prometheus.Counter
 }
 
 // newMetrics registers the metrics, or finds them registered. A nil registerer is none.
@@ -40,7 +40,8 @@ func newMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 		Fallbacks:     register(r, counter("kegress_fallbacks_total", "Dials that were meant for the tunnel and left from this network.")).WithLabelValues(),
 		Open:          register(r, gauge("kegress_open_connections", "Streams and plain HTTP requests in progress.")).WithLabelValues(),
 		Spares:        register(r, gauge("kegress_spare_connections", "Connections to the Konnectivity server handshaken ahead of need.")).WithLabelValues(),
-		TunnelUp:      register(r, gauge("kegress_tunnel_up", "Whether the last dial through the tunnel reached an agent.")),
+		TunnelUp:      register(r, gauge("kegress_tunnel_up", "Whether the last dial through the tunnel reached an agent or a gateway.")),
+		AgentUp:       register(r, gauge("kegress_agent_up", "Whether an agent answered when last asked. Only a sidecar with an attached gateway asks.")),
 		GatewayUp:     register(r, gauge("kegress_gateway_up", "Whether new streams through the tunnel use the gateway.")),
 		GatewayMisses: register(r, counter("kegress_gateway_misses_total", "Dials that were meant for the gateway and used plain Konnectivity.")),
 		Expiry:        register(r, gauge("kegress_certificate_expiry_timestamp_seconds", "When the tunnel's certificates expire.", "certificate")),
@@ -52,6 +53,7 @@ func newMetrics(registerer prometheus.Registerer) (*Metrics, error) {
 	m.GatewayResumptions = register(r, counter("kegress_gateway_resumptions_total", "Times that a session with a gateway moved to a new Konnectivity stream."))
 	m.GatewayPaused = register(r, counter("kegress_gateway_paused_seconds_total", "Time in which a session with a gateway got nothing through, and which it outlived."))
 	m.GatewayLosses = register(r, counter("kegress_gateway_lost_sessions_total", "Sessions with a gateway that ended and cut their streams."))
+	m.GatewayDetours = register(r, counter("kegress_gateway_detours_total", "Dials that reached by another way what a gateway cannot."))
 	// From zero, so that an alert sees the first failure as an increase.
 	m.reloads.WithLabelValues("ok")
 	m.reloads.WithLabelValues("error")
@@ -105,10 +107,13 @@ func (m *Metrics) ReachedAgent(reached bool) { m.TunnelUp.WithLabelValues().Set(
 
 // StartGatewayAtZero exports the counters that only a Dialer with a gateway has.
 func (m *Metrics) StartGatewayAtZero() {
-	for _, c := range []*prometheus.CounterVec{m.GatewayResumptions, m.GatewayPaused, m.GatewayLosses} {
+	for _, c := range []*prometheus.CounterVec{m.GatewayResumptions, m.GatewayPaused, m.GatewayLosses, m.GatewayDetours} {
 		c.WithLabelValues()
 	}
 }
+
+// ProbedAgent notes whether one has answered.
+func (m *Metrics) ProbedAgent(answered bool) { m.AgentUp.WithLabelValues().Set(oneIf(answered)) }
 
 // UsingGateway notes whether new streams do.
 func (m *Metrics) UsingGateway(using bool) { m.GatewayUp.WithLabelValues().Set(oneIf(using)) }

@@ -75,6 +75,10 @@ type Record struct {
 	resumedBefore            int
 	dial                     time.Duration
 	stageTimes               [len(stages)]time.Duration
+	// steps is kept until the dial has ended.
+	steps         *trace.Trace
+	silence       silence
+	failedGateway string
 	// far describes the stream until its dial is known to have succeeded, which may be never.
 	far     func() path.Info
 	dialled bool
@@ -126,16 +130,24 @@ func (r *Record) Dialled(conn path.Conn, steps *trace.Trace) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.dial = time.Since(r.start)
-	// The last of each stage is the stream's own; earlier ones served DNS or failed.
-	for _, step := range steps.Steps() {
+	r.steps = steps
+	r.far = conn.Info
+	if r.front == HTTP {
+		r.silence.spoke() // a request's head is not counted as sent
+	}
+	r.follow()
+}
+
+// takeSteps runs with mu held. The last of each stage is the stream's own; earlier ones served DNS or failed.
+func (r *Record) takeSteps() {
+	for _, step := range r.steps.Steps() {
 		for i, s := range stages {
 			if s.stage == step.Stage {
 				r.stageTimes[i] = step.Took
 			}
 		}
 	}
-	r.far = conn.Info
-	r.follow()
+	r.steps = nil
 }
 
 // follow takes note of how the stream was dialled, once that is known. It and connected run with mu held.
@@ -155,6 +167,7 @@ func (r *Record) follow() {
 }
 
 func (r *Record) connected(info path.Info) {
+	r.takeSteps()
 	if info.Fallback {
 		r.fellBack()
 	}
@@ -177,6 +190,7 @@ func (r *Record) Answered(status int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.status = status
+	r.silence.answered = true
 }
 
 // Sent counts bytes that went to the target.
@@ -186,6 +200,9 @@ func (r *Record) Sent(p []byte) {
 	defer r.mu.Unlock()
 	r.follow()
 	r.sentTotal.Add(float64(len(p)))
+	if len(p) > 0 {
+		r.silence.spoke()
+	}
 	if r.watchLDAP {
 		r.lookForLDAP(p)
 	}
@@ -198,15 +215,18 @@ func (r *Record) Received(n int) {
 	defer r.mu.Unlock()
 	r.follow()
 	r.receivedTotal.Add(float64(n))
+	r.silence.answered = r.silence.answered || n > 0
 }
 
 // End writes the record, once, and returns failure. A nil failure is an orderly end.
 func (r *Record) End(failure *fault.Error) *fault.Error {
 	r.mu.Lock()
 	r.follow()
-	again, decided, logged := r.ended, r.sentTotal != nil, failure
-	if failure == nil && r.far != nil {
-		logged = fault.Newf(fault.Client, fault.Canceled, "it was closed before its dial was known to have succeeded")
+	r.takeSteps()
+	again, decided, logged := r.ended, r.sentTotal != nil, r.judge(failure)
+	if failure != nil && failure.Address != "" && !r.dialled {
+		r.address = failure.Address
+		r.failedGateway = failure.Gateway
 	}
 	r.ended = true
 	if decided && !again && failure != nil && failure.Fallback {

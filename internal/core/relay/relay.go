@@ -6,6 +6,7 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -62,13 +63,18 @@ type relay struct {
 // the caller's stack, grown by handshakes, need not live as long as the stream.
 func Start(client *Client, far path.Conn, observer Observer) {
 	client.HoldsUp(far)
-	if info := far.Info(); !info.SharedQueue && info.State == dial.Connected {
-		sock.ResetIfKilled(far.Conn)
-	}
+	ResetIfKilled(far)
 	r := &relay{client: client, far: far, observer: observer, running: 3}
 	client.handOver(func(error) { go r.abort() })
 	go r.down()
 	go r.up()
+}
+
+// ResetIfKilled has far's target see a reset if the process dies, once far is connected. Plain Konnectivity passes on none.
+func ResetIfKilled(far path.Conn) {
+	if info := far.Info(); !info.SharedQueue && info.State == dial.Connected {
+		sock.ResetIfKilled(far.Conn)
+	}
 }
 
 func (r *relay) abort() {
@@ -159,6 +165,9 @@ func (r *relay) passFIN() bool {
 }
 
 func (r *relay) down() {
+	if r.far.Info().State == dial.Dialling && dial.Wait(context.Background(), r.far.Conn) == nil {
+		ResetIfKilled(r.far) // the dial may have ended on a fallback
+	}
 	_, err := sock.Copy(toClient{r}, r.far.Conn)
 	if err != nil && !errors.Is(err, ErrClientGone) {
 		r.client.awaitDelivery()

@@ -64,24 +64,21 @@ func sleepUntil(ctx context.Context, t time.Time) {
 }
 
 // explainClose tells the lack of an agent from a target that closed without a word, which gives nil.
-// Nothing is written any more, so the counts need no lock.
-func (s *stream) explainClose(ctx context.Context, repeatable bool) error {
-	if !within(s.began, quietAfter) {
+// The close has been listened for since then. Nothing is written any more, so the counts need no lock.
+func (s *stream) explainClose(ctx context.Context, since time.Time, repeatable bool) error {
+	if !within(since, quietAfter) {
 		return nil
 	}
 	a, h := s.attempt.agents, s.attempt.host
-	missing := func() bool { return a.missedWithin(h, missingFor) }
-	// A close that leaves bytes unread is followed by a reset. If there was only one piece to read, none of it has gone on.
-	mayRepeat := func() bool {
-		return repeatable || s.writes == 0 || s.writes == 1 && s.written <= maxAtomicWrite && s.awaitReset(ctx)
-	}
-	switch {
-	case !missing() && s.attempt.unexplained.Add(1) < dial.BlindStreams && mayRepeat():
+	agentMissing := func() bool { return a.missedWithin(h, missingFor) }
+	// The first closes are cheaper to try again than to look into.
+	if !agentMissing() && s.attempt.unexplained.Add(1) < dial.BlindStreams && s.mayRepeat(ctx, repeatable) {
 		return dial.Unread{Err: errUnexplained}
-	case !a.await(ctx, h, s.began, true, missing):
-	case mayRepeat():
-		return dial.Unread{Err: wire.ErrNoAgent}
-	default:
+	}
+	if a.await(ctx, h, s.began, true, agentMissing) {
+		if s.mayRepeat(ctx, repeatable) {
+			return dial.Unread{Err: wire.ErrNoAgent}
+		}
 		return wire.ErrNoAgent
 	}
 	// The probes may have missed the one server without an agent, so only a stream that has delivered its bytes is a success.
@@ -89,6 +86,15 @@ func (s *stream) explainClose(ctx context.Context, repeatable bool) error {
 		return wire.ErrClosedAtOnce
 	}
 	return nil
+}
+
+// mayRepeat reports whether a closed stream's bytes may go on another. A close that leaves bytes
+// unread is followed by a reset. If there was only one piece to read, none of it has then gone on.
+func (s *stream) mayRepeat(ctx context.Context, repeatable bool) bool {
+	if repeatable || s.writes == 0 {
+		return true
+	}
+	return s.writes == 1 && s.written <= maxAtomicWrite && s.awaitReset(ctx)
 }
 
 // awaitReset reports whether the server's close was followed by a reset. Bytes

@@ -119,6 +119,7 @@ func (s *stream) Await(ctx context.Context, sent func() dial.Sent) error {
 
 // listen waits for the server's next word until waiting ends. That context's cause is then the outcome.
 func (s *stream) listen(ctx, waiting context.Context, sent func() dial.Sent) error {
+	start := time.Now()
 	err := s.Early.Await(waiting)
 	if waiting.Err() != nil && errors.Is(err, waiting.Err()) {
 		err = context.Cause(waiting)
@@ -137,7 +138,7 @@ func (s *stream) listen(ctx, waiting context.Context, sent func() dial.Sent) err
 	}
 	s.attempt.learn(err, took, false)
 	if errors.Is(err, io.EOF) {
-		err = s.explainClose(ctx, sent().Repeatable)
+		err = s.explainClose(ctx, start, sent().Repeatable)
 	}
 	if err != nil && !errors.Is(err, net.ErrClosed) && !errors.Is(err, context.Canceled) && !errors.Is(err, errUnexplained) {
 		trace.Note(ctx, trace.Agent, s.attempt.address, s.began, err)

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/tunnel/linger"
@@ -39,9 +40,11 @@ func (c *Client) Close() { c.spares.close() }
 // Open returns a stream to address. From a server that answers early, its dial may yet fail.
 func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn, error) {
 	var conn net.Conn
-	if rival {
+	switch {
+	case dial.IsForTransport(ctx):
+	case rival:
 		c.spares.drop() // whatever befell one connection has probably befallen the others
-	} else {
+	default:
 		conn = c.spares.take()
 	}
 	fresh := conn == nil
@@ -76,10 +79,10 @@ func (c *Client) Open(ctx context.Context, address string, rival bool) (net.Conn
 	}
 	if answeredEarly(r) {
 		c.answersEarly.Store(true)
-		return &earlyStream{stream: c.newStream(conn, r, host), spares: c.spares}, nil
+		return &earlyStream{stream: c.newStream(ctx, conn, r, host), spares: c.spares}, nil
 	}
 	c.spares.refillSoon()
-	return c.newStream(conn, r, host), nil
+	return c.newStream(ctx, conn, r, host), nil
 }
 
 // Probe returns nil if an agent answers. host lets the server choose the agent that it would for that host.

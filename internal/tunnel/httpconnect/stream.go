@@ -2,6 +2,7 @@ package httpconnect
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -9,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/sniff"
 	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/tunnel/server"
@@ -25,12 +27,14 @@ type stream struct {
 	check func() error
 }
 
-func (c *Client) newStream(conn net.Conn, r *wire.Reply, host string) *stream {
+func (c *Client) newStream(ctx context.Context, conn net.Conn, r *wire.Reply, host string) *stream {
 	ending := ending{replica: server.ReplicaOf(conn), host: host, opened: time.Now()}
-	return &stream{
+	s := &stream{
 		Prefixed: sock.Prefixed{Conn: c.closing.Wrap(r.Stream(conn))},
 		check:    sync.OnceValue(func() error { return c.searches.explain(ending) }),
 	}
+	s.classified.Store(dial.IsDecrypted(ctx))
+	return s
 }
 
 func (s *stream) Write(p []byte) (int, error) {

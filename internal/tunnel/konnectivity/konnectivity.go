@@ -3,6 +3,7 @@ package konnectivity
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"fmt"
 	"net"
@@ -88,6 +89,14 @@ func (c *Client) newMode(identity *tls.Config) agents.Mode {
 
 // Attempt has an agent connect to address, which must be fit for a request line.
 func (c *Client) Attempt(address string) dial.Attempt { return c.agents.Attempt(address) }
+
+// Call is [agents.Agents.Call].
+func (c *Client) Call(ctx context.Context, address string) (net.Conn, error) {
+	return c.agents.Call(ctx, address)
+}
+
+// Probe is [agents.Agents.Probe].
+func (c *Client) Probe(ctx context.Context) (answers, known bool) { return c.agents.Probe(ctx) }
 
 // SetTLS changes the identity for new streams.
 func (c *Client) SetTLS(config *tls.Config) { c.agents.SetMode(c.newMode(config)) }

@@ -15,16 +15,6 @@ import (
 	"github.com/kegress/kegress/internal/base/mux"
 )
 
-const (
-	// While a server is missing, looks for it are from minLook to maxLook apart.
-	minLook = 50 * time.Millisecond
-	maxLook = time.Second
-	// slowLook is for when all are known. A server's successor may be up for a minute before that one stops.
-	slowLook = 2 * time.Second
-	// refusedLook is for a server that will not have this gateway, and logs each attempt.
-	refusedLook = 30 * time.Second
-)
-
 // Config describes a [Listener]. Its functions must not be nil.
 type Config struct {
 	// Dial returns a connection to any of the servers, with its TLS.
@@ -32,6 +22,9 @@ type Config struct {
 	// Foreign connects to a target for another client of a server, as an agent would. serve is then given that client.
 	Foreign func(ctx context.Context, address string) (serve func(net.Conn), err error)
 	Log     *slog.Logger
+	// Place is the gateway's, and Offering whether it starts with the shared doors.
+	Place    mux.Place
+	Offering bool
 }
 
 // Listener accepts transports.
@@ -42,76 +35,62 @@ type Listener struct {
 	stop       context.CancelFunc
 	running    sync.WaitGroup
 	transports chan net.Conn
-	lost       chan struct{} // a server has gone
+	news       chan struct{} // has an element once the next look may be due sooner
 	failures   rate.Sometimes
+	strays     *rate.Limiter
 
-	mu        sync.Mutex
-	servers   map[string]*server // by their IDs
-	count     int                // of servers, as they last said
-	refusedAt time.Time
-	tickets   int
-	withdrawn bool
+	mu      sync.Mutex
+	servers map[string]*server // by their IDs
+	count   int                // of servers, as they last said
+	// missingSince is when a server was last lost, and refusals counts the looks in a row that were refused.
+	missingSince time.Time
+	refusals     int
+	tickets      int
 }
 
 // Listen starts to look for the servers. It does not wait for one.
 func Listen(config Config) *Listener {
 	l := &Listener{
-		Config: config, id: mux.NewID(), transports: make(chan net.Conn), lost: make(chan struct{}, 1),
-		servers: map[string]*server{}, count: 1, failures: rate.Sometimes{Interval: time.Minute},
+		Config: config, id: mux.NewID(), transports: make(chan net.Conn), news: make(chan struct{}, 1),
+		servers: map[string]*server{}, count: 1, missingSince: time.Now(),
+		failures: rate.Sometimes{Interval: time.Minute}, strays: rate.NewLimiter(rate.Every(strayEvery), maxStrays),
 	}
 	l.life, l.stop = context.WithCancel(context.Background())
 	l.running.Go(l.seek)
 	return l
 }
 
-func (l *Listener) seek() {
-	for complete := time.Now(); l.life.Err() == nil; {
-		looked := make(chan struct{})
-		l.running.Go(func() {
-			defer close(looked)
-			if err := l.look(); err != nil && l.life.Err() == nil && l.missing() {
-				l.failures.Do(func() { l.Log.Warn("a Konnectivity server cannot be attached to", "error", err) })
-			}
-		})
-		select {
-		case <-looked:
-		case <-time.After(maxLook): // it may have met one that is frozen
-		}
-		pause := min(max(time.Since(complete)/4, minLook), maxLook)
-		if !l.missing() {
-			pause, complete = slowLook, time.Now().Add(slowLook)
-		}
-		select {
-		case <-time.After(mux.Jitter(pause)):
-		case <-l.lost:
-			complete = time.Now()
-		case <-l.life.Done():
+// Servers returns how many it is attached to, and how many there are.
+func (l *Listener) Servers() (attached, all int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.attached(), l.count
+}
+
+// attached runs with mu held.
+func (l *Listener) attached() (n int) {
+	for _, s := range l.servers {
+		if !s.silent {
+			n++
 		}
 	}
+	return n
 }
 
-func (l *Listener) missing() bool {
+// Ready reports whether a sidecar can reach it.
+func (l *Listener) Ready() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.servers) < l.count
+	return l.attached() > 0 && !l.shedding()
 }
 
-// Servers returns how many it is attached to.
-func (l *Listener) Servers() int {
+// Offer opens the shared doors, or gives them up so that new sessions go to other gateways. Its own sessions can always resume.
+func (l *Listener) Offer(offering bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.servers)
-}
-
-// Withdraw gives up the shared doors, so that new sessions go to other gateways. Its own sessions can still resume.
-func (l *Listener) Withdraw() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.withdrawn = true
+	l.Offering = offering
 	for _, s := range l.servers {
-		if s.shared != nil {
-			go s.shared.retire()
-		}
+		s.followOffering()
 	}
 }
 

@@ -67,7 +67,8 @@ func (s *server) open(used func(), names ...string) *link {
 
 func (k *link) run() (err error) {
 	k.rpc, err = k.server.connect(k.life, url.Values{string(header.Host): k.names}.Encode())
-	if k.sending.Unlock(); err == nil {
+	k.sending.Unlock()
+	if err == nil {
 		_, err = k.rpc.Header()
 	}
 	close(k.registered)
@@ -81,7 +82,8 @@ func (k *link) run() (err error) {
 		if dial != nil {
 			k.users++
 		}
-		switch k.mu.Unlock(); {
+		k.mu.Unlock()
+		switch {
 		case dial != nil:
 			go k.answer(dial)
 		case data != nil:
@@ -132,7 +134,7 @@ func (k *link) choose(dial *client.DialRequest) (serve func(net.Conn), _ error) 
 	host, port, _ := net.SplitHostPort(dial.GetAddress())
 	own := slices.Contains(k.names, host)
 	if !own {
-		l.startShedding()
+		l.noteStray()
 	}
 	k.mu.Lock()
 	crowded := k.users > maxVisitors
@@ -188,7 +190,8 @@ func (k *link) release(id int64) {
 	delete(k.conns, id)
 	k.users--
 	last := k.users == 0 && k.retired && !shed
-	if k.mu.Unlock(); last {
+	k.mu.Unlock()
+	if last {
 		// A link that a lost sidecar has blocked sends nothing more.
 		time.AfterFunc(closeTimeout, func() { k.end(net.ErrClosed) })
 	}

@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/apiserver-network-proxy/proto/header"
 
 	"github.com/kegress/kegress/internal/base/packets"
+	"github.com/kegress/kegress/internal/base/sock"
 )
 
 const (
@@ -34,19 +36,23 @@ const (
 // server is a connection to one, which all its links share.
 type server struct {
 	*Listener
-	id     string
-	conn   *grpc.ClientConn
-	shared *link // has the shared doors; nil if it came after Withdraw
-	// These are under the Listener's mu. shed is set once it has given the gateway another client's dial.
-	links map[*link]struct{}
-	shed  bool
+	id    string
+	below *heardConn
+	conn  *grpc.ClientConn
+
+	// The rest is under the Listener's mu.
+	links  map[*link]struct{}
+	shared *link // has the shared doors, while they are offered
+	// shed is set once it has given the gateway other clients' dials, and silent while it does not answer.
+	shed, silent bool
 }
 
 // look dials the servers' address once, and keeps the connection if it leads to a new one.
 func (l *Listener) look() error {
 	l.mu.Lock()
-	rest := l.shedding() || time.Since(l.refusedAt) < refusedLook && len(l.servers) == 0
-	if l.mu.Unlock(); rest {
+	shedding := l.shedding()
+	l.mu.Unlock()
+	if shedding {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(l.life, lookTimeout)
@@ -55,32 +61,56 @@ func (l *Listener) look() error {
 	if err != nil {
 		return err
 	}
-	s := &server{Listener: l, links: map[*link]struct{}{}}
-	count, err := s.greet(ctx, below)
+	s := &server{Listener: l, below: &heardConn{Prefixed: sock.Prefixed{Conn: below}}, links: map[*link]struct{}{}}
+	count, err := s.greet(ctx)
 	if err != nil || !s.adopt(count) {
-		_ = below.Close()
-		if s.conn != nil {
-			_ = s.conn.Close()
-		}
+		s.close()
 	}
-	if code := status.Code(err); code == codes.Unknown || code == codes.Unauthenticated {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.refusedAt = time.Now()
-		return fmt.Errorf("the server refuses the gateway, as one does that asks agents for a token: %w", err)
+	if code := status.Code(err); isStatus(err) && (code == codes.Unknown || code == codes.Unauthenticated) {
+		return Refusal(fmt.Errorf("the server refuses the gateway, as one does that asks agents for a token: %w", err))
 	}
 	return err
 }
 
+func isStatus(err error) bool {
+	_, is := status.FromError(err)
+	return is
+}
+
+func (s *server) close() {
+	_ = s.below.Close()
+	if s.conn != nil {
+		_ = s.conn.Close()
+	}
+}
+
+// awaitAcceptance waits for the server's first bytes. In TLS 1.3 a refusal of the certificate comes in their
+// place, and a write would meet the close that follows it.
+func (s *server) awaitAcceptance(ctx context.Context) error {
+	stop := context.AfterFunc(ctx, func() { _ = s.below.Close() })
+	defer stop()
+	err := s.below.Fill()
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		return Refusal(fmt.Errorf("the server refuses the certificate in --agent-cert, which must be from the agents' CA: %w", err))
+	}
+	if err != nil {
+		return fmt.Errorf("the server has said nothing: %w", cmp.Or(ctx.Err(), err))
+	}
+	return nil
+}
+
 // greet learns who the server is, and how many there are.
-func (s *server) greet(ctx context.Context, below net.Conn) (count int, err error) {
+func (s *server) greet(ctx context.Context) (count int, err error) {
+	if err := s.awaitAcceptance(ctx); err != nil {
+		return 0, err
+	}
 	var taken atomic.Bool
 	if s.conn, err = grpc.NewClient("passthrough:///konnectivity-server",
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if taken.Swap(true) { // another would lead to any server
 				return nil, net.ErrClosed
 			}
-			return below, nil
+			return s.below, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), // below has done its own TLS
 		grpc.WithUserAgent("kegress-gateway"), grpc.WithDisableRetry(), grpc.WithIdleTimeout(0),
@@ -121,67 +151,55 @@ func (s *server) connect(ctx context.Context, identifiers string) (agent.AgentSe
 	return agent.NewAgentServiceClient(s.conn).Connect(metadata.AppendToOutgoingContext(ctx, header.AgentID, id, header.AgentIdentifiers, identifiers))
 }
 
-// adopt opens the doors, unless the server is known.
+// adopt opens the doors, unless the server is known by a connection that works.
 func (s *server) adopt(count int) bool {
 	l := s.Listener
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.count = count; l.servers[s.id] != nil || len(l.servers) >= maxServers || l.life.Err() != nil {
+	l.count = count
+	old := l.servers[s.id]
+	if old != nil && !old.silent || old == nil && len(l.servers) >= maxServers || l.life.Err() != nil {
 		return false
 	}
-	l.servers[s.id] = s
-	own := s.open(nil, l.id.Door())
-	if !l.withdrawn {
-		s.shared = s.open(nil, l.id.SharedDoors()...)
+	if old != nil {
+		go old.close()
 	}
+	l.servers[s.id] = s
+	own := s.open(nil, l.id.Door(), l.Place.Door())
+	s.followOffering()
 	l.running.Go(func() {
-		if <-own.registered; own.life.Err() == nil {
+		<-own.registered
+		if own.life.Err() == nil {
 			l.Log.Info("attached to a server", "server", s.id, "servers", count)
 		}
-		<-own.life.Done()
+		s.watch(own.life)
 		s.drop(context.Cause(own.life))
 	})
 	return true
 }
 
+// followOffering runs with the Listener's mu held.
+func (s *server) followOffering() {
+	switch {
+	case s.Offering && s.shared == nil:
+		s.shared = s.open(nil, s.Listener.id.SharedDoors()...)
+	case !s.Offering && s.shared != nil:
+		go s.shared.retire()
+		s.shared = nil
+	}
+}
+
 func (s *server) drop(cause error) {
+	s.close()
 	l := s.Listener
-	_ = s.conn.Close()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if delete(l.servers, s.id); l.life.Err() == nil {
+	if l.servers[s.id] != s {
+		return
+	}
+	delete(l.servers, s.id)
+	if l.life.Err() == nil {
 		l.Log.Info("lost a server", "server", s.id, "cause", cause)
 	}
-	select {
-	case l.lost <- struct{}{}:
-	default:
-	}
-}
-
-// shedding runs with mu held.
-func (l *Listener) shedding() bool {
-	for _, s := range l.servers {
-		if s.shed {
-			return true
-		}
-	}
-	return false
-}
-
-// startShedding is for a server with the strategy "default", which gives any link anybody's dials. A link
-// that closed there would strand those on their way. So all stay, serve what comes, and ask for no more.
-func (l *Listener) startShedding() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.shedding() {
-		l.Log.Warn("the server gives this gateway other clients' dials, so it needs --proxy-strategies=destHost,defaultRoute; until then the gateway serves those as an agent, and takes no session")
-	}
-	for _, s := range l.servers {
-		if !s.shed {
-			for k := range s.links {
-				go k.drain()
-			}
-		}
-		s.shed = true
-	}
+	l.noteLoss()
 }

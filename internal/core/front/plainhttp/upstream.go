@@ -30,6 +30,7 @@ type upstream struct {
 }
 
 func newUpstream(key policy.Key, conn path.Conn, client *relay.Client) *upstream {
+	relay.ResetIfKilled(conn)
 	return &upstream{Prefixed: sock.Prefixed{Conn: conn.Conn}, key: key, conn: conn, client: client, closed: make(chan struct{})}
 }
 

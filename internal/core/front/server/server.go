@@ -117,7 +117,7 @@ func (s *Server) findPlace(conn net.Conn) (*memory.Place, error) {
 	if sock.AmongLast(conn, sock.ForRefusals) {
 		return nil, syscall.EMFILE
 	}
-	place, err := s.memory.Await(s.config.Draining)
+	place, err := s.memory.Await(s.config.Draining, func() time.Duration { return sock.Age(conn) })
 	if err != nil {
 		return nil, err
 	}
