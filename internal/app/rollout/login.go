@@ -120,7 +120,7 @@ func (a *api) logInThrough(ctx context.Context, in pod, listener inject.Listener
 	if err != nil {
 		return "", err
 	}
-	found := probe.Run(ctx, (*dialer.Dialer)(unused), sidecarClient{address, listener.SOCKS5}, url, roots)
+	found := probe.Run(ctx, (*dialer.Dialer)(unused), sidecarClient{address, listener.SOCKS5}, url, probe.Options{RootCAs: roots})
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return "", ctx.Err()
 	} else if found.Failure != nil {
