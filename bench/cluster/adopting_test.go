@@ -124,13 +124,14 @@ func (n *node) upgradesTheCanariesFirst(p *page) {
 	n.sh(images, "kegress-gateway registry.test/kegress:v0.2.0")
 }
 
-// Logins are down by the test's own doing: it pins an image that no rollout would have let through.
+// Logins are down by the test's own doing: it pins an image that no rollout would have let through. The controller is down too.
 func (n *node) freesPodsThatAllCrash() {
 	n.sh(`kubectl annotate namespace clusters-acme kegress-rolled-out='{"image": "registry.test/kegress:broken"}'
 		kubectl label namespace clusters-acme --overwrite kegress-inject=enabled`)
 	n.eventually(samplePod, "kegress:broken")
 	n.sh("kubectl -n clusters-acme delete pods -l app=oauth-openshift --wait=false")
 	n.eventually(status+" | grep -c 'stale.*CrashLoopBackOff'", "3")
+	n.sh("kubectl -n kegress scale deployment kegress-inject --replicas=0; kubectl -n kegress wait --for=delete pods --all --timeout=60s")
 	n.sh("kegress-inject rollback clusters-acme; "+status, "deleting oauth-openshift-", "clusters-acme no 0 0 3")
 	labtest.Eventually(n, patience, logIn)
 }

@@ -71,7 +71,7 @@ func (h hosted) dials(renewed int, services ...string) {
 		want = append(want, core.HostAlias{IP: address, Hostnames: []string{"konnectivity-server-local"}})
 	}
 	for _, p := range h.podsOf(inject.APIServerApp) {
-		if fmt.Sprint(p.Spec.HostAliases) != fmt.Sprint(want) || len(p.Spec.Containers) != 1 {
+		if p.DeletionTimestamp == nil && fmt.Sprint(p.Spec.HostAliases) != fmt.Sprint(want) {
 			h.Fatalf("%s has %v, not %v", p.Name, p.Spec.HostAliases, want)
 		}
 	}
@@ -197,8 +197,11 @@ func (m *management) waitsForANode(t *testing.T) {
 func (m *management) mustSeeTheProxyCarry(t *testing.T) {
 	h := m.running(t, "bypassed", "")
 	h.set(withProxy)
-	h.rollsOut(1, "konnectivity-agent, which is missing", "it was not changed")
-	labtest.Check(t, h.hasNoProxy())
+	before := h.namespace().ResourceVersion
+	h.rollsOut(1, "konnectivity-agent, which is missing")
+	if h.namespace().ResourceVersion != before {
+		t.Error("the namespace was changed")
+	}
 	h.addAPIServer()
 	m.node.setFault(h.name, bypassed)
 	m.exits(t, 1, "rollout bypassed --timeout=15s", "is not seen to do so through kegress")

@@ -128,7 +128,8 @@ func (l *leader) setUp(ctx context.Context, config *rest.Config) (err error) {
 	l.controller, err = controller.NewTyped("fleet", l.manager, controller.TypedOptions[string]{
 		Reconciler:              reconcile.TypedFunc[string](l.reconcile),
 		MaxConcurrentReconciles: workers,
-		SkipNameValidation:      new(true), // each term has the same
+		LogConstructor:          func(*string) logr.Logger { return klog.FromContext(ctx).V(1) }, // only its errors
+		SkipNameValidation:      new(true),                                                       // each term has the same
 		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[string](time.Second, 5*time.Minute),
 	})
 	if err != nil {

@@ -132,10 +132,9 @@ func (a *api) create(path ...string) *rest.Request {
 	return a.Post().AbsPath(path...).SetHeader("Content-Type", runtime.ContentTypeJSON)
 }
 
-// apply makes an object, or sets these of its fields. It writes nothing if they are so.
-func apply[T object | core.Secret](ctx context.Context, a *api, fields T, path ...string) error {
-	request := a.Patch(types.ApplyPatchType).AbsPath(path...).Param("fieldManager", WebhookName).Param("force", "true")
-	return withBody(request, fields).Do(ctx).Error()
+// applying makes an object, or sets these of its fields. It writes nothing if they are so.
+func applying[T object | core.Secret](a *api, fields T, path ...string) *rest.Request {
+	return withBody(a.Patch(types.ApplyPatchType).AbsPath(path...).Param("fieldManager", WebhookName).Param("force", "true"), fields)
 }
 
 // remove takes an object that is gone, or that the preconditions no longer fit, for removed.

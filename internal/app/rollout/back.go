@@ -86,7 +86,7 @@ func (p *plane) finishRollback(ctx context.Context) (_ Result, err error) {
 	if err := p.readPods(ctx); err != nil {
 		return Result{}, err
 	}
-	switch left := where(p.pods, func(pod pod) bool { return pod.runsKegress() && !pod.isProxy() }); {
+	switch left := where(p.pods, pod.runsKegress); {
 	case p.RolledOut != nil:
 		return Result{State: Blocked, Why: "it has been rolled out again meanwhile"}, nil
 	case len(left) > 0:

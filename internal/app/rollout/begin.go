@@ -67,11 +67,10 @@ func (p *plane) begin(ctx context.Context) (Result, error) {
 	}
 	next := p.newProgress(due)
 	if p.want.HasProxy() {
-		why, err := p.nodesBefore(ctx, p.pods)
-		if err != nil {
+		var err error
+		if next.NodeAnswers, err = p.prepareProxy(ctx); err != nil {
 			return Result{}, cmp.Or(p.removeTrial(ctx), err)
 		}
-		next.NodeAnswers = why == ""
 	}
 	if p.undo == nil {
 		p.undo = new(p.enrolment)

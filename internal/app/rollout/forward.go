@@ -21,7 +21,6 @@ func (p *plane) goForward(ctx context.Context) (Result, error) {
 		return p.withdrawUnlessPassing(ctx, result, err)
 	}
 	due, left := p.sort()
-	due = slices.DeleteFunc(due, pod.isProxy) // those of a Deployment that has been removed
 	if !slices.ContainsFunc(due, pod.stuckOnKegress) {
 		if result, err := p.awaitSuccessors(ctx); err != nil || result.State != "" {
 			return result, err

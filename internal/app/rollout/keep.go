@@ -100,7 +100,7 @@ func (p *plane) keepObjects(ctx context.Context) (kinds []schema.GroupVersionKin
 		}
 	}
 	for _, o := range objects {
-		if err := apply(ctx, p.api, o, o.collection(p.namespace.Name), KeptName); err != nil {
+		if err := applying(p.api, o, o.collection(p.namespace.Name), KeptName).Do(ctx).Error(); err != nil {
 			return nil, fmt.Errorf("its %s cannot be kept: %w", o.Kind, err)
 		}
 	}

@@ -164,6 +164,21 @@ func servedBy(agent core.PodSpec) (addresses []netip.Addr) {
 	return addresses
 }
 
+// prepareProxy changes nothing. It fails if the wanted proxy could not be made, or a node could not be tried.
+func (p *plane) prepareProxy(ctx context.Context) (nodeAnswers bool, _ error) {
+	objects, err := p.proxyObjects(ctx, p.want)
+	if err != nil {
+		return false, err
+	}
+	for _, o := range objects {
+		if err := applying(p.api, o, o.collection(p.namespace.Name), KeptName).Param("dryRun", meta.DryRunAll).Do(ctx).Error(); err != nil {
+			return false, fmt.Errorf("kube-apiserver: its proxy's %s cannot be made: %w", o.Kind, err)
+		}
+	}
+	why, err := p.nodesBefore(ctx, p.pods)
+	return why == "", err
+}
+
 // awaitProxy brings the proxy to the pinned features, which are f. Its Deployment renews its pods. It returns no State once that is done.
 func (p *plane) awaitProxy(ctx context.Context, f inject.Features) (Result, error) {
 	pods := where(p.pods, pod.isProxy)
@@ -173,10 +188,11 @@ func (p *plane) awaitProxy(ctx context.Context, f inject.Features) (Result, erro
 	if _, err := p.keepObjects(ctx); err != nil {
 		return Result{}, err
 	}
+	if !f.HasProxy() {
+		return p.waitFor(pods[0].Name+" has yet to be deleted", Blocked), nil
+	}
 	var proxy apps.Deployment
-	if err := p.get(ctx, &proxy, p.deployments(), KeptName); !f.HasProxy() && apierrors.IsNotFound(err) {
-		return Result{}, nil
-	} else if err != nil {
+	if err := p.get(ctx, &proxy, p.deployments(), KeptName); err != nil {
 		return Result{}, err
 	}
 	s := proxy.Status

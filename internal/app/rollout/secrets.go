@@ -31,7 +31,7 @@ func (p *plane) storeSecret(ctx context.Context, name string) error {
 		},
 		Data: map[string][]byte{inject.SecretKey: []byte(p.want.Text())},
 	}
-	if err := apply(ctx, p.api, secret, pathOf(p.declared.Namespace, "secrets"), name); err != nil {
+	if err := applying(p.api, secret, pathOf(p.declared.Namespace, "secrets"), name).Do(ctx).Error(); err != nil {
 		return fmt.Errorf("its settings may hold a password, and cannot be kept in a Secret: %w", err)
 	}
 	return nil
