@@ -78,8 +78,7 @@ func startHosted(t *testing.T) (*hosted, *page) {
 		kubectl -n clusters-acme create secret generic localhost-kubeconfig --from-file kubeconfig=local
 		kubectl -n clusters-acme create secret generic tokens --from-file tokens
 		kubectl -n clusters-acme delete deployment konnectivity-server
-		kubectl apply -f $REPO/bench/cluster/testdata/kube-apiserver.yaml -f backends.yaml
-		kubectl -n clusters-acme rollout status deployment`)
+		kubectl apply -f $REPO/bench/cluster/testdata/kube-apiserver.yaml -f backends.yaml`)
 	h.settle()
 
 	p := &page{n, labtest.Blocks(t, repo+"/docs/adopting.md", "sh")[1:]}

@@ -184,7 +184,7 @@ func (n *node) startKubelet() {
 		--conntrack-max-per-core=0 --conntrack-min=0 --conntrack-tcp-timeout-established=0 --conntrack-tcp-timeout-close-wait=0` + kubeconfig)
 	n.Cleanup(func() {
 		if n.Failed() {
-			out, _ := n.try("kubectl get pods -A; kubectl get events -A --field-selector type=Warning | tail -20; kubectl -n kegress logs -l app=kegress-inject --tail 25; kubectl -n clusters-acme logs -l app=kegress")
+			out, _ := n.try("kubectl get pods -A; kubectl get events -A --field-selector type=Warning | tail -20; kubectl -n kegress logs -l app=kegress-inject --tail 25; kubectl -n clusters-acme logs -l 'app in (kegress, kube-apiserver)'")
 			n.Log(out)
 		}
 	})

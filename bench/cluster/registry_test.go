@@ -6,6 +6,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"debug/elf"
 	"fmt"
 	"net"
 	"net/http"
@@ -89,6 +90,9 @@ func (r *registry) push(tags []string, programs ...program) {
 	add(tar.Header{Name: "bin", Typeflag: tar.TypeSymlink, Linkname: "usr/bin"}, nil)
 	add(tar.Header{Name: "etc/ssl/certs/ca-certificates.crt"}, r.ca.PEM) // so it plays a public CA
 	for _, p := range programs {
+		if loader := loaderOf(p.binary); loader != "" {
+			add(tar.Header{Name: loader[1:]}, labtest.Must(os.ReadFile(loader))(r))
+		}
 		add(tar.Header{Name: "usr/bin/" + p.names[0]}, p.binary)
 		for _, name := range p.names[1:] {
 			add(tar.Header{Name: "usr/bin/" + name, Typeflag: tar.TypeSymlink, Linkname: p.names[0]}, nil)
@@ -107,4 +111,14 @@ func (r *registry) push(tags []string, programs ...program) {
 	for _, tag := range tags {
 		r.content.Store(tag, manifest)
 	}
+}
+
+// loaderOf returns the path of the one that a position-independent program needs, or "".
+func loaderOf(binary []byte) string {
+	file, err := elf.NewFile(bytes.NewReader(binary))
+	if err != nil || file.Section(".interp") == nil {
+		return ""
+	}
+	path, _ := file.Section(".interp").Data() // it is in memory
+	return strings.TrimRight(string(path), "\x00")
 }

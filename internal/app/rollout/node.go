@@ -141,7 +141,14 @@ func (p *plane) nodesBefore(ctx context.Context, servers []pod) (why string, _ e
 	if i < 0 {
 		return "no pod of kube-apiserver is ready", nil
 	}
-	r, err := p.tryNodes(ctx, servers[i])
+	var r reach
+	err := persist(ctx, func() (err error) {
+		r, err = p.tryNodes(ctx, servers[i])
+		return err
+	})
+	if err != nil && !lasts(err) { // and so it is this control plane's own trouble
+		return err.Error(), ctx.Err()
+	}
 	return r.failure, err
 }
 

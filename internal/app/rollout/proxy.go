@@ -176,6 +176,9 @@ func (p *plane) prepareProxy(ctx context.Context) (nodeAnswers bool, _ error) {
 		}
 	}
 	why, err := p.nodesBefore(ctx, p.pods)
+	if err == nil && why != "" {
+		p.warn(ctx, "NodeDown", "already, "+why)
+	}
 	return why == "", err
 }
 
