@@ -188,7 +188,7 @@ func TestProxyIsNeverWorse(t *testing.T) {
 		}
 		h.sh("kubectl "+h.kubectlFlags()+" exec talker -c counter -- seq 2", "1 2")
 		h.fails(status+" --problems", "kube-apiserver goes straight to Konnectivity")
-		h.sh(rollOut) // which mends it
+		h.eventually(rollOut) // which mends it
 		h.eventually("kubectl -n clusters-acme rollout status deployment/kegress")
 		h.awaitProxy()
 	}

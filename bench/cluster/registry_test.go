@@ -8,6 +8,8 @@ import (
 	"crypto/sha256"
 	"debug/elf"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"os"
@@ -28,7 +30,7 @@ type registry struct {
 }
 
 func (n *node) serve(port string, handler http.Handler, certificate string) {
-	l, server := labtest.Must(net.Listen("tcp", nodeIP+":"+port))(n), &http.Server{Handler: handler}
+	l, server := labtest.Must(net.Listen("tcp", nodeIP+":"+port))(n), &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
 	n.Cleanup(func() { _ = server.Close() })
 	if certificate == "" {
 		go func() { _ = server.Serve(l) }()

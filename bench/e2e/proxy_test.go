@@ -145,6 +145,7 @@ func (m *management) givesKubeAPIServerAProxy(t *testing.T) {
 	}
 	h.shows(h.apps("deployments/kegress"), `"unavailableReplicas":2`)
 	m.exits(t, 1, "status proxy --problems", "kube-apiserver goes straight to Konnectivity")
+	m.exits(t, 1, "rollout proxy --timeout=2s", "does not start")
 	const sample = "{metadata: {name: a, labels: {app: kube-apiserver}}, spec: {containers: [{name: a, image: a}]}}"
 	if got := labtest.Must(m.ask(http.MethodPost, h.path()+"/pods?dryRun=All", sample))(t); strings.Contains(string(got), "hostAliases") {
 		t.Errorf("a new pod is %s", got)

@@ -1,12 +1,14 @@
 package rollout
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net/netip"
 	"net/url"
 	"slices"
+	"time"
 
 	"github.com/spf13/pflag"
 	apps "k8s.io/api/apps/v1"
@@ -208,4 +210,20 @@ func (p *plane) awaitProxy(ctx context.Context, f inject.Features) (Result, erro
 		return p.awaitReady(unready), nil
 	}
 	return p.waitFor("the Deployment "+KeptName+" is not rolled out", Blocked), nil
+}
+
+const proxyIsDown = "kube-apiserver goes straight to Konnectivity, since the Deployment " + KeptName + " has no ready pod"
+
+// unlessProxyIsDown keeps a control plane from passing for current meanwhile. A command waits a while, since its step may just have mended that.
+func (p *plane) unlessProxyIsDown(result Result) Result {
+	ready := func(pod pod) bool { return pod.isProxy() && pod.ready() }
+	switch {
+	case result.State != Current && result.State != Blocked, result.State == Blocked && p.progress != nil:
+	case !p.want.HasProxy() || len(p.dialers) == 0 || slices.ContainsFunc(p.pods, ready):
+	case p.order.byHand && time.Since(p.order.Permit) < min(pullPatience, p.pace.Timeout):
+		return busy(proxyIsDown)
+	default:
+		return Result{State: Blocked, Why: cmp.Or(result.Why, proxyIsDown)}
+	}
+	return result
 }

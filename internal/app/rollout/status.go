@@ -113,7 +113,7 @@ func (f *Fleet) readStatus(ctx context.Context, declared *Declaration, namespace
 	}
 	for _, p := range planes {
 		if p.dialsProxy && !p.proxyReady {
-			p.Problem = cmp.Or(p.Problem, "kube-apiserver goes straight to Konnectivity, since the Deployment "+KeptName+" has no ready pod")
+			p.Problem = cmp.Or(p.Problem, proxyIsDown)
 			p.wrong = true
 		}
 	}

@@ -148,7 +148,9 @@ func (p *plane) step(ctx context.Context) (result Result, err error) {
 	if result, err = p.stepPods(ctx); err != nil || result.State == Renewing {
 		return result, err
 	}
-	result.Keeps, err = p.keepObjects(ctx)
+	keeps, err := p.keepObjects(ctx)
+	result = p.unlessProxyIsDown(result)
+	result.Keeps = keeps
 	return result, err
 }
 
