@@ -177,7 +177,7 @@ func (h *hosted) report(what string, mustHold bool, tallies map[string]*tally) {
 	}
 }
 
-// pauses has a log's reader, and then an upload's, wait for longer than any of kegress's timeouts. It returns the admission calls meanwhile.
+// pauses has the readers of a log and of some commands, and then an upload's, wait for longer than any of kegress's timeouts. It returns the admission calls meanwhile.
 func (h *hosted) pauses() *tally {
 	h.Helper()
 	const size = "40000000"
@@ -186,7 +186,10 @@ func (h *hosted) pauses() *tally {
 		return judge("the long log", out, err, []string{size})
 	})
 	stop := h.keepAdmitting(0)
-	h.sh("kubectl "+h.kubectlFlags()+" logs talker -c long | (sleep 40; wc -c)", size)
+	// Each command has a connection of its own, so together they meet most pairs of a server and an agent.
+	h.sh(`pause() { kubectl `+h.kubectlFlags()+` "$@" | (sleep 45; wc -c); }
+		for i in 1 2 3 4; do pause exec talker -c counter -- sh -c 'sleep 5; head -c `+size+` /dev/zero' & done
+		sleep 3; pause logs talker -c long; wait`, strings.Repeat(size+" ", 4)+size)
 	calls := stop()
 	h.sh("head -c "+size+" /dev/zero | kubectl "+h.kubectlFlags()+" exec --stdin talker -c counter -- sh -c 'sleep 40; wc -c'", size)
 	return calls

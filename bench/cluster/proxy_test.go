@@ -105,7 +105,7 @@ func TestProxyUnderFaults(t *testing.T) {
 	h.withstands("plain Konnectivity", false)
 	h.server = "172.31.0.43"
 	h.turnOn()
-	h.Logf("without the gateway, while a log's reader pauses: admission calls failed: %s", h.pauses())
+	h.Logf("without the gateway, while readers pause: admission calls failed: %s", h.pauses())
 	h.addGateway(p)
 	h.webhookGoes(byGateway, "webhook")
 	h.withstands("with the gateway", true)
@@ -123,7 +123,7 @@ func TestProxyUnderFaults(t *testing.T) {
 
 func (h *hosted) withstands(way string, mustHold bool) {
 	calls := h.pauses()
-	h.report(way+", while a log's reader pauses", mustHold, map[string]*tally{"admission calls": calls})
+	h.report(way+", while readers pause", mustHold, map[string]*tally{"admission calls": calls})
 	h.Logf("%s: the slowest of those took %s", way, calls.slowest.Round(time.Millisecond))
 
 	stopCalls := h.keepAdmitting(0)
