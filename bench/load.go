@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,8 +31,8 @@ func loadCommand() *cobra.Command {
 	f.SortFlags = false
 	who.addFlags(f)
 	f.StringSliceVar(&references, "reference", []string{load.Bare, "plain"}, "the built-in references to measure too, or none")
-	f.StringSliceVar(&o.Scenarios, "scenario", slices.DeleteFunc(load.Scenarios(), func(name string) bool { return name == load.Restarts || name == load.FullLink }),
-		"what to measure; also "+load.Restarts+" and "+load.FullLink+", whose turns are long")
+	f.StringSliceVar(&o.Scenarios, "scenario", slices.DeleteFunc(load.Scenarios(), func(name string) bool { return slices.Contains(load.Long, name) }),
+		"what to measure; also "+strings.Join(load.Long, ", ")+", whose turns are long")
 	f.StringSliceVar(&routes, "route", []string{"tunnel", "tunnel-proxy", "mgmt-proxy", "direct"}, "on which routes")
 	f.IntVar(&o.Rounds, "rounds", 3, "rounds, in each of which every contender has a turn (at most 100)")
 	f.DurationVar(&o.Duration, "duration", time.Second, "length of a timed turn (at most 1m); p99 takes 100 connections, p99.9 takes 1000")

@@ -27,11 +27,29 @@ func (g *gateway) start() (err error) {
 	return err
 }
 
-func (g *gateway) faults() []fault {
-	return []fault{
+func (g *gateway) faults(s *soak) []fault {
+	names := lab.GatewayNames(g.at)
+	firewall := func(rule lab.Firewall) func() error {
+		return func() error { return errors.Join(s.lab.SetFirewall(names[0], rule), s.logins()) }
+	}
+	faults := []fault{
+		{"firewall that drops", firewall(lab.Drop), firewall(lab.Open)},
+		{"firewall that rejects", firewall(lab.Reject), firewall(lab.Open)},
 		{restartOfGateway, always(func() { g.processes.Kill() }), g.start},
 		{"hung gateway", always(func() { g.processes.Signal(syscall.SIGSTOP) }), always(func() { g.processes.Signal(syscall.SIGCONT) })},
 	}
+	if g.at != lab.Attached {
+		return faults
+	}
+	link := g.tunnel.GatewayLink(names[0])
+	cut := func() error {
+		link.Stop()
+		return s.logins()
+	}
+	drop := func(on bool) func() error {
+		return func() error { return errors.Join(link.DropPackets(on), s.logins()) }
+	}
+	return append(faults, fault{"gateway's link", cut, link.Start}, fault{"gateway's silent link", drop(true), drop(false)})
 }
 
 // restartOfGateway is the only fault that may cut a stream through it.

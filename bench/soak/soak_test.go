@@ -97,7 +97,7 @@ func run(t *testing.T, mode, gatewayAt string) {
 		faults = append(s.strains(kegress, subject.At(l, server)), faults...)
 	}
 	if withGateway {
-		faults = append(faults, gateway.faults()...)
+		faults = append(faults, gateway.faults(s)...)
 	}
 	for i := 0; ctx.Err() == nil; i++ {
 		fault := faults[i%len(faults)]

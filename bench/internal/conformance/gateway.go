@@ -94,7 +94,7 @@ func (c Case) withGateway(at string, flags ...string) Case {
 }
 
 func gatewayCases() []Case {
-	return slices.Concat(gatewayStreamCases(), gatewayStrainCases(), gatewayResumeCases(), gatewayOutageCases(), attachedCases())
+	return slices.Concat(gatewayStreamCases(), gatewayStrainCases(), gatewayResumeCases(), gatewayOutageCases(), attachedCases(), detourCases(), gatewayLinkCases())
 }
 
 func gatewayStreamCases() []Case {
@@ -138,10 +138,11 @@ func gatewayStreamCases() []Case {
 			sum := t.saw(lab.Departure, token).Detail
 			t.want(sum == lab.Checksum(strings.NewReader("afterwards")), "the bytes sent after it", "%s", sum)
 		}),
-		gatewayCase("exact-errors", "A failed dial is a reply that names it, on any server.", "", func(t *T) {
+		gatewayCase("exact-errors", "A refused dial is a reply that names it, on any server. A silent target is tried by an agent too, and fails as that does.", "", func(t *T) {
+			t.refused(t.fails(client.Echo, lab.SilentAddress+":7"), http.StatusGatewayTimeout, "target: timeout", 0)
 			t.earlyOK = false
 			t.refused(t.fails(client.Echo, lab.RefusingAddress+":7"), http.StatusBadGateway, "target: refused", 0)
-			t.refused(t.fails(client.Echo, lab.SilentAddress+":7"), http.StatusGatewayTimeout, "target: timeout", 0)
+			t.logged(`"result":"refused"`, `"address":"`+lab.RefusingAddress+`:7"`, `"gateway":`)
 			t.carriedByGateway(true)
 			t.metricIs("kegress_gateway_misses_total", 0)
 		}),

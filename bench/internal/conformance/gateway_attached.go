@@ -11,6 +11,9 @@ import (
 	"github.com/kegress/kegress/bench/internal/lab"
 )
 
+// loneLook is how often, at most, docs/gateway.md has a gateway look for a lone server's successor.
+const loneLook = 19 * time.Second
+
 func attachedCase(id, reason string, run func(*T)) Case {
 	return gatewayCase("attached-"+id, reason, "", run).withGateway(lab.Attached)
 }
@@ -124,7 +127,7 @@ func outlivesTheOnlyServer(t *T) {
 	t.ok(next.Start(), "a successor")
 	old.Unlist()
 	for _, p := range t.gateway {
-		t.eventually(patience, "the gateway to find it", func() error {
+		t.eventually(loneLook+patience, "the gateway to find it", func() error {
 			if strings.Count(p.Log(), "attached to a server") < 2 {
 				return errors.New("it has not")
 			}

@@ -18,8 +18,6 @@ import (
 const (
 	// longestPause is the most that a fault may cost a stream while another way exists.
 	longestPause = 3 * time.Second
-	// goneLimit is how soon the streams of a gateway that has died are reset. An attached one is looked for for 10 s.
-	goneLimit = 15 * time.Second
 	// longSilence is more than any timeout of a dial.
 	longSilence = 12 * time.Second
 )
@@ -57,7 +55,7 @@ func gatewayResumeCases() []Case {
 		gatewayCase("cut-gateway", "A stream whose gateway has restarted is reset, and logged as broken.", "", func(t *T) {
 			conn, _ := t.echoing()
 			t.startGateway()
-			t.isReset(conn, map[bool]time.Duration{true: goneLimit, false: patience}[t.gatewayAt == lab.Attached])
+			t.isReset(conn, patience)
 			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"gateway"`)
 			t.metricIs("kegress_gateway_lost_sessions_total", 1)
 		}),

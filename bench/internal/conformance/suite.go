@@ -67,7 +67,7 @@ func (c Case) Group() string {
 
 // Cases returns the cases whose ID matches run and not skip. Either may be nil.
 func Cases(run, skip *regexp.Regexp) []Case {
-	all := slices.Concat(routingCases(), noProxyCases(), dnsCases(), serviceCases(), ldapCases(), socksCases(), connectCases(),
+	all := slices.Concat(routingCases(), noProxyCases(), dnsCases(), guessCases(), serviceCases(), ldapCases(), socksCases(), connectCases(),
 		streamCases(), forwardCases(), upstreamCases(), cloudCases(), faultCases(), fleetCases(), limitCases(), lifecycleCases(), gatewayCases())
 	return slices.DeleteFunc(all, func(c Case) bool {
 		return run != nil && !run.MatchString(c.ID) || skip != nil && skip.MatchString(c.ID)

@@ -170,7 +170,7 @@ func TestLoadMeasuresEverything(t *testing.T) {
 	bench(t, 0, append(common, "--route=tunnel", "--mode=http-connect"), "× bare", "× plain")
 	series := labtest.Must(report.Read(dir + "/r.json"))(t).Load.Series
 	for _, scenario := range load.Scenarios() {
-		if scenario != load.Restarts && scenario != load.FullLink && !slices.ContainsFunc(series, func(s load.Series) bool { return s.Scenario == scenario && s.Contender == "kegress" }) && runtime.GOOS == "linux" {
+		if !slices.Contains(load.Long, scenario) && !slices.ContainsFunc(series, func(s load.Series) bool { return s.Scenario == scenario && s.Contender == "kegress" }) && runtime.GOOS == "linux" {
 			t.Errorf("no figure for %s", scenario)
 		}
 	}

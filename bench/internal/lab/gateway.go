@@ -99,14 +99,14 @@ func GatewayNames(at string) []string {
 // Attach starts one gateway, by a link like an agent's, and waits until it has found each server that runs.
 func (t *Tunnel) Attach(kegress, name string, flags ...string) (_ *process.Process, err error) {
 	l := t.lab
-	if t.forGateways == "" {
-		if t.forGateways, err = t.service(shape{t.options.RTT, t.options.Bandwidth}, t.endpoints(func(r *Replica) string { return r.forAgents })); err != nil {
-			return nil, err
-		}
+	at, err := t.gatewayPlace(name)
+	if err != nil {
+		return nil, err
 	}
-	_, port, _ := net.SplitHostPort(t.forGateways)
+	_, port, _ := net.SplitHostPort(at.servers)
 	p, err := l.runGateway(kegress, name, append([]string{
 		"--proxy-server-host=127.0.0.1", "--proxy-server-port=" + port, "--ca-cert=" + l.Path("ca.crt"), "--agent-cert=" + l.Path("gateway.crt"), "--agent-key=" + l.Path("gateway.key"),
+		"--admin-address=" + at.admin,
 	}, flags...))
 	if err != nil {
 		return nil, err
@@ -120,6 +120,42 @@ func (t *Tunnel) Attach(kegress, name string, flags ...string) (_ *process.Proce
 	})
 }
 
+// gatewayPlace is what an attached gateway keeps when it restarts, as in a pod.
+type gatewayPlace struct {
+	servers, admin string
+	link           *Server // nil if it has none
+}
+
+func (t *Tunnel) gatewayPlace(name string) (at gatewayPlace, err error) {
+	if at, known := t.gatewayPlaces[name]; known {
+		return at, nil
+	}
+	port, err := process.FreePort()
+	if err != nil {
+		return at, err
+	}
+	at.admin = "127.0.0.1:" + port
+	slow := shape{t.options.RTT, t.options.Bandwidth}
+	servers := t.endpoints(func(r *Replica) string { return r.forAgents })
+	if len(t.Servers) == 1 && slow == (shape{}) && !t.options.GatewayLinks {
+		at.servers = servers()[0]
+	} else {
+		at.link, err = t.lab.startLink(slow, servers)
+		if err != nil {
+			return at, err
+		}
+		at.servers = at.link.Address
+	}
+	t.gatewayPlaces[name] = at
+	return at, nil
+}
+
+// GatewayLink returns an attached gateway's way to the servers. It needs several servers, or [TunnelOptions.GatewayLinks].
+func (t *Tunnel) GatewayLink(name string) *Server { return t.gatewayPlaces[name].link }
+
+// GatewayAdmin returns an attached gateway's admin address.
+func (t *Tunnel) GatewayAdmin(name string) string { return t.gatewayPlaces[name].admin }
+
 func (l *Lab) startGateway(program, listen, name string, flags []string) (*process.Process, error) {
 	p, err := l.runGateway(program, name, append([]string{"--listen=" + listen}, flags...))
 	if err != nil {
@@ -132,7 +168,9 @@ func (l *Lab) startGateway(program, listen, name string, flags []string) (*proce
 func (l *Lab) runGateway(program, name string, flags []string) (_ *process.Process, err error) {
 	var env []string
 	if program == "" {
-		table, tableErr := json.Marshal(l.translation(nil))
+		nat := l.translation(nil)
+		nat.Firewall = l.firewallFile(name)
+		table, tableErr := json.Marshal(nat)
 		if program, err = BuiltInProgram(); err != nil || tableErr != nil {
 			return nil, errors.Join(err, tableErr)
 		}
@@ -178,7 +216,7 @@ func GatewayCommand() *cobra.Command {
 		if nat.Report {
 			fmt.Printf("%q\n", address)
 		}
-		return nat.translate(address)
+		return nat.translateForGateway(address)
 	})
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if err := json.Unmarshal([]byte(os.Getenv(natVariable)), &nat); err != nil {

@@ -14,6 +14,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"github.com/kegress/kegress/bench/internal/pki"
@@ -83,6 +84,7 @@ type Lab struct {
 	byPort        map[string]Service
 	gateways      map[string]string // where each listens, by the address that agents are asked for
 	refused       string            // a port that is bound but not listening
+	mute          *Server
 	certs         sync.Map
 
 	mu      sync.Mutex
@@ -99,7 +101,7 @@ func Start(o Options) (l *Lab, err error) {
 		return nil, err
 	}
 	l.OnClose(func() { _ = os.RemoveAll(l.Dir) })
-	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startOrigins, l.startDNS, l.placeGateways, l.startProxies, l.startAPI} {
+	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startMuteServer, l.startOrigins, l.startDNS, l.placeGateways, l.startProxies, l.startAPI} {
 		if err := step(); err != nil {
 			l.Close()
 			return nil, fmt.Errorf("starting the lab: %w", err)
@@ -178,6 +180,16 @@ func (l *Lab) startOrigins() error {
 		}
 	}
 	return nil
+}
+
+// Connections counts all that the origins have had by a way.
+func (l *Lab) Connections(way Way) (n int) {
+	for service, address := range l.origins[way] {
+		at := slices.IndexFunc(l.originServers[service], func(s *Server) bool { return s.Address == address })
+		_, total := l.originServers[service][at].Count()
+		n += total
+	}
+	return n
 }
 
 // DirectPort returns a service's port in the management network, at

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -90,6 +91,16 @@ func (s *Server) DropPackets(drop bool) error {
 		_ = process.DropPackets(conn, drop) // it may have just closed
 	}
 	return process.DropPackets(s.listener, drop)
+}
+
+// DropOpen is DropPackets for the connections that are open now, as when a NAT forgets them. New ones work.
+func (s *Server) DropOpen() (err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for conn := range s.conns {
+		err = cmp.Or(err, process.DropPackets(conn, true))
+	}
+	return err
 }
 
 type trackingListener struct {

@@ -35,6 +35,8 @@ type TunnelOptions struct {
 	// PodGateways gives each worker's agent a gateway at GatewayAddress that
 	// starts, stops and freezes with it. Otherwise all reach that of [Lab.StartGateways].
 	PodGateways bool
+	// GatewayLinks gives each attached gateway a link that can fail, also with one server.
+	GatewayLinks bool
 	// UDS has the one server take clients on a Unix socket instead of mTLS.
 	UDS bool
 	// RTT is added between servers and agents.
@@ -65,10 +67,9 @@ type Tunnel struct {
 	Agents            []*Agent
 	ControlPlaneAgent *Agent
 
-	lab     *Lab
-	options TunnelOptions
-	// forGateways is the servers' address for attached gateways, once there has been one.
-	forGateways string
+	lab           *Lab
+	options       TunnelOptions
+	gatewayPlaces map[string]gatewayPlace
 }
 
 // StartWithTunnel starts a lab with one tunnel.
@@ -92,7 +93,7 @@ func (l *Lab) StartTunnel(o TunnelOptions) (*Tunnel, error) {
 		return nil, err
 	}
 	o.Program, o.Servers, o.Agents = cmp.Or(o.Program, builtIn), max(1, o.Servers), max(1, o.Agents)
-	t := &Tunnel{Mode: o.Mode, Konnectivity: o.Konnectivity, lab: l, options: o}
+	t := &Tunnel{Mode: o.Mode, Konnectivity: o.Konnectivity, lab: l, options: o, gatewayPlaces: map[string]gatewayPlace{}}
 	if err := t.configure(); err != nil {
 		return nil, err
 	}

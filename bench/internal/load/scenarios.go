@@ -65,7 +65,11 @@ var scenarios = []scenario{
 	{name: "footprint", service: lab.Raw, port: "6443", front: client.Connect, needsProcess: true, run: trial.footprint},
 	{name: Restarts, front: client.Connect, tunnelOnly: true, needsProcess: true, own: contender.restarts},
 	{name: FullLink, front: client.Connect, tunnelOnly: true, needsProcess: true, own: contender.fullLink},
+	{name: RoundTrips, front: client.Connect, tunnelOnly: true, needsProcess: true, own: contender.roundTrips},
 }
+
+// Long lists the scenarios that are run only if they are asked for.
+var Long = []string{RoundTrips, Restarts, FullLink}
 
 // Scenarios lists the scenarios' names.
 func Scenarios() (names []string) {

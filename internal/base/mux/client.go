@@ -13,8 +13,8 @@ import (
 
 const (
 	// helloTimeout bounds the hellos on a transport that has been dialled, and attemptTimeout both.
-	// They allow for servers that are short of CPU, where an attempt that is given up only adds to the load.
-	helloTimeout   = 5 * time.Second
+	// That allows for servers that are short of CPU, where a handshake that is given up only adds to the load.
+	helloTimeout   = 3 * time.Second
 	attemptTimeout = 10 * time.Second
 )
 

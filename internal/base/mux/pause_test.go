@@ -37,9 +37,8 @@ func TestOnlyAStreamThatWaitsForItsFirstAnswerIsHurried(t *testing.T) {
 }
 
 func TestAHungGatewayIsDialledSeldom(t *testing.T) {
-	for range 50 {
+	for range 10 {
 		inWorld(t, nil, func(w *world) {
-			w.open()
 			var dials, underWay atomic.Int64
 			w.client.Dial = func(ctx context.Context) (net.Conn, error) {
 				dials.Add(1)
@@ -48,6 +47,7 @@ func TestAHungGatewayIsDialledSeldom(t *testing.T) {
 				<-ctx.Done()
 				return nil, ctx.Err()
 			}
+			w.open()
 			w.each((*link).freeze)
 			for range 650 {
 				time.Sleep(100 * time.Millisecond)

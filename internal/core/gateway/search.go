@@ -52,9 +52,10 @@ func (p *Pool) endSearch() {
 
 func (p *Pool) runSearch(ctx context.Context, own *search) {
 	for began := time.Now(); ctx.Err() == nil; {
+		next := time.Now().Add(mux.Jitter(retryEvery))
 		s, err := p.finder.connect(ctx, p.beginRound(own))
 		p.endRound(ctx, s, err)
-		sleep(ctx, mux.Jitter(retryEvery), nil)
+		sleep(ctx, time.Until(next), nil)
 		sleep(ctx, mux.Jitter(min(time.Since(began), maxRetry)), own.wanted)
 	}
 }
