@@ -110,6 +110,22 @@ groups:
         annotations:
           summary: The gateway is gone or full, and streams use plain Konnectivity.
           runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#gateway
+      # Logins work, by another way.
+      - alert: KegressGatewayCannotReachTarget
+        expr: increase(kegress_gateway_detours_total[10m]) > 0
+        for: 15m
+        labels: {severity: warning, owner: platform, hop: gateway}
+        annotations:
+          summary: A gateway cannot reach a target that another way can. The sidecar's log names both.
+          runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#a-gateway-behind-a-firewall
+      # Where logins fail too, KegressTunnelDown says so.
+      - alert: KegressNoAgent
+        expr: kegress_agent_up == 0 and kegress_gateway_up == 1
+        for: 10m
+        labels: {severity: warning, owner: platform}
+        annotations:
+          summary: Logins work through the gateway, but exec, logs and webhooks have no Konnectivity agent.
+          runbook_url: https://github.com/kegress/kegress/blob/main/docs/troubleshooting.md#konnectivity
       - alert: KegressFallingBack
         expr: |
           increase(kegress_fallbacks_total[10m]) > 0

@@ -190,3 +190,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="KegressWebhookCertificateInvalid",instance="a",owner="platform"}', value: 1}
           - {labels: '{alertname="KegressPodsNotInjected",instance="a",owner="platform"}', value: 1}
+
+  - name: a gateway that hides a fault
+    interval: 1m
+    input_series:
+      - {series: 'kegress_gateway_detours_total{instance="firewalled"}', values: 0+1x30}
+      - {series: 'kegress_gateway_detours_total{instance="once"}', values: 0x10 1x20}
+      - {series: 'kegress_agent_up{instance="no-agent"}', values: 0x30}
+      - {series: 'kegress_gateway_up{instance="no-agent"}', values: 1x30}
+      - {series: 'kegress_agent_up{instance="no-workers"}', values: 0x30}
+      - {series: 'kegress_gateway_up{instance="no-workers"}', values: 0x30}
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 22m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="KegressGatewayCannotReachTarget",instance="firewalled",owner="platform",hop="gateway"}', value: 1}
+          - {labels: '{alertname="KegressNoAgent",instance="no-agent",owner="platform"}', value: 1}

@@ -285,15 +285,15 @@ func checkDashboard(t *testing.T, p prometheusAPI) {
 	const file = "deploy/monitoring/dashboard.json"
 	var dashboard struct {
 		Panels []struct {
-			Type, Title string
-			Targets     []struct{ Expr string }
+			Type, Title, Description string
+			Targets                  []struct{ Expr string }
 		}
 	}
 	labtest.Check(t, json.Unmarshal([]byte(repoFile(t, file)), &dashboard))
 	variables := strings.NewReplacer("$cluster", "typical", "$__rate_interval", "2m")
 	for _, panel := range dashboard.Panels {
-		if panel.Type != "row" && len(panel.Targets) == 0 {
-			t.Errorf("%q has no query", panel.Title)
+		if panel.Type != "row" && (len(panel.Targets) == 0 || panel.Description == "") {
+			t.Errorf("%q has no query, or no description", panel.Title)
 		}
 		for _, target := range panel.Targets {
 			p.value(t, variables.Replace(target.Expr))
@@ -329,7 +329,7 @@ func seriesBound(t *testing.T) [2]int {
 	routes, classes := count("core/route/decision.go", "Route"), count("core/route/decision.go", "Class")
 	hops, causes, stages := count("core/fault/fault.go", "Hop"), count("core/fault/fault.go", "Cause"), count("base/trace/trace.go", "Stage")
 	monitors := labtest.Must(strconv.Atoi(found(t, "internal/app/config/monitor.go", `maxMonitors = (\d+)`)[0]))(t)
-	const histogram, sumAndCount, others = 13, 2, 23
+	const histogram, sumAndCount, others = 13, 2, 25
 	// A route or a class may also be "none", and a result "ok". The route "deny" never dials.
 	counters := (routes+1)*(classes+1)*(causes+1) + (routes+1)*hops*causes + routes*2 + monitors*4 + others
 	return [2]int{counters + (routes-1)*(stages+1)*histogram, counters + (routes-1)*(histogram+stages*sumAndCount)}

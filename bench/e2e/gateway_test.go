@@ -89,10 +89,10 @@ type podSpec struct {
 	}
 }
 
-// storedPod returns what the API server makes of the one pod in a kustomization. Its last container is the gateway.
+// storedPod returns what the API server makes of the first pod in a kustomization. Its last container is the gateway.
 func (w *world) storedPod(t *testing.T, dir string) (pod podSpec, gateway podContainer) {
 	stored := w.kubectl("create", "--dry-run=server", "--validate=strict", "--kustomize", dir, "--output", "jsonpath={.spec.template.spec}")
-	labtest.Check(t, json.Unmarshal([]byte(stored), &pod))
+	labtest.Check(t, json.NewDecoder(strings.NewReader(stored)).Decode(&pod))
 	if gateway = pod.Containers[len(pod.Containers)-1]; gateway.Image != "registry.example/kegress:v0.1.0" {
 		t.Fatalf("the pod is %s", stored)
 	}

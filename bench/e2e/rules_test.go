@@ -100,3 +100,20 @@ func TestThePlatformsPrometheusSeesEveryNamespace(t *testing.T) {
 		t.Error(got)
 	}
 }
+
+func TestTheGatewaysAlertRules(t *testing.T) {
+	const rules = "deploy/gateway/monitoring/prometheusrule.yaml"
+	dir := t.TempDir()
+	_, spec, _ := strings.Cut(repoFile(t, rules), "\nspec:\n")
+	labtest.Check(t, os.WriteFile(dir+"/alerts.yaml", []byte(spec), 0o600))
+	sh(t, "cp", "../../deploy/gateway/monitoring/alerts_test.yaml", dir)
+	sh(t, "promtool", "test", "rules", dir+"/alerts_test.yaml")
+	for _, name := range found(t, rules, `(?:- alert: |\b)(Kegress\w+|kegress_\w+)`) {
+		if !strings.Contains(repoFile(t, "docs/monitoring.md"), "| `"+name+"` |") {
+			t.Errorf("docs/monitoring.md has no row for %s", name)
+		}
+	}
+	if pods := sh(t, "kubectl", "kustomize", "../../deploy/gateway"); strings.Count(pods, "kegress: gateway") != 2 {
+		t.Errorf("the PodMonitor does not select both Deployments' pods:\n%s", pods)
+	}
+}

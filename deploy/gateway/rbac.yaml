@@ -1,4 +1,4 @@
-# The gateway reads the servers' address and the cluster's proxy from the agents' DaemonSet, and nothing else.
+# The gateway reads the servers' address and the cluster's proxy from the agents' DaemonSet. The standby also reads whether the others run.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,6 +10,7 @@ metadata:
   name: kegress-gateway
 rules:
   - {apiGroups: [apps], resources: [daemonsets], resourceNames: [konnectivity-agent], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [kegress-gateway], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

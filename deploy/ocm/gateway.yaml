@@ -63,6 +63,14 @@ spec:
             - daemonsets
             verbs:
             - get
+          - apiGroups:
+            - apps
+            resourceNames:
+            - kegress-gateway
+            resources:
+            - deployments
+            verbs:
+            - get
         - apiVersion: rbac.authorization.k8s.io/v1
           kind: RoleBinding
           metadata:
@@ -96,6 +104,7 @@ spec:
                   cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
                 labels:
                   app: kegress-gateway
+                  kegress: gateway
               spec:
                 containers:
                 - args:
@@ -150,6 +159,107 @@ spec:
                 - labelSelector:
                     matchLabels:
                       app: kegress-gateway
+                  matchLabelKeys:
+                  - pod-template-hash
+                  maxSkew: 1
+                  topologyKey: kubernetes.io/hostname
+                  whenUnsatisfiable: ScheduleAnyway
+                volumes:
+                - name: identity
+                  secret:
+                    secretName: konnectivity-agent
+                - configMap:
+                    name: konnectivity-ca-bundle
+                  name: ca
+        - apiVersion: apps/v1
+          kind: Deployment
+          metadata:
+            labels:
+              app: kegress-gateway-standby
+            name: kegress-gateway-standby
+            namespace: kube-system
+          spec:
+            replicas: 1
+            selector:
+              matchLabels:
+                app: kegress-gateway-standby
+            strategy:
+              rollingUpdate:
+                maxSurge: 1
+                maxUnavailable: 0
+            template:
+              metadata:
+                annotations:
+                  cluster-autoscaler.kubernetes.io/safe-to-evict: "true"
+                labels:
+                  app: kegress-gateway-standby
+                  cluster.x-k8s.io/drain: skip
+                  kegress: gateway
+              spec:
+                containers:
+                - args:
+                  - gateway
+                  - --agent-daemonset=kube-system/konnectivity-agent
+                  - --ca-cert=/etc/kegress/ca/ca.crt
+                  - --agent-cert=/etc/kegress/identity/tls.crt
+                  - --agent-key=/etc/kegress/identity/tls.key
+                  - --admin-address=:8098
+                  - --drain-timeout=590s
+                  - --stand-by-for=kube-system/kegress-gateway
+                  image: registry.example/kegress:v0.1.0
+                  livenessProbe:
+                    httpGet:
+                      path: /healthz
+                      port: 8098
+                    timeoutSeconds: 5
+                  name: kegress-gateway
+                  ports:
+                  - containerPort: 8098
+                    name: metrics
+                  readinessProbe:
+                    httpGet:
+                      path: /readyz
+                      port: 8098
+                  resources:
+                    limits:
+                      memory: 2Gi
+                    requests:
+                      cpu: 10m
+                      memory: 32Mi
+                  securityContext:
+                    allowPrivilegeEscalation: false
+                    capabilities:
+                      drop:
+                      - ALL
+                    readOnlyRootFilesystem: true
+                    runAsNonRoot: true
+                    seccompProfile:
+                      type: RuntimeDefault
+                  volumeMounts:
+                  - mountPath: /etc/kegress/identity
+                    name: identity
+                    readOnly: true
+                  - mountPath: /etc/kegress/ca
+                    name: ca
+                    readOnly: true
+                dnsPolicy: Default
+                priorityClassName: system-cluster-critical
+                serviceAccountName: kegress-gateway
+                terminationGracePeriodSeconds: 600
+                tolerations:
+                - effect: NoExecute
+                  key: node.kubernetes.io/not-ready
+                  operator: Exists
+                  tolerationSeconds: 300
+                - effect: NoExecute
+                  key: node.kubernetes.io/unreachable
+                  operator: Exists
+                  tolerationSeconds: 300
+                - operator: Exists
+                topologySpreadConstraints:
+                - labelSelector:
+                    matchLabels:
+                      app: kegress-gateway-standby
                   matchLabelKeys:
                   - pod-template-hash
                   maxSkew: 1

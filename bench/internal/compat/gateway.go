@@ -18,13 +18,13 @@ import (
 )
 
 // compareGateways runs each version's sidecar with the other's gateway.
-func compareGateways(release, current tree, try func(*lab.Lab, subject.Endpoint) error, finding string) error {
+func compareGateways(release, current tree, at string, try func(*lab.Lab, subject.Endpoint) error, finding string) error {
 	for _, mode := range lab.Modes {
 		options := lab.TunnelOptions{Mode: mode, Program: filepath.Join(current.out, "kegress-bench")}
-		if err := withPair(options, release, current, try); err != nil {
+		if err := withPair(options, at, release, current, try); err != nil {
 			return fmt.Errorf("the old sidecar with this gateway, in %s mode: %w", mode, err)
 		}
-		if err := withPair(options, current, release, try); err != nil {
+		if err := withPair(options, at, current, release, try); err != nil {
 			return fmt.Errorf("this sidecar with the old gateway, in %s mode: %w", mode, err)
 		}
 	}
@@ -32,20 +32,20 @@ func compareGateways(release, current tree, try func(*lab.Lab, subject.Endpoint)
 	return nil
 }
 
-func withPair(options lab.TunnelOptions, sidecar, gateway tree, try func(*lab.Lab, subject.Endpoint) error) error {
+func withPair(options lab.TunnelOptions, at string, sidecar, gateway tree, try func(*lab.Lab, subject.Endpoint) error) error {
 	l, tunnel, err := lab.StartWithTunnel(lab.Options{Quiet: true}, options)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	if _, err := l.StartRealGateways(filepath.Join(gateway.out, "kegress"), lab.GatewayAddress); err != nil {
+	if _, err := tunnel.StartGateways(filepath.Join(gateway.out, "kegress"), at); err != nil {
 		return err
 	}
 	s, err := subject.Kegress(filepath.Join(sidecar.out, "kegress"))
 	if err != nil {
 		return err
 	}
-	running, err := s.WithGateway(lab.GatewayAddress).Start(subject.At(l, tunnel), subject.Settings{Flags: "--rule=127.0.0.1=tunnel"})
+	running, err := s.WithGateway(at).Start(subject.At(l, tunnel), subject.Settings{Flags: "--rule=127.0.0.1=tunnel"})
 	if err != nil {
 		return err
 	}

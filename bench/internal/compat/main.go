@@ -18,6 +18,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/kegress/kegress/bench/internal/lab"
 )
 
 func main() {
@@ -79,8 +81,9 @@ func compare(commit, olderCommit string) error {
 		compareLists(ctx, "names of the library", listAPI, release, current),
 		compareLists(ctx, "commands and flags", listFlags, release, current),
 		compareLists(ctx, "metrics and labels", listMetrics, release, current),
-		compareGateways(release, current, pair, "each sidecar works with the other's gateway"),
-		compareGateways(older, current, pairGoesPlain, "a peer of "+olderCommit+" goes by plain Konnectivity"),
+		compareGateways(release, current, lab.GatewayAddress, pair, "each sidecar works with the other's gateway"),
+		compareGateways(release, current, lab.Attached, pair, "and with its attached gateway"),
+		compareGateways(older, current, lab.GatewayAddress, pairGoesPlain, "a peer of "+olderCommit+" goes by plain Konnectivity"),
 		compareFiles(ctx, release, current),
 		listBreaks(ctx, release, current),
 	)

@@ -26,8 +26,8 @@ func detourCases() []Case {
 			t.ok(t.tunnel.StopAgent(), "the agent to stop")
 			blocked := t.block(lab.Drop)
 			t.loginsAreQuick()
-			t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, "127.77.1.2:636")), "a login")
-			dials := t.lab.Journal.Find(lab.AgentDial, "127.77.1.2:636")
+			t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636")), "a login")
+			dials := t.lab.Journal.Find(lab.AgentDial, lab.AddressOf(t.name())+":636")
 			t.want(len(dials) == 2 && dials[0].Agent == blocked && dials[1].Agent != blocked, "each gateway to dial once", "%v", dials)
 		}).againstTheClock(),
 		attachedCase("firewall-policy", "What --deny-networks refuses is dialled by no way.", func(t *T) {
@@ -48,10 +48,10 @@ func detourCases() []Case {
 		}),
 		attachedCase("small-mtu", "A handshake that a gateway's way never answers is a failure, and the next goes by an agent.", func(t *T) {
 			t.block(lab.SmallMTU)
-			err := t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, "127.77.1.2:636"))
+			err := t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636"))
 			t.want(errors.Is(err, os.ErrDeadlineExceeded) || err != nil && strings.Contains(err.Error(), "timeout"), "no answer", "%v", err)
-			t.logged("127.77.1.2:636", `"result":"timeout"`, `"received":0`, `"gateway":`)
-			t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, "127.77.1.2:636")), "the next login")
+			t.logged(t.name(), `"result":"timeout"`, `"received":0`, `"gateway":`)
+			t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636")), "the next login")
 		}),
 		attachedCase("agent-up", "A cluster that has a gateway and no agent is told from a healthy one.", func(t *T) {
 			t.metricIs("kegress_agent_up", 1)

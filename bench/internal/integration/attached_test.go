@@ -96,7 +96,7 @@ func TestAnAttachedGatewaysFilesReload(t *testing.T) {
 	admin := "127.0.0.1:" + labtest.Must(process.FreePort())(t)
 	gateway := ownGateway(t, l, serverFlags(tunnel)+" --admin-address="+admin)
 	ready := []string{labtest.Kegress(t), "ready", "--admin-address=" + admin}
-	gatewaysLog(t, gateway, "cannot be attached to")
+	gatewaysLog(t, gateway, "the server refuses the certificate in --agent-cert")
 	run(t, 1, ready, nil)
 	labtest.Check(t, l.TunnelCA.IssueToClient("konnectivity-agent").Write(l.Path("gateway")))
 	gatewaysLog(t, gateway, "attached to a server")
@@ -141,10 +141,7 @@ func TestAnAttachedGatewayFollowsTheAgents(t *testing.T) {
 		container.Store(new(fmt.Sprintf(`{"command": ["/usr/bin/proxy-agent"], "args": ["--logtostderr=true", "--proxy-server-host", %q, "--proxy-server-port", %q, "--v", "3"],
 			"env": [{"name": "HTTPS_PROXY", "value": "http://bob:secret@%s"}, {"name": "NO_PROXY", "value": "127.0.0.1"}]}`, host, tunnel.Servers[0].AgentPort(), l.MgmtProxy.Address)))
 	}
-	kubeconfig := l.Path("gateway.kubeconfig")
-	labtest.Check(t, os.WriteFile(kubeconfig, fmt.Appendf(nil,
-		"{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: %q}}]}", api.URL), 0o600))
-	gateway := ownGateway(t, l, "--agent-daemonset=kube-system/agents", "KUBECONFIG="+kubeconfig)
+	gateway := ownGateway(t, l, "--agent-daemonset=kube-system/agents", "KUBECONFIG="+kubeconfigFor(t, api))
 	gatewaysLog(t, gateway, "the DaemonSet kube-system/agents: the API server answered 403")
 
 	agents("konnectivity.missing.test")

@@ -51,7 +51,7 @@ func (r *Replica) hasItsAgents() error {
 			want++
 		}
 	}
-	if r.tunnel.forGateways != "" { // a server counts their links as agents
+	if len(r.tunnel.gatewayPlaces) > 0 { // a server counts their links as agents
 		return r.tunnel.agentsHaveTheirServers()
 	}
 	got, err := r.Metric(`grpc_connections{service_method="Connect"}`)

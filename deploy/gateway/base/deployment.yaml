@@ -11,11 +11,10 @@ spec:
     matchLabels: {app: kegress-gateway}
   template:
     metadata:
-      labels: {app: kegress-gateway}
+      labels: {app: kegress-gateway, kegress: gateway}
       # Without this, the autoscaler leaves a node alone that has a pod of kube-system.
       annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "true"}
     spec:
-      
       priorityClassName: system-cluster-critical
       # The longest that the cluster autoscaler waits by default. A gateway exits once its streams have ended, or are all idle.
       terminationGracePeriodSeconds: 600

@@ -1,4 +1,4 @@
-# What the two Deployments have in common. Apply .. or ../service.
+# What the Deployments have in common. Apply .. or ../service.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [deployment.yaml]

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 func TestOnlyAStreamThatWaitsForItsFirstAnswerIsHurried(t *testing.T) {
@@ -42,6 +44,7 @@ func TestAHungGatewayIsDialledSeldom(t *testing.T) {
 			var dials, underWay atomic.Int64
 			w.client.Dial = func(ctx context.Context) (net.Conn, error) {
 				dials.Add(1)
+				trace.Note(ctx, trace.MTLS, "a server", time.Now(), nil)
 				underWay.Add(1)
 				defer underWay.Add(-1)
 				<-ctx.Done()

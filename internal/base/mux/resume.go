@@ -5,34 +5,37 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 const (
 	// Attempts that fail are from minGap to maxGap apart.
-	minGap = 20 * time.Millisecond
-	maxGap = 3 * time.Second
+	minGap   = 20 * time.Millisecond
+	maxGap   = 3 * time.Second
+	firstGap = 350 * time.Millisecond
 	// goneAfter is how long Dial must say ErrGone and nothing else to be believed.
 	goneAfter = time.Second
 	// lastChance is when the last attempt of a pause is made.
 	lastChance = MaxPause - 1500*time.Millisecond
 )
 
-// silentGaps is how long each attempt that meets only silence is waited for. The first few get past a frozen
-// server or agent. The rest are rare, since an old server keeps each dial that it has given to a hung gateway.
-var silentGaps = [...]time.Duration{
-	350 * time.Millisecond, 350 * time.Millisecond, 350 * time.Millisecond, 2 * time.Second, 6 * time.Second, 15 * time.Second, MaxPause,
-}
+// silentGaps is how long each attempt is waited for that has reached a server, and then meets only silence.
+// The first few get past a frozen agent. The rest are rare, since an old server keeps each dial that it has given to a hung gateway.
+var silentGaps = [...]time.Duration{firstGap, firstGap, firstGap, 2 * time.Second, 6 * time.Second, 15 * time.Second, MaxPause}
 
 // resumption is the search for a new transport. It has one attempt under way, or a second beside one that is silent.
 type resumption struct {
 	session *Session
 	stalled time.Time
-	// next is when the next attempt is due.
-	next      time.Time
-	goneSince time.Time
+	// next is when the next attempt is due. If the latest has reached no server by sooner, it is due then.
+	next, sooner time.Time
+	latest       atomic.Pointer[trace.Trace]
+	goneSince    time.Time
 }
 
 // run goes on until ctx ends, which it does once any transport works.
@@ -44,7 +47,9 @@ func (r *resumption) run(ctx context.Context) {
 		return
 	}
 	r.attemptStarts()
-	try := func(ctx context.Context, _ int) (struct{}, error) { return struct{}{}, r.session.tryTransport(ctx) }
+	try := func(ctx context.Context, _ int) (struct{}, error) {
+		return struct{}{}, r.session.tryTransport(trace.With(ctx, r.latest.Load()))
+	}
 	failed := func(_ int, err error) (final bool) {
 		r.attemptFailed(ctx, err)
 		return false
@@ -58,28 +63,47 @@ func (r *resumption) gap() time.Duration {
 }
 
 func (r *resumption) due(dial.Progress) time.Duration {
-	wait := time.Until(r.next)
-	if wait <= 0 {
-		r.attemptStarts()
+	if time.Now().Before(r.sooner) {
+		return time.Until(r.sooner)
 	}
-	return wait
+	reached := slices.ContainsFunc(r.latest.Load().Steps(), func(step trace.Step) bool { return step.Err == nil })
+	if reached && time.Now().Before(r.next) {
+		return time.Until(r.next)
+	}
+	if !reached {
+		r.session.mu.Lock()
+		r.session.unanswered = max(r.session.unanswered-1, 0)
+		r.session.mu.Unlock()
+	}
+	r.attemptStarts()
+	return 0
 }
 
-func (r *resumption) schedule(gap time.Duration) {
+// after returns the end of a gap, or the last chance if that comes first.
+func (r *resumption) after(gap time.Duration) time.Time {
 	left := lastChance - time.Since(r.stalled)
 	if left > 0 {
 		gap = min(gap, left)
 	}
-	r.next = time.Now().Add(gap)
+	return time.Now().Add(gap)
 }
 
 func (r *resumption) attemptStarts() {
 	s := r.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	least := max(firstGap, 4*s.roundTrip, r.gap()*3/2)
 	gap := silentGaps[min(s.unanswered, len(silentGaps)-1)]
 	s.unanswered++
-	r.schedule(max(gap+rand.N(gap/4), r.gap(), 4*s.roundTrip))
+	r.latest.Store(new(trace.Trace))
+	r.sooner = r.after(least)
+	r.next = r.after(max(least, gap+rand.N(gap/4)))
+}
+
+// retryIn is for an attempt that has been refused. It has left nothing behind, as if it had reached no server.
+func (r *resumption) retryIn(gap time.Duration) {
+	r.latest.Store(nil)
+	r.sooner = r.after(gap)
 }
 
 func (r *resumption) attemptFailed(ctx context.Context, err error) {
@@ -90,11 +114,10 @@ func (r *resumption) attemptFailed(ctx context.Context, err error) {
 		return
 	}
 	if !errors.Is(err, ErrSilent) {
-		s.unanswered--
-		r.schedule(r.gap())
+		r.retryIn(r.gap())
 	}
 	if errors.Is(err, errElsewhere) { // the way is sound, and the server may pick the right node next
-		r.schedule(minGap)
+		r.retryIn(minGap)
 	}
 	if !errors.Is(err, ErrGone) {
 		r.goneSince = time.Time{}

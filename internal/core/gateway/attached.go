@@ -14,6 +14,8 @@ import (
 const (
 	// A ticket's dial is made again until its pause has grown to maxTicketPause.
 	maxTicketPause = 200 * time.Millisecond
+	// ticketLife is a little less than a gateway keeps a ticket's name.
+	ticketLife = 8 * time.Second
 	// placeEvery is how often a gateway that is out of reach is asked whether it has restarted.
 	placeEvery = time.Second
 )
@@ -40,7 +42,7 @@ func (f *finder) connectAttached(ctx context.Context, except []*session) (*sessi
 }
 
 func (f *finder) openAttached(ctx context.Context, ticket mux.Ticket) (*session, error) {
-	door := &ownDoor{doors: &f.doors, id: ticket.Gateway, first: &ticket}
+	door := &ownDoor{doors: &f.doors, id: ticket.Gateway, unused: &ticket, issued: time.Now()}
 	s, err := f.open(ctx, door)
 	if err == nil {
 		door.mu.Lock()
@@ -62,8 +64,10 @@ type ownDoor struct {
 	doors *doors
 	id    mux.ID
 
-	mu         sync.Mutex
-	first      *mux.Ticket // nil once it is used
+	mu sync.Mutex
+	// unused is kept for the next attempt, since this one's dial may meet a frozen server.
+	unused     *mux.Ticket
+	issued     time.Time
 	place      mux.Place
 	placeAsked time.Time
 }
@@ -71,10 +75,39 @@ type ownDoor struct {
 func (d *ownDoor) String() string { return d.id.Door() }
 
 func (d *ownDoor) dial(ctx context.Context) (net.Conn, error) {
-	ticket, err := d.ticket(ctx)
-	if err != nil {
-		return nil, err
+	ticket := d.kept()
+	if ticket == nil {
+		issued, err := d.askForTicket(ctx)
+		if err != nil {
+			return nil, err
+		}
+		ticket = &issued
+		d.keep(ticket)
 	}
+	conn, err := d.redeem(ctx, *ticket)
+	if ctx.Err() == nil {
+		d.keep(nil)
+	}
+	return conn, err
+}
+
+func (d *ownDoor) kept() *mux.Ticket {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.issued) > ticketLife {
+		return nil
+	}
+	return d.unused
+}
+
+func (d *ownDoor) keep(ticket *mux.Ticket) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.unused = ticket
+	d.issued = time.Now()
+}
+
+func (d *ownDoor) redeem(ctx context.Context, ticket mux.Ticket) (net.Conn, error) {
 	// The dial can overtake the name on its way to a server, or meet one that the gateway has yet to find.
 	for pause := 2 * time.Millisecond; ; pause *= 4 {
 		conn, err := d.doors.dial(ctx, ticket.Name())
@@ -89,15 +122,8 @@ func (d *ownDoor) dial(ctx context.Context) (net.Conn, error) {
 	}
 }
 
-// ticket fails with ErrRestarted only if another ID answers at the gateway's place. A refusal may be for want of a link.
-func (d *ownDoor) ticket(ctx context.Context) (mux.Ticket, error) {
-	d.mu.Lock()
-	first := d.first
-	d.first = nil
-	d.mu.Unlock()
-	if first != nil {
-		return *first, nil
-	}
+// askForTicket fails with ErrRestarted only if another ID answers at the gateway's place. A refusal may be for want of a link.
+func (d *ownDoor) askForTicket(ctx context.Context) (mux.Ticket, error) {
 	ticket, err := d.doors.ask(ctx, d.id.Door())
 	if !isRefused(err) {
 		return ticket, err

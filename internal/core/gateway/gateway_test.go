@@ -37,9 +37,9 @@ const idleTimeout, roundTrip = 30 * time.Second, 20 * time.Millisecond
 type world struct {
 	*testing.T
 	Carrier
-	runner  *dial.Runner
-	gateway mux.Server
-	detours atomic.Int64
+	runner         *dial.Runner
+	gateway        mux.Server
+	detours, asked atomic.Int64
 
 	mu      sync.Mutex
 	state   string
@@ -49,6 +49,8 @@ type world struct {
 	// The gateway answers after delay, and refuses one address.
 	delay    time.Duration
 	refusing string
+	// queue is added to the delay for each stream before.
+	queue time.Duration
 }
 
 const gatewayAddress = "127.0.0.1:8097"
@@ -106,6 +108,12 @@ func (w *world) set(state string) {
 	w.state = state
 }
 
+func (w *world) refuse(address string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.refusing = address
+}
+
 func (w *world) count() (open, dials int) {
 	synctest.Wait()
 	w.mu.Lock()
@@ -137,13 +145,14 @@ func (w *world) dial() (net.Conn, error) {
 func (w *world) accept(stream *mux.Stream, request mux.Request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	before := w.asked.Add(1) - 1
 	switch {
 	case w.state == "draining":
 		stream.Refuse(mux.Refusal{Cause: mux.Draining})
 	case request.Address == w.refusing:
 		time.AfterFunc(roundTrip, func() { stream.Refuse(mux.Refusal{Cause: mux.Refused}) })
 	default:
-		time.AfterFunc(w.delay, func() {
+		time.AfterFunc(w.delay+time.Duration(before)*w.queue, func() {
 			defer stream.Close()
 			stream.Grant()
 			_, _ = io.Copy(stream, struct{ io.Reader }{stream})

@@ -107,7 +107,7 @@ func (m *Metrics) ReachedAgent(reached bool) { m.TunnelUp.WithLabelValues().Set(
 
 // StartGatewayAtZero exports the counters that only a Dialer with a gateway has.
 func (m *Metrics) StartGatewayAtZero() {
-	for _, c := range []*prometheus.CounterVec{m.GatewayResumptions, m.GatewayPaused, m.GatewayLosses, m.GatewayDetours} {
+	for _, c := range []*prometheus.CounterVec{m.GatewayMisses, m.GatewayResumptions, m.GatewayPaused, m.GatewayLosses, m.GatewayDetours} {
 		c.WithLabelValues()
 	}
 }
