@@ -33,7 +33,7 @@ func guessCases() []Case {
 				t.want(len(t.lab.Journal.Find(lab.AgentDial, old+port)) == 2, "the old address to be dialled again", "it was not")
 				seen := watch.Connections()
 				harmless := len(seen) == 2 && (seen[0].Bytes == 0 || sniff.Repeatable(seen[0].Head))
-				t.want(harmless, "the old address to get nothing but a ClientHello", "%.80q", seen)
+				t.want(harmless, "the old address to get nothing but a ClientHello", "%v", seen)
 			}
 		}),
 		guess("gone", "If the name is gone or now denied, the login fails for that reason.", func(t *T) {

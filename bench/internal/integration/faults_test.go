@@ -163,7 +163,7 @@ func (f *faulty) run() {
 		// Or the fault would strike a sidecar that goes without anyway.
 		labtest.Eventually(f, 2*patience, func() error {
 			f.logIn("with no fault")
-			return f.with.usesGateway()
+			return f.with.dialsByGateway()
 		})
 		name := names[i%len(names)]
 		end, err := randomFaults[name](f)
@@ -179,8 +179,8 @@ func (f *faulty) run() {
 	}
 }
 
-// usesGateway fails unless a stream to a new address goes through one.
-func (s sidecar) usesGateway() error {
+// dialsByGateway fails unless a stream to a new address goes through one.
+func (s sidecar) dialsByGateway() error {
 	address := lab.AddressOf(time.Now().String()) + ":7"
 	_, err := s.visit(client.SOCKS5, client.Echo, address)
 	if dial, _ := s.lab.Journal.Await(lab.AgentDial, address, time.Second); dial.Detail == "" {

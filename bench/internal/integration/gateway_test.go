@@ -167,7 +167,7 @@ func TestTheLibraryUsesTLSGateways(t *testing.T) {
 func TestProbeNamesTheGateway(t *testing.T) {
 	t.Parallel()
 	l, server := labtest.Start(t, serverOf(t, labtest.BuiltIn, lab.HTTPConnect))
-	gateways := labtest.Must(l.StartGateways(lab.GatewayAddress))(t)
+	gateways := labtest.Must(l.StartGateways(lab.GatewayAddress, "--log-level=debug"))(t)
 	p := newProber(t, subject.At(l, server), subject.Settings{Flags: "--gateway=" + lab.GatewayAddress})
 	r := p.finds(probed("ldap://dc.corp.test", "", "by the gateway"))[0]
 	if slices.ContainsFunc(r.Notes, func(note string) bool { return strings.Contains(note, "gateway") }) || r.Resumptions > 0 {

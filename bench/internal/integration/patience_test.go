@@ -27,8 +27,8 @@ func TestAHungGatewayLeavesFewDialsInTheServers(t *testing.T) {
 	gateway := labtest.Must(tunnel.Attach("", "gateway"))(t)
 	start := func() sidecar { return startSidecar(t, subject.At(l, tunnel), useAttached, subject.Settings{}) }
 	busy, idle := start(), start()
-	labtest.Eventually(t, patience, busy.usesGateway)
-	labtest.Eventually(t, patience, idle.usesGateway)
+	labtest.Eventually(t, patience, busy.dialsByGateway)
+	labtest.Eventually(t, patience, idle.dialsByGateway)
 	held := busy.echoing()
 	labtest.Check(t, gateway.Freeze())
 	late := start()
@@ -85,7 +85,7 @@ func TestAStandbyServesOnlyWhileTheOthersCannot(t *testing.T) {
 		}
 		return nil
 	})
-	labtest.Eventually(t, patience, s.usesGateway)
+	labtest.Eventually(t, patience, s.dialsByGateway)
 	labtest.Check(t, goesOn(held))
 }
 

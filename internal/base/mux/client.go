@@ -116,4 +116,4 @@ func (s *Session) claim(g greeting) {
 }
 
 // Jitter returns about d, so that many who wait do not all wake at once.
-func Jitter(d time.Duration) time.Duration { return d*3/4 + mathrand.N(d/2) }
+func Jitter(d time.Duration) time.Duration { return d*3/4 + mathrand.N(d/2+1) }

@@ -113,6 +113,7 @@ func (p *Pool) await(ctx context.Context, worthIt func() bool) *session {
 func (p *Pool) usableSessions() []*session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.noteUse()
 	return slices.DeleteFunc(slices.Clone(p.sessions), func(s *session) bool { return !s.takesStreams() })
 }
 
