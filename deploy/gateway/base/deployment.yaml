@@ -11,11 +11,10 @@ spec:
     matchLabels: {app: kegress-gateway}
   template:
     metadata:
-      labels: {app: kegress-gateway}
+      labels: {app: kegress-gateway, kegress: gateway}
       # Without this, the autoscaler leaves a node alone that has a pod of kube-system.
       annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict: "true"}
     spec:
-      
       priorityClassName: system-cluster-critical
       # Beyond its --drain-timeout, which it needs in full if it carries one of kube-apiserver's watches.
       terminationGracePeriodSeconds: 130

@@ -13,8 +13,8 @@ import (
 
 const (
 	// helloTimeout bounds the hellos on a transport that has been dialled, and attemptTimeout both.
-	// They allow for servers that are short of CPU, where an attempt that is given up only adds to the load.
-	helloTimeout   = 5 * time.Second
+	// That allows for servers that are short of CPU, where a handshake that is given up only adds to the load.
+	helloTimeout   = 3 * time.Second
 	attemptTimeout = 10 * time.Second
 )
 
@@ -116,4 +116,4 @@ func (s *Session) claim(g greeting) {
 }
 
 // Jitter returns about d, so that many who wait do not all wake at once.
-func Jitter(d time.Duration) time.Duration { return d*3/4 + mathrand.N(d/2) }
+func Jitter(d time.Duration) time.Duration { return d*3/4 + mathrand.N(d/2+1) }

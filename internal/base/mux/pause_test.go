@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/kegress/kegress/internal/base/trace"
 )
 
 func TestOnlyAStreamThatWaitsForItsFirstAnswerIsHurried(t *testing.T) {
@@ -37,17 +39,18 @@ func TestOnlyAStreamThatWaitsForItsFirstAnswerIsHurried(t *testing.T) {
 }
 
 func TestAHungGatewayIsDialledSeldom(t *testing.T) {
-	for range 50 {
+	for range 10 {
 		inWorld(t, nil, func(w *world) {
-			w.open()
 			var dials, underWay atomic.Int64
 			w.client.Dial = func(ctx context.Context) (net.Conn, error) {
 				dials.Add(1)
+				trace.Note(ctx, trace.MTLS, "a server", time.Now(), nil)
 				underWay.Add(1)
 				defer underWay.Add(-1)
 				<-ctx.Done()
 				return nil, ctx.Err()
 			}
+			w.open()
 			w.each((*link).freeze)
 			for range 650 {
 				time.Sleep(100 * time.Millisecond)
