@@ -159,16 +159,16 @@ func (h *hosted) settle() {
 	})
 }
 
-// addresses returns those of an app's pods.
-func (h *hosted) addresses(app string) []string {
-	return strings.Fields(h.sh("kubectl get pods -A -l app=" + app + " -o jsonpath='{..podIP}'"))
+// addresses returns those of the pods with a label.
+func (h *hosted) addresses(label string) []string {
+	return strings.Fields(h.sh("kubectl get pods -A -l " + label + " -o jsonpath='{..podIP}'"))
 }
 
-// The ways to a backend, by the app that calls it.
+// The ways to a backend, by the label of the pod that calls it.
 const (
-	byAgent   = "second-agent" // or the first, which has the same address
-	byGateway = "kegress-gateway"
-	directly  = "kegress"
+	byAgent   = "app=second-agent" // or the first, which has the same address
+	byGateway = "kegress=gateway"
+	directly  = "app=kegress"
 )
 
 // goes waits until a call takes a way. kube-apiserver may first use up a connection from before.

@@ -73,7 +73,7 @@ func TestProxyRollout(t *testing.T) {
 		follows("clusters-acme yes 2 0 0")
 	})
 	h.webhookGoes(byAgent, "webhook")
-	h.goes("konnectivity-agent", h.askAggregated)
+	h.goes("app=konnectivity-agent", h.askAggregated)
 	if left := h.sh("kubectl get deployments,services -o name " + ofProxy + "; kubectl get pods -o jsonpath='{..hostAliases}' " + ofAPIServer); left != "" {
 		t.Error("this is left:", left)
 	}
@@ -83,7 +83,7 @@ func TestProxyRollout(t *testing.T) {
 func (h *hosted) turnOn() {
 	h.set("kube-apiserver: true")
 	h.sh(rollOut, "reaches a node through kegress-")
-	h.server = h.addresses("kube-apiserver")[0]
+	h.server = h.addresses("app=kube-apiserver")[0]
 	h.settle()
 }
 
@@ -101,7 +101,7 @@ func (h *hosted) awaitProxy() {
 // It reports the figures of docs/kube-apiserver.md, and asserts those with the gateway.
 func TestProxyUnderFaults(t *testing.T) {
 	h, p := startHosted(t)
-	h.server = h.addresses("kube-apiserver")[0]
+	h.server = h.addresses("app=kube-apiserver")[0]
 	h.withstands("plain Konnectivity", false)
 	h.server = "172.31.0.43"
 	h.turnOn()
@@ -266,7 +266,7 @@ func TestProxyCost(t *testing.T) {
 	}
 	slices.Sort(ratios)
 	t.Logf("the ratios of the p99: %.2f", ratios)
-	for _, address := range h.addresses("kegress") {
+	for _, address := range h.addresses(directly) {
 		t.Log("a proxy's pod:", h.sh("curl -fsS "+address+":18091/metrics | grep ^process_resident_memory_bytes"))
 	}
 }
