@@ -52,6 +52,23 @@ func detourCases() []Case {
 			t.want(errors.Is(err, os.ErrDeadlineExceeded) || err != nil && strings.Contains(err.Error(), "timeout"), "no answer", "%v", err)
 			t.logged(t.name(), `"result":"timeout"`, `"received":0`, `"gateway":`)
 			t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636")), "the next login")
+			t.eventually(2*patience, "the gateway to be named", func() error {
+				if t.logCount("a TLS handshake is not answered") == 0 {
+					return errors.New("it is not")
+				}
+				return nil
+			})
+			time.Sleep(3 * time.Second) // for the gateway to be tried again
+			t.ok(inTurn(3, func(int) error {
+				return t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636"))
+			}), "later logins")
+		}),
+		attachedCase("proxy-forbids", "A proxy that refuses only the gateway is asked by an agent. One that refuses both is blamed.", func(t *T) {
+			t.refused(t.fails(client.HTTPS, "forbidden."+t.public("443")), http.StatusForbidden, "customer-proxy: proxy 403", 0)
+			t.metricIs("kegress_gateway_detours_total", 0)
+			t.block(lab.Forbid)
+			t.goes(lab.ViaTunnelProxy, client.HTTPS, t.public("443"))
+			t.metricIs("kegress_gateway_detours_total", 1)
 		}),
 		attachedCase("agent-up", "A cluster that has a gateway and no agent is told from a healthy one.", func(t *T) {
 			t.metricIs("kegress_agent_up", 1)

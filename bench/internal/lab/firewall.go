@@ -3,6 +3,7 @@ package lab
 import (
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 )
@@ -15,6 +16,8 @@ const (
 	Open   Firewall = ""
 	Drop   Firewall = "drop"
 	Reject Firewall = "reject"
+	// Forbid is the customer's proxy, which answers that gateway 403.
+	Forbid Firewall = "forbid"
 	// SmallMTU lets a connection to a TLS port be made, and loses its answer.
 	SmallMTU Firewall = "mtu"
 )
@@ -30,8 +33,12 @@ func (l *Lab) SetFirewall(gateway string, f Firewall) error {
 
 func (l *Lab) firewallFile(gateway string) string { return l.Path("firewall-" + gateway) }
 
-func (l *Lab) startMuteServer() (err error) {
+func (l *Lab) startFirewalls() (err error) {
 	l.mute, err = l.listen("", eachConn(func(conn net.Conn) { _, _ = io.Copy(io.Discard, conn) }))
+	if err != nil {
+		return err
+	}
+	l.forbidding, err = l.listen("", eachRequest(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
 	return err
 }
 
@@ -45,6 +52,8 @@ func (n translation) translateForGateway(address string) string {
 		return silentTarget
 	case Firewall(rule) == Reject:
 		return n.Refused
+	case Firewall(rule) == Forbid && port == ProxyPort:
+		return n.Forbidding
 	case Firewall(rule) == SmallMTU && isTLS:
 		return n.Mute
 	}

@@ -79,13 +79,13 @@ type Lab struct {
 	API              *API
 	Port53           bool
 
-	origins       map[Way]map[Service]string
-	originServers map[Service][]*Server
-	byPort        map[string]Service
-	gateways      map[string]string // where each listens, by the address that agents are asked for
-	refused       string            // a port that is bound but not listening
-	mute          *Server
-	certs         sync.Map
+	origins          map[Way]map[Service]string
+	originServers    map[Service][]*Server
+	byPort           map[string]Service
+	gateways         map[string]string // where each listens, by the address that agents are asked for
+	refused          string            // a port that is bound but not listening
+	mute, forbidding *Server
+	certs            sync.Map
 
 	mu      sync.Mutex
 	closers []func()
@@ -101,7 +101,7 @@ func Start(o Options) (l *Lab, err error) {
 		return nil, err
 	}
 	l.OnClose(func() { _ = os.RemoveAll(l.Dir) })
-	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startMuteServer, l.startOrigins, l.startDNS, l.placeGateways, l.startProxies, l.startAPI} {
+	for _, step := range []func() error{l.writeCertificates, l.reserveRefusingPort, l.startFirewalls, l.startOrigins, l.startDNS, l.placeGateways, l.startProxies, l.startAPI} {
 		if err := step(); err != nil {
 			l.Close()
 			return nil, fmt.Errorf("starting the lab: %w", err)

@@ -15,8 +15,8 @@ type translation struct {
 	Ports map[string]string
 	// Refused refuses connections, and NodeDNS denies the names that the node does not know.
 	Refused, NodeDNS string
-	// Mute takes connections and says nothing. Firewall is a file with a gateway's.
-	Mute, Firewall string
+	// Mute takes connections and says nothing, and Forbidding answers 403. Firewall is a file with a gateway's.
+	Mute, Forbidding, Firewall string
 	// Report prints each address that the agent is asked for.
 	Report bool
 }
@@ -28,7 +28,7 @@ const (
 )
 
 func (l *Lab) translation(extraPorts map[string]string) translation {
-	nat := translation{Ports: map[string]string{}, Refused: l.refused, Mute: l.mute.Address, NodeDNS: l.LocalDNS.Address, Report: !l.Journal.off}
+	nat := translation{Ports: map[string]string{}, Refused: l.refused, Mute: l.mute.Address, Forbidding: l.forbidding.Address, NodeDNS: l.LocalDNS.Address, Report: !l.Journal.off}
 	for port, service := range l.byPort {
 		nat.Ports[port] = l.origins[ViaTunnel][service]
 	}

@@ -149,6 +149,7 @@ func (s *Session) tryTransport(ctx context.Context) error {
 	defer s.unlock()
 	switch a := g.answer; {
 	case ctx.Err() != nil:
+		err = ErrSilent // another attempt has taken its place
 	case a.Status == statusOK && s.key.verify(g.challenge, 0, a.Key):
 		s.callOffResuming()
 		s.claim(g)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/dial"
@@ -69,7 +70,7 @@ func (c *Carrier) ByAgent() Way { return Way{Carrier: c.Plain} }
 // ByGateway returns a way for each gateway that it finds.
 func (c *Carrier) ByGateway(ctx context.Context) (ways []Way) {
 	for _, s := range c.Pool.all(ctx) {
-		ways = append(ways, Way{s.name, bySession{c, s}})
+		ways = append(ways, Way{s.name, bySession{Carrier: c, session: s}})
 	}
 	return ways
 }
@@ -78,12 +79,14 @@ func (c *Carrier) ByGateway(ctx context.Context) (ways []Way) {
 type bySession struct {
 	*Carrier
 	session *session
+	// connected, if not nil, is set once the gateway has.
+	connected *atomic.Bool
 }
 
 func (b bySession) Connect(_ context.Context, d *dial.Dial, goal path.Goal) error {
 	attempts := make([]dial.Attempt, len(goal.Addresses))
 	for i, address := range goal.Addresses {
-		attempts[i] = b.attempt(b.session, goal, address)
+		attempts[i] = b.attempt(goal, address)
 	}
 	return d.Try(attempts)
 }

@@ -1,12 +1,13 @@
 // Package gateway is the sidecar's side of the gateway: a few sessions through
 // Konnectivity, and a carrier that uses them while they work.
 //
-//	request.go  one dial's ways: a gateway, the agents, another gateway
-//	detour.go   what is learned when a gateway cannot reach what another way can
-//	stream.go   one attempt, and its stream
-//	pool.go     the sessions that take new streams
-//	search.go   the attempts at a session while there is none
-//	finder.go   one such attempt: attached.go and doors.go, or listener.go
+//	request.go     one dial's ways: a gateway, the agents, another gateway
+//	detour.go      what is learned when a gateway cannot reach what another way can
+//	unanswered.go  the same, for one that connects and is not answered
+//	stream.go      one attempt, and its stream
+//	pool.go        the sessions that take new streams
+//	search.go      the attempts at a session while there is none
+//	finder.go      one such attempt: attached.go and doors.go, or listener.go
 package gateway
 
 import (

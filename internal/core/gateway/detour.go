@@ -11,25 +11,19 @@ import (
 	"github.com/kegress/kegress/internal/base/dial"
 	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/core/fault"
+	"github.com/kegress/kegress/internal/core/path"
 )
 
 const (
 	// A gateway that cannot reach an address tries it again when a dial goes there, from minRecheck to maxRecheck after its last failure.
 	minRecheck = 2 * time.Second
-	maxRecheck = time.Minute
+	maxRecheck = 45 * time.Second
 	// recheckLimit is longer than a gateway gives its own dial.
 	recheckLimit = 7 * time.Second
-	// A handshake that is given up after unansweredAfter keeps its address from that gateway for
-	// unansweredFor. No recheck can tell, since such a way connects, as one with too small an MTU does.
-	unansweredAfter = 2 * time.Second
-	unansweredFor   = 5 * time.Minute
 )
 
-// These stand in the history for a gateway's failure that it has not told of itself.
-var (
-	errOvertaken  = errors.New("another way connected first")
-	errUnanswered = errors.New("a TLS handshake was not answered")
-)
+// errOvertaken stands in the history until the gateway has told of a failure itself.
+var errOvertaken = errors.New("another way connected first")
 
 // noteWinner looks into each gateway that was asked, or passed over, and is not the one that has connected.
 func (r *request) noteWinner(winner dial.Key) {
@@ -53,40 +47,54 @@ func (r *request) noteWinner(winner dial.Key) {
 		if failure, told := errors.AsType[*fault.Error](last.Err); told {
 			r.Observer.Detoured(r.goal.Name, asGateways(failure))
 		}
-		if recheckIsDue(last) && s.rechecking.CompareAndSwap(false, true) {
-			go r.recheck(s, winner.Address, last)
+		if recheckIsDue(last) {
+			r.recheck(s, r.goal, winner.Address)
 		}
 	}
 }
 
 func recheckIsDue(last dial.Outcome) bool {
-	switch {
-	case errors.Is(last.Err, errOvertaken):
-		return true
-	case errors.Is(last.Err, errUnanswered):
-		return time.Since(last.Failed) > unansweredFor
-	}
 	pause := min(max(last.Failed.Sub(last.FailingSince)/2, minRecheck), maxRecheck)
-	return time.Since(last.Failed) > mux.Jitter(pause)
+	return errors.Is(last.Err, errOvertaken) || time.Since(last.Failed) > mux.Jitter(pause)
 }
 
-// recheck has s connect to address and close, with nobody waiting for it. The dial's outcome goes into the history.
-func (r *request) recheck(s *session, address string, last dial.Outcome) {
-	defer s.rechecking.Store(false)
-	ctx, cancel := context.WithTimeout(r.Pool.life, recheckLimit)
+// recheck has s try an address again with nobody waiting for it, unless it is busy with another. The outcome goes into the history.
+func (c *Carrier) recheck(s *session, goal path.Goal, address string) {
+	if !s.rechecking.CompareAndSwap(false, true) {
+		return
+	}
+	last := c.Runner.History.Of(s.key(address)).Err
+	go func() {
+		defer s.rechecking.Store(false)
+		var failure *fault.Error
+		if opening, ok := errors.AsType[unanswered](last); ok {
+			failure = c.compareOpenings(s, goal, address, opening)
+		} else {
+			failure = c.connectAndClose(s, goal, address)
+		}
+		// The dial that has raised the doubt has yet to be told of.
+		if _, told := errors.AsType[*fault.Error](last); failure != nil && !told {
+			c.Observer.Detoured(goal.Name, asGateways(failure))
+		}
+	}()
+}
+
+// connectAndClose returns the gateway's failure to reach address, if it has one.
+func (c *Carrier) connectAndClose(s *session, goal path.Goal, address string) *fault.Error {
+	ctx, cancel := context.WithTimeout(c.Pool.life, recheckLimit)
 	defer cancel()
-	result, err := r.Runner.Run(ctx, func(_ context.Context, d *dial.Dial) error {
-		return d.Try([]dial.Attempt{r.attempt(s, r.goal, address)})
+	goal.Addresses = []string{address}
+	result, err := c.Runner.Run(ctx, func(ctx context.Context, d *dial.Dial) error {
+		return bySession{Carrier: c, session: s}.Connect(ctx, d, goal)
 	})
 	if err == nil {
 		_ = result.Conn.Close()
-		return
+		return nil
 	}
-	// The dial that overtook this gateway has yet to be told of.
-	failure := fault.Blame(err, r.goal.Hop, fault.Unreachable)
-	if errors.Is(last.Err, errOvertaken) && failure.Hop == r.goal.Hop && !isSessions(failure) {
-		r.Observer.Detoured(r.goal.Name, asGateways(failure))
+	if failure := fault.Blame(err, goal.Hop, fault.Unreachable); failure.Gateway != "" {
+		return failure
 	}
+	return nil
 }
 
 // asGateways turns what a gateway says of a target into its own failure.

@@ -1,9 +1,18 @@
 package gateway
 
 import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/tunnel/agents"
 )
 
 func TestAGatewayThatCannotReachATargetIsPassedAndTriedEverLessOften(t *testing.T) {
@@ -71,4 +80,66 @@ func TestADroppedPoolHoldsNothingAfterItsTimeout(t *testing.T) {
 			}
 		})
 	}
+}
+
+// logIn reports whether a ClientHello is answered, and by which way.
+func (w *world) logIn() string {
+	conn, err := w.connect(w.Context(), "a.test")
+	if err != nil {
+		return "refused"
+	}
+	defer conn.Close()
+	_ = conn.Conn.SetDeadline(time.Now().Add(10 * time.Second))
+	// Its own hello comes back, which is an answer and no ServerHello.
+	err = tls.Client(struct{ net.Conn }{conn.Conn}, &tls.Config{ServerName: "a.test"}).Handshake()
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return "lost"
+	case conn.Info().Gateway != nil:
+		return "gateway"
+	}
+	return "agent"
+}
+
+func TestAWayThatLosesLargePacketsCostsOneLogin(t *testing.T) {
+	for _, apart := range []time.Duration{time.Second, 6 * time.Minute} {
+		inWorld(t, "up", func(w *world) {
+			w.Pool.KeepOpen()
+			defer w.Pool.Close()
+			var got []string
+			logIns := func(n int) {
+				for range n {
+					time.Sleep(apart)
+					got = append(got, w.logIn())
+				}
+			}
+			// An outage of the target's, long ago.
+			w.Runner.History.Fail(dial.Key{Carrier: agents.Carrier, Address: "a.test:1"}, io.EOF, 0)
+			logIns(1)
+			w.deafGateway.Store(true)
+			logIns(12)
+			if want := "gateway lost" + strings.Repeat(" agent", 11); strings.Join(got, " ") != want || w.detours.Load() == 0 {
+				t.Errorf("%s apart: %v, with %d detours", apart, got, w.detours.Load())
+			}
+			w.deafGateway.Store(false)
+			time.Sleep(time.Minute)
+			logIns(2)
+			if got[len(got)-1] != "gateway" {
+				t.Errorf("%s apart, once it is mended: %v", apart, got)
+			}
+		})
+	}
+}
+
+func TestATargetThatAnswersNobodyIsNotTheGatewaysFault(t *testing.T) {
+	inWorld(t, "up", func(w *world) {
+		w.deafGateway.Store(true)
+		w.deafAgents.Store(true)
+		first := w.logIn()
+		time.Sleep(2 * recheckLimit)
+		_ = w.open(true, 0).Close()
+		if first != "lost" || w.detours.Load() > 0 {
+			t.Errorf("%s, with %d detours", first, w.detours.Load())
+		}
+	})
 }

@@ -40,6 +40,8 @@ type world struct {
 	runner         *dial.Runner
 	gateway        mux.Server
 	detours, asked atomic.Int64
+	// Targets echo, unless the way to them is deaf.
+	deafGateway, deafAgents atomic.Bool
 
 	mu      sync.Mutex
 	state   string
@@ -155,7 +157,7 @@ func (w *world) accept(stream *mux.Stream, request mux.Request) {
 		time.AfterFunc(w.delay+time.Duration(before)*w.queue, func() {
 			defer stream.Close()
 			stream.Grant()
-			_, _ = io.Copy(stream, struct{ io.Reader }{stream})
+			echo(stream, w.deafGateway.Load())
 		})
 	}
 }
@@ -164,8 +166,17 @@ func (w *world) plain(_ context.Context, address string, _ fault.Hop) (net.Conn,
 	if address == gatewayAddress {
 		return w.dial()
 	}
-	conn, _ := pipe.New()
+	conn, far := pipe.New()
+	go echo(far, w.deafAgents.Load())
 	return conn, nil
+}
+
+func echo(conn net.Conn, deaf bool) {
+	var back io.Writer = conn
+	if deaf {
+		back = io.Discard
+	}
+	_, _ = io.Copy(back, struct{ io.Reader }{conn})
 }
 
 // open requires a stream by the gateway, or a plain one, within a time.

@@ -39,6 +39,8 @@ type request struct {
 	blocked []*session
 	// asked is the first way's session, once it has one.
 	asked atomic.Pointer[asking]
+	// connected is set once a gateway has, though its address may yet await a lookup.
+	connected atomic.Bool
 }
 
 type asking struct {
@@ -49,7 +51,7 @@ type asking struct {
 func (r *request) connect(d *dial.Dial) error {
 	usable := r.Pool.usableSessions()
 	for _, s := range usable {
-		if r.fails(s.key) {
+		if !r.failingSince(s).IsZero() {
 			r.blocked = append(r.blocked, s)
 		}
 	}
@@ -57,7 +59,7 @@ func (r *request) connect(d *dial.Dial) error {
 	agentsDue := r.agentsDue
 	if len(usable) > 0 && len(r.blocked) == len(usable) {
 		agentsDue = r.after(together)
-		if !r.fails(r.agentsKey) {
+		if !r.agentsFailedSince(r.failingSince(usable[0])) {
 			gateway, agents = 1, 0
 		}
 	}
@@ -83,14 +85,28 @@ func (r *request) agentsKey(address string) dial.Key {
 	return dial.Key{Carrier: agents.Carrier, Address: address}
 }
 
-// fails reports whether a way has lately failed for some address, and works for none.
-func (r *request) fails(way func(address string) dial.Key) (failed bool) {
+// failingSince is zero unless a gateway fails for some address, and works for none.
+func (r *request) failingSince(s *session) (since time.Time) {
 	for _, address := range r.carried {
-		last := r.Runner.History.Of(way(address))
+		last := r.Runner.History.Of(s.key(address))
+		if last.Works() {
+			return time.Time{}
+		}
+		if last.Err != nil && since.IsZero() {
+			since = last.FailingSince
+		}
+	}
+	return since
+}
+
+// agentsFailedSince reports whether they have for some address, and work for none. An older failure is of another outage.
+func (r *request) agentsFailedSince(since time.Time) (failed bool) {
+	for _, address := range r.carried {
+		last := r.Runner.History.Of(r.agentsKey(address))
 		if last.Works() {
 			return false
 		}
-		failed = failed || last.Err != nil
+		failed = failed || last.Err != nil && !last.Failed.Before(since)
 	}
 	return failed
 }
@@ -108,7 +124,7 @@ func (r *request) lead() time.Duration {
 // One that has not had it needs nothing: its session is in trouble, and will soon fail the request.
 func (r *request) agentsDue([]error) time.Duration {
 	asked := r.asked.Load()
-	if asked == nil {
+	if asked == nil || r.connected.Load() {
 		return perAddress
 	}
 	since, lead := asked.at, r.lead()
@@ -149,7 +165,7 @@ func (r *request) byGateway(ctx context.Context, d *dial.Dial) error {
 func (r *request) by(ctx context.Context, d *dial.Dial, s *session) error {
 	goal := r.goal
 	goal.Addresses = r.carried
-	return bySession{r.Carrier, s}.Connect(ctx, d, goal)
+	return bySession{r.Carrier, s, &r.connected}.Connect(ctx, d, goal)
 }
 
 func (r *request) byAgents(ctx context.Context, d *dial.Dial) error {
@@ -201,6 +217,7 @@ func (r *request) blame(byGateway, byAgents, byAnother error) error {
 	if len(ofTarget) == 0 {
 		return cmp.Or(byAgents, byGateway, byAnother)
 	}
+	r.Observer.Answered() // whatever the lack of an agent has said since
 	if len(ofTarget) == 1 && r.isGatewaysOwn(ofTarget[0]) {
 		return asGateways(ofTarget[0])
 	}

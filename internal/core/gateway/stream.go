@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -22,14 +23,15 @@ import (
 
 var causes = map[mux.Cause]error{mux.Refused: tunnel.ErrRefused, mux.NoSuchHost: tunnel.ErrNoSuchHost, mux.Timeout: tunnel.ErrTimeout}
 
-// attempt asks s to connect to one of a goal's addresses.
-func (c *Carrier) attempt(s *session, goal path.Goal, address string) dial.Attempt {
+// attempt asks the session to connect to one of a goal's addresses.
+func (b bySession) attempt(goal path.Goal, address string) dial.Attempt {
+	c, s := b.Carrier, b.session
 	open := func(context.Context, bool) (net.Conn, error) {
 		opened, err := s.Open(address, goal.Name)
 		if err != nil {
 			return nil, err
 		}
-		return &stream{Stream: opened, carrier: c, session: s, address: address, hop: goal.Hop}, nil
+		return &stream{Stream: opened, by: b, goal: goal, address: address}, nil
 	}
 	explain := func(err error) (dial.Scope, error) {
 		if c.isTargets(s, err) {
@@ -58,12 +60,13 @@ func (c *Carrier) isTargets(s *session, err error) bool {
 // stream names the hop of a cut. It is a [dial.Asked].
 type stream struct {
 	*mux.Stream
-	carrier *Carrier
-	session *session
+	by      bySession
+	goal    path.Goal
 	address string
-	hop     fault.Hop
-	// spoke is set once the first message to the target has been written, and isTLS if that is a ClientHello.
-	spoke, isTLS atomic.Bool
+	// spoke is set once the first message to the target has been written.
+	spoke atomic.Bool
+	// opening is what has been written, for as long as it is repeatable and waits for its answer.
+	opening atomic.Pointer[unanswered]
 }
 
 func (s *stream) Answer(ctx context.Context) error {
@@ -77,42 +80,61 @@ func (s *stream) Answer(ctx context.Context) error {
 	if byTarget {
 		err = fmt.Errorf("%w: %w", cmp.Or(causes[refusal.Cause], tunnel.ErrNoRoute), err)
 	}
+	if err == nil && s.by.connected != nil {
+		s.by.connected.Store(true)
+	}
 	if err == nil || byTarget {
-		s.carrier.Observer.Answered()
-		s.carrier.Runner.Link.Measure(s.session.LatestRoundTrip())
-		s.carrier.Pool.answered(s.session)
+		s.by.Observer.Answered()
+		s.by.Runner.Link.Measure(s.by.session.LatestRoundTrip())
+		s.by.Pool.answered(s.by.session)
 	}
 	if err == nil || byTarget || errors.Is(err, context.DeadlineExceeded) {
-		trace.Add(ctx, trace.Step{Stage: trace.Agent, Subject: s.address, Took: time.Since(start), Err: err, Gateway: s.session})
+		trace.Add(ctx, trace.Step{Stage: trace.Agent, Subject: s.address, Took: time.Since(start), Err: err, Gateway: s.by.session})
 	}
 	return err
 }
 
 // Session implements path.GatewayStream.
-func (s *stream) Session() trace.Session { return s.session }
+func (s *stream) Session() trace.Session { return s.by.session }
+
+// Bypass implements path.GatewayStream.
+func (s *stream) Bypass() (agents path.Carrier, detoured func(*fault.Error)) {
+	return s.by.Plain, func(failure *fault.Error) {
+		s.by.Observer.Detoured(s.goal.Name, asGateways(failure.At(s.address, s.by.session.name)))
+	}
+}
 
 func (s *stream) Write(p []byte) (int, error) {
-	if !s.spoke.Load() {
+	switch {
+	case !s.spoke.Load():
 		s.noteFirst(p)
+	case s.opening.Load() != nil && s.Unanswered() == 0:
+		s.opening.Store(nil)
 	}
 	return s.Stream.Write(p)
 }
 
 func (s *stream) noteFirst(p []byte) {
 	protocol := sniff.Classify(p)
-	forProxy := bytes.HasPrefix(p, []byte("CONNECT ")) // the target's protocol follows it
-	s.spoke.Store(!forProxy)
-	s.isTLS.Store(protocol == sniff.TLS || protocol == sniff.HTTPS)
+	forProxy := bytes.HasPrefix(p, []byte("CONNECT ")) && s.goal.Hop == fault.CustomerProxy // the target's protocol follows it
+	isHello := (protocol == sniff.TLS || protocol == sniff.HTTPS) && sniff.Repeatable(p)
 	if forProxy || protocol != sniff.Unknown {
 		s.Hurry()
+	}
+	before := cmp.Or(s.opening.Swap(nil), new(unanswered))
+	s.spoke.Store(!forProxy || len(before.messages) > 0)
+	if (forProxy || isHello) && len(p) <= maxMessage {
+		s.opening.Store(&unanswered{append(before.messages, slices.Clone(p))})
 	}
 }
 
 func (s *stream) Close() error {
 	waited := s.Unanswered()
 	err := s.Stream.Close()
-	if s.isTLS.Swap(false) && waited > unansweredAfter && s.session.Paused() == nil {
-		s.carrier.Runner.History.Fail(s.session.key(s.address), errUnanswered, waited)
+	opening, session := s.opening.Swap(nil), s.by.session
+	if opening != nil && s.spoke.Load() && waited > unansweredAfter && session.Paused() == nil {
+		s.by.Runner.History.Fail(session.key(s.address), *opening, waited)
+		s.by.recheck(session, s.goal, s.address)
 	}
 	return err
 }
@@ -135,7 +157,7 @@ func (s *stream) blame(err error) error {
 	case byGateway, errors.Is(err, mux.ErrSessionLost):
 		return fault.New(fault.Gateway, fault.Broken, err)
 	case errors.Is(err, mux.ErrCut):
-		return fault.New(s.hop, fault.Broken, err)
+		return fault.New(s.goal.Hop, fault.Broken, err)
 	}
 	return err
 }

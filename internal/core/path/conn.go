@@ -41,7 +41,11 @@ type Info struct {
 func NewConn(conn net.Conn, info Info) Conn { return Conn{conn, func() Info { return info }} }
 
 // GatewayStream is a stream of a session with a gateway.
-type GatewayStream interface{ Session() trace.Session }
+type GatewayStream interface {
+	Session() trace.Session
+	// Bypass returns the way past all gateways, and whom to tell if that has worked where this one has failed.
+	Bypass() (agents Carrier, detoured func(*fault.Error))
+}
 
 func newConn(result dial.Result, hop fault.Hop, fellBack func() bool) Conn {
 	describe := func() Info {

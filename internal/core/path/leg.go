@@ -25,7 +25,7 @@ type Leg struct {
 
 type onlyBy struct{}
 
-// OnlyBy has a dial go through the tunnel by that carrier alone, with no guess and no fallback. It is for a probe.
+// OnlyBy has a dial go through the tunnel by that carrier alone, with no guess and no fallback.
 func OnlyBy(ctx context.Context, carrier Carrier) context.Context {
 	return context.WithValue(ctx, onlyBy{}, carrier)
 }

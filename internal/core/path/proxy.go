@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/kegress/kegress/internal/base/sock"
 	"github.com/kegress/kegress/internal/base/target"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/tunnel"
@@ -26,11 +27,35 @@ type Proxy struct {
 	Via string
 }
 
+// reach connects to hop, which listens at to.
+type reach func(ctx context.Context, to target.Target, hop fault.Hop) (Conn, error)
+
 // dial has reach connect to the proxy, and then asks that for the request's target.
-func (p *Proxy) dial(ctx context.Context, request Request, reach func(context.Context, target.Target, fault.Hop) (Conn, error)) (Conn, error) {
+func (p *Proxy) dial(ctx context.Context, request Request, reach reach) (Conn, error) {
 	if p.Unusable != nil {
 		return Conn{}, fault.New(p.Hop, fault.BadConfig, p.Unusable)
 	}
+	conn, below, err := p.ask(ctx, request, reach)
+	failure := fault.Blame(err, p.Hop, fault.Unreachable)
+	if _, chosen := chosenCarrier(ctx); failure == nil || failure.Cause != fault.ProxyForbidden || chosen {
+		return conn, err
+	}
+	// The proxy's rules may admit the agents' addresses and not a gateway's.
+	stream, byGateway := sock.Unwrap(below).(GatewayStream)
+	if !byGateway {
+		return conn, err
+	}
+	agents, detoured := stream.Bypass()
+	conn, _, again := p.ask(OnlyBy(ctx, agents), request, reach)
+	if again != nil {
+		return Conn{}, err
+	}
+	detoured(failure)
+	return conn, nil
+}
+
+// ask also returns the connection to the proxy, if there was one.
+func (p *Proxy) ask(ctx context.Context, request Request, reach reach) (Conn, net.Conn, error) {
 	proxy := tunnel.HTTPProxy{URL: p.URL, TLS: p.TLS, Header: http.Header{"Via": append(slices.Clip(request.Via), p.Via)}}
 	if request.UserAgent != "" {
 		proxy.Header.Set("User-Agent", request.UserAgent)
@@ -48,14 +73,14 @@ func (p *Proxy) dial(ctx context.Context, request Request, reach func(context.Co
 		conn, err = proxy.DialContext(ctx, "tcp", request.Target.String())
 	}
 	if err != nil {
-		return Conn{}, err
+		return Conn{}, below.Conn, err
 	}
 	describeBelow := below.Info
 	return Conn{conn, func() Info {
 		info := describeBelow()
 		info.HalfClose = false // a proxy takes a FIN for the end of both directions
 		return info
-	}}, nil
+	}}, below.Conn, nil
 }
 
 // Address adds to a plain request's fields what this proxy needs.
