@@ -41,7 +41,7 @@ type Options struct {
 	KonnectivityPort                   uint16
 	CAPath, CertPath, KeyPath          string
 	Spares                             int
-	IdleTimeout                        time.Duration
+	IdleTimeout, GatewayWait           time.Duration
 	Gateway, GatewayName               string
 	GatewayCA, GatewayCert, GatewayKey string
 	GatewayExclude                     list
@@ -187,6 +187,7 @@ func (o *Options) konnectivityFlags(f *pflag.FlagSet) {
 	f.DurationVar(&o.IdleTimeout, "idle-timeout", proxy.Defaults().Konnectivity.IdleTimeout, "how long an unused connection to the server is kept; a session with the gateway is kept for good unless this is given")
 	f.StringVar(&o.Gateway, "gateway", "", "`where` \"kegress gateway\" is: attached to the servers, at tls://host:port, or at 127.0.0.1:8097 in the agents' pods; write attached or the address; off if empty")
 	f.Var(&o.GatewayExclude, "gateway-exclude", "`patterns` of names and addresses that stay on plain Konnectivity streams")
+	f.DurationVar(&o.GatewayWait, "gateway-wait", time.Second, "how long a new stream waits for a gateway that is silent, before it goes by an agent; raise it for a client that keeps its connections")
 	f.StringVar(&o.GatewayCA, "gateway-ca-path", "", "`file` with the CA of a tls:// gateway; --ca-cert-path if empty")
 	f.StringVar(&o.GatewayCert, "gateway-cert-path", "", "`file` with the client certificate for it; --tls-cert-path if empty")
 	f.StringVar(&o.GatewayKey, "gateway-key-path", "", "`file` with its key; --tls-key-path if empty")

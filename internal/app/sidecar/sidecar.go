@@ -64,6 +64,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	s.published.Publish(s.options.Given(s.options))
 	core := (*dialer.Dialer)(s.dialer)
 	refreshLimit := process.Tune(core.Memory(), s.log)
+	core.WaitForGateway(s.options.GatewayWait)
 	if !s.options.Flags().Changed("idle-timeout") {
 		core.KeepGateway()
 	}

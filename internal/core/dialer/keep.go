@@ -26,6 +26,13 @@ func (d *Dialer) KeepGateway() {
 	}
 }
 
+// WaitForGateway is for a client that keeps its connections. One that went by an agent, to save a second, would lack the gateway for good.
+func (d *Dialer) WaitForGateway(patience time.Duration) {
+	if d.gateway != nil {
+		d.gateway.Pool.WaitFor(patience)
+	}
+}
+
 // watchAgents tells whether there is an agent. Streams through an attached gateway do not show that, but kube-apiserver needs one.
 func (d *Dialer) watchAgents(ctx context.Context) {
 	for last := true; ctx.Err() == nil; {

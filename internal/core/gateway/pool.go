@@ -37,7 +37,8 @@ type Pool struct {
 	lastUse  time.Time
 	idle     *time.Timer // nil while nothing is held
 	keep     bool
-	search   *search // nil unless there is one
+	wait     time.Duration // in firstWait's place, unless it is zero
+	search   *search       // nil unless there is one
 	// changed is closed and dropped when a stream that waits should look again.
 	changed chan struct{}
 	// using is the gateway last reported, and down is set if it was reported that there is none.
@@ -63,6 +64,13 @@ func (p *Pool) KeepOpen() {
 	p.startSearch()
 }
 
+// WaitFor sets how long a stream waits for a session.
+func (p *Pool) WaitFor(d time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wait = d
+}
+
 // acquire returns a session for a new stream, or nil. It takes one of those to shun only if there is no other.
 func (p *Pool) acquire(ctx context.Context, shun []*session) *session {
 	p.mu.Lock()
@@ -72,7 +80,7 @@ func (p *Pool) acquire(ctx context.Context, shun []*session) *session {
 		return s
 	}
 	p.startSearch()
-	patience, cancel := context.WithTimeout(ctx, firstWait+startTrips*p.roundTrip)
+	patience, cancel := context.WithTimeout(ctx, cmp.Or(p.wait, firstWait)+startTrips*p.roundTrip)
 	defer cancel()
 	s := p.await(patience, func() bool { return !p.down })
 	if s == nil && !p.down && patience.Err() != nil && ctx.Err() == nil {
