@@ -46,7 +46,7 @@ e2e: build
 
 # The docs on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
 # Each test has a new node. For example, "make cluster CLUSTER=ProxyCost".
-CLUSTER ?= Adopting Troubleshooting TwoThousand ProxyRollout ProxyIsNeverWorse ProxyUnderFaults ProxyCost
+CLUSTER ?= Adopting Troubleshooting TwoThousand ProxyRollout ProxyIsNeverWorse ProxyUnderFaults WithoutGateway ProxyCost
 cluster: build konnectivity-v0.30.3
 	set -e; for test in $(CLUSTER); do bench/cluster/run.sh -test.run $$test; done
 

@@ -66,7 +66,7 @@ func (s *Server) Forward(l net.Listener, rawURL string) error {
 
 // Shutdown stops accepting, closes idle HTTP connections, and waits for the
 // rest to end. If ctx ends first, it resets them and returns ctx's error. If its deadline is
-// a minute or more away, each is reset in the last 30 s once it rests between two calls.
+// a minute or more away, the last 30 s end each TLS stream with its next answer.
 func (s *Server) Shutdown(ctx context.Context) error { return s.running().Shutdown(ctx) }
 
 // Len returns the number of client connections.

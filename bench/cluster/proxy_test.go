@@ -98,15 +98,20 @@ func (h *hosted) awaitProxy() {
 	h.eventually("kubectl -n clusters-acme get deployment kegress -o jsonpath='{.status.availableReplicas} available'", "2 available")
 }
 
-// It reports the figures of docs/kube-apiserver.md, and asserts those with the gateway.
-func TestProxyUnderFaults(t *testing.T) {
-	h, p := startHosted(t)
+// It reports the figures to compare with. Readers must also lose nothing with the proxy alone.
+func TestWithoutGateway(t *testing.T) {
+	h, _ := startHosted(t)
 	h.server = h.addresses("app=kube-apiserver")[0]
 	h.withstands("plain Konnectivity", false)
 	h.server = "172.31.0.43"
 	h.turnOn()
-	h.Logf("without the gateway, while readers pause: admission calls failed: %s", h.pauses())
-	h.addGateway(p)
+	h.Logf("with the proxy alone, while readers pause: admission calls failed: %s", h.pauses())
+}
+
+func TestProxyUnderFaults(t *testing.T) {
+	h, p := startHosted(t)
+	p.skipTo("deploy/gateway |").next("successfully rolled out")
+	h.turnOn()
 	h.webhookGoes(byGateway, "webhook")
 	h.withstands("with the gateway", true)
 

@@ -165,7 +165,7 @@ func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 	s.offer()
 	s.mu.Unlock()
 	s.sessions.Drain()
-	stop := relay.EndBetweenCalls(ctx, s.clients, errStopped)
+	defer relay.EndBetweenCalls(ctx, s.clients, errStopped)()
 	for lastMoved := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		if s.moved.Swap(false) {
 			lastMoved = time.Now()
@@ -175,7 +175,6 @@ func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 			break
 		}
 	}
-	drained = !stop() && drained
 	s.abortStreams()
 	goodbye, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
 	defer cancel()

@@ -28,8 +28,8 @@ type Client struct {
 	in, out direction
 	ctx     context.Context
 	stall   stallWatch
-	// asked is set while the last bytes were the client's.
-	asked atomic.Bool
+	isTLS   atomic.Bool // it began with a TLS handshake
+	ending
 
 	mu      sync.Mutex
 	aborted *fault.Error

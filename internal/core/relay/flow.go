@@ -95,6 +95,9 @@ func (c *Client) Room() int { return c.in.room(c.place, c.Conn) }
 func (c *Client) Write(p []byte) (int, error) {
 	c.asked.Store(false)
 	c.watchForStall()
+	if last := c.last.Load(); last != nil {
+		return c.writeHolding(last, p)
+	}
 	return c.in.write(c.place, c.far, c.Conn, p)
 }
 

@@ -47,7 +47,6 @@ type relay struct {
 	answered    atomic.Bool  // the far end has spoken
 	watching    atomic.Bool  // resetWatch is due
 	writeClosed atomic.Bool  // the far end takes no more
-	isTLS       atomic.Bool  // the client began with a TLS handshake
 
 	mu                    sync.Mutex
 	clientDone, finPassed bool // nothing more is read from the client; its FIN went to the far end
@@ -90,7 +89,7 @@ func (r toFar) Write(p []byte) (int, error) {
 	if !r.writeClosed.Load() {
 		const recordHandshake = 22
 		if r.moved.Load() == 0 && len(p) > 0 && p[0] == recordHandshake {
-			r.isTLS.Store(true)
+			r.client.isTLS.Store(true)
 		}
 		r.unanswered.Add(int64(len(p)))
 		var err error
@@ -135,7 +134,7 @@ func (r toClient) Write(p []byte) (int, error) {
 // isGoodbye reports whether bytes that the client refused may be the far end's
 // close_notify. TCP takes those after a close, but a Unix socket fails at once.
 func (r toClient) isGoodbye(refused int, err error) bool {
-	return r.isTLS.Load() && errors.Is(err, syscall.EPIPE) && r.client.LocalAddr().Network() == "unix" &&
+	return r.client.isTLS.Load() && errors.Is(err, syscall.EPIPE) && r.client.LocalAddr().Network() == "unix" &&
 		r.refused.Add(int64(refused)) <= LastWords
 }
 
@@ -169,6 +168,7 @@ func (r *relay) down() {
 		ResetIfKilled(r.far) // the dial may have ended on a fallback
 	}
 	_, err := sock.Copy(toClient{r}, r.far.Conn)
+	r.client.releaseHeld(false)
 	if err != nil && !errors.Is(err, ErrClientGone) {
 		r.client.awaitDelivery()
 	}

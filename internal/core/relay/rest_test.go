@@ -13,26 +13,27 @@ func TestALongDrainEndsStreamsBetweenCalls(t *testing.T) {
 	for name, c := range map[string]struct {
 		drain       time.Duration
 		steps, want string
-		aborted     bool
 	}{
-		"at first":           {time.Minute, "client:ask far:answer 29s", "answer", false},
-		"at rest":            {time.Minute, "client:ask far:answer 31s", "answer<reset>", true},
-		"a call under way":   {time.Minute, "far:hello 29s client:ask 29s", "hello", false},
-		"once it is over":    {time.Minute, "29s client:ask 29s far:ans 40ms far:wer", "answer", false},
-		"a reader who waits": {time.Minute, "client:ask far:much 59s", "much", false},
-		"a short drain":      {59 * time.Second, "client:ask far:answer 58s", "answer", false},
+		"at first":             {time.Minute, "client:tls far:answer 34s", "answer"},
+		"unused":               {time.Minute, "client:tls far:answer 36s", "answer<EOF>"},
+		"a call under way":     {time.Minute, "client:tls far:hello 29s client:ask 29s", "hello"},
+		"its end is held back": {time.Minute, "client:tls 58s far:ans 40ms far:wer 40ms", "answe"},
+		"and comes with EOF":   {time.Minute, "client:tls 58s far:ans 40ms far:wer 60ms", "answer<EOF>"},
+		"the client goes on":   {time.Minute, "client:tls 31s far:hello client:ask 1s", "hello"},
+		"the target ends":      {time.Minute, "client:tls 31s far:answer far:close", "answer<EOF>"},
+		"the target goes on":   {time.Minute, "client:tls 31s far:answer 1s far:much", "answer<EOF>"},
+		"a reader who waits":   {time.Minute, "client:tls far:much 59s", "much"},
+		"not TLS":              {time.Minute, "client:ask 31s far:answer 28s", "answer"},
+		"a short drain":        {59 * time.Second, "client:tls far:answer 58s", "answer"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := start(t, direct, false)
 				ctx, cancel := context.WithTimeout(t.Context(), c.drain)
 				defer cancel()
-				stop := EndBetweenCalls(ctx, func() []*Client { return []*Client{s.accepted} }, fault.New(fault.Kegress, fault.Canceled, nil))
+				defer EndBetweenCalls(ctx, func() []*Client { return []*Client{s.accepted} }, fault.New(fault.Kegress, fault.Canceled, nil))()
 				s.play(c.steps)
-				if aborted := stop(); aborted != c.aborted {
-					t.Errorf("aborted is %t", aborted)
-				}
-				if got := sees(s.client); got != c.want && got != c.want+"<open>" {
+				if got := sees(s.client); got != c.want {
 					t.Errorf("the client sees %q, want %q", got, c.want)
 				}
 			})

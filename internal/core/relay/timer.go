@@ -106,7 +106,7 @@ func (r *relay) replyLimit() time.Duration {
 	switch {
 	case r.unanswered.Load() > 0:
 		return awaitReply
-	case r.isTLS.Load():
+	case r.client.isTLS.Load():
 		// Session tickets look like a reply, and a TLS server never waits for a FIN.
 		return awaitReply
 	case r.moved.Load() != r.movedAtFIN, !r.answered.Load():

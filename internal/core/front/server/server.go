@@ -167,15 +167,11 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		_ = l.Close()
 	}
 	s.mu.Unlock()
-	stop := relay.EndBetweenCalls(ctx, s.clients, errDrained)
+	defer relay.EndBetweenCalls(ctx, s.clients, errDrained)()
 	select {
 	case <-drained:
-		if stop() {
-			return context.DeadlineExceeded
-		}
 		return nil
 	case <-ctx.Done():
-		stop()
 	}
 	for _, c := range s.clients() {
 		c.Abort(errDrained)
