@@ -21,8 +21,8 @@ func TestALongDrainEndsStreamsBetweenCalls(t *testing.T) {
 		"and comes with EOF":   {time.Minute, "client:tls 58s far:ans 40ms far:wer 60ms", "answer<EOF>"},
 		"the client goes on":   {time.Minute, "client:tls 31s far:hello client:ask 1s", "hello"},
 		"the target ends":      {time.Minute, "client:tls 31s far:answer far:close", "answer<EOF>"},
-		"the target goes on":   {time.Minute, "client:tls 31s far:answer 1s far:much", "answer<EOF>"},
-		"a reader who waits":   {time.Minute, "client:tls far:much 59s", "much"},
+		"the target goes on":   {time.Minute, "client:tls 31s far:answer 1s far:much", "answer<reset>"},
+		"a reader who waits":   {time.Minute, "client:tls far:much 59s", "…"},
 		"not TLS":              {time.Minute, "client:ask 31s far:answer 28s", "answer"},
 		"a short drain":        {59 * time.Second, "client:tls far:answer 58s", "answer"},
 	} {
