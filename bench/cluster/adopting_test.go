@@ -119,9 +119,10 @@ func (n *node) upgradesTheCanariesFirst(p *page) {
 	const images = `kubectl get addontemplates -o jsonpath='{range .items[*]}{.metadata.name} {..image} {end}'`
 	canaries, others, _ := strings.Cut(p.blocks[0], "\n")
 	p.blocks[0] = "VERSION=v0.2.0; " + others
-	n.sh("VERSION=v0.2.0; "+canaries+"; "+images, "kegress-gateway registry.test/kegress:v0.1.0 kegress-gateway-canary registry.test/kegress:v0.2.0")
+	both := func(tag string) string { return strings.Repeat(" registry.test/kegress:"+tag, 2) } // the gateway's, and its standby's
+	n.sh("VERSION=v0.2.0; "+canaries+"; "+images, "kegress-gateway"+both("v0.1.0")+" kegress-gateway-canary"+both("v0.2.0"))
 	p.next()
-	n.sh(images, "kegress-gateway registry.test/kegress:v0.2.0")
+	n.sh(images, "kegress-gateway"+both("v0.2.0"))
 }
 
 // Logins are down by the test's own doing: it pins an image that no rollout would have let through. The controller is down too.
