@@ -187,8 +187,9 @@ func (h *hosted) pauses() *tally {
 	})
 	stop := h.keepAdmitting(0)
 	// Each command has a connection of its own, so together they meet most pairs of a server and an agent.
+	// It stays until its output is read: for a slow reader, Kubernetes can lose the end of that with no proxy at all.
 	h.sh(`pause() { kubectl `+h.kubectlFlags()+` "$@" | (sleep 45; wc -c); }
-		for i in 1 2 3 4; do pause exec talker -c counter -- sh -c 'sleep 5; head -c `+size+` /dev/zero' & done
+		for i in 1 2 3 4; do pause exec talker -c counter -- sh -c 'sleep 5; head -c `+size+` /dev/zero; sleep 15' & done
 		sleep 3; pause logs talker -c long; wait`, strings.Repeat(size+" ", 4)+size)
 	calls := stop()
 	h.sh("head -c "+size+" /dev/zero | kubectl "+h.kubectlFlags()+" exec --stdin talker -c counter -- sh -c 'sleep 40; wc -c'", size)

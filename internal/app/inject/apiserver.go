@@ -64,6 +64,7 @@ func (f Features) forProxy() Features {
 func (f Features) ProxyStamp() string { return f.forProxy().Digest() }
 
 // ProxyContainer returns the proxy's command line. It dials only these addresses from the management network.
+// A newer controller keeps it for images that are pinned too, so those must know each flag.
 func (f Features) ProxyContainer(direct []netip.Addr) core.Container {
 	own := f.forProxy()
 	args := []string{
