@@ -64,7 +64,7 @@ func (c *Corked) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	if c.held == nil {
 		c.mu.Unlock()
-		return c.Conn.Write(p)
+		return Write(c.Conn, p)
 	}
 	defer c.mu.Unlock()
 	c.held = append(c.held, p...)
@@ -92,7 +92,7 @@ func (c *Corked) WriteThrough(above io.Writer, p []byte) (written int, err error
 		n, err := above.Write(p[written:min(len(p), written+piece)])
 		c.mu.Lock()
 		if err == nil {
-			_, err = c.Conn.Write(c.held)
+			_, err = Write(c.Conn, c.held)
 		}
 		c.held = nil
 		c.mu.Unlock()

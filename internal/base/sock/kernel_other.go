@@ -4,6 +4,7 @@ package sock
 
 import (
 	"net"
+	"syscall"
 	"time"
 )
 
@@ -22,3 +23,6 @@ func FixSendBuffer(net.Conn, int)            {}
 func DiagRefused() error                     { return nil }
 func socketWasReset(net.Conn) bool           { return false }
 func socketPeer(net.Conn) Peer               { return Peer{} }
+
+func readNow(fd uintptr, p []byte) (int, error)  { return syscall.Read(int(fd), p) }
+func writeNow(fd uintptr, p []byte) (int, error) { return syscall.Write(int(fd), p) }

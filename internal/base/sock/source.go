@@ -64,10 +64,7 @@ func (s *Source) read(fd uintptr) (done bool) {
 	size := min(cmp.Or(s.Limit, MaxBuffer), MaxBuffer)
 	buf := Borrow(size)
 	p := (*buf)[:size]
-	n, err := syscall.Read(int(fd), p)
-	for errors.Is(err, syscall.EINTR) {
-		n, err = syscall.Read(int(fd), p)
-	}
+	n, err := readNow(fd, p)
 	if n > 0 {
 		s.buf, s.n, s.fail = buf, n, nil
 		return true

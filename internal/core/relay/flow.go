@@ -49,7 +49,7 @@ func (d *direction) write(place *memory.Place, from func() net.Conn, to net.Conn
 	}
 	d.steps.Add(1)
 	defer d.steps.Add(1)
-	return to.Write(p)
+	return sock.Write(to, p)
 }
 
 // coverReceiving borrows what the kernel has grown a socket by as it was read. With nothing to borrow, it ends that growth.

@@ -68,6 +68,8 @@ func IsRejection(err error) bool {
 
 func (w *feed) NetConn() net.Conn { return w.Conn }
 
+func (w *feed) Write(p []byte) (int, error) { return sock.Write(w.Conn, p) }
+
 func (w *feed) Read(p []byte) (n int, err error) {
 	if len(w.rest) == 0 {
 		switch {
