@@ -45,8 +45,10 @@ e2e: build
 	go test -race -vet off -count 1 -timeout 25m $(SHORT) -tags e2e ./bench/e2e
 
 # The docs on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
+# Each test has a new node. For example, "make cluster CLUSTER=ProxyCost".
+CLUSTER ?= Adopting Troubleshooting TwoThousand ProxyRollout ProxyIsNeverWorse ProxyUnderFaults WithoutGateway ProxyCost
 cluster: build konnectivity-v0.30.3
-	set -e; for test in Adopting Troubleshooting TwoThousand; do bench/cluster/run.sh -test.run $$test; done # each on a new node
+	set -e; for test in $(CLUSTER); do bench/cluster/run.sh -test.run $$test; done
 
 # Memory limits under cgroups of version 2, in qemu. For example, "make guest ARGS=-test.run=TooMany/plain KEGRESS=path/to/another".
 guest: build konnectivity-v0.30.3
@@ -78,10 +80,14 @@ fuzz:
 		go test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) "$$(dirname "$$file")"; \
 	done
 
+# Prints a file of rules, $(1), as a PrometheusRule with the name $(2).
+prometheusrule = { printf '%s\n' '\# Made from $(1) by "make docs".' 'apiVersion: monitoring.coreos.com/v1' 'kind: PrometheusRule' \
+	'metadata:' '  name: $(2)' 'spec:'; sed '/^ *\#/d; /^$$/d; s/^/  /' $(1); }
+
 docs:
 	go test ./internal/app/cli -run TestFlagReference -update
-	{ printf '%s\n' '# Made from deploy/alerts.yaml by "make docs".' 'apiVersion: monitoring.coreos.com/v1' 'kind: PrometheusRule' \
-		'metadata:' '  name: kegress' 'spec:'; sed '/^ *#/d; /^$$/d; s/^/  /' deploy/alerts.yaml; } >deploy/monitoring/prometheusrule.yaml
+	$(call prometheusrule,deploy/alerts.yaml,kegress) >deploy/monitoring/prometheusrule.yaml
+	$(call prometheusrule,deploy/controller-alerts/alerts.yaml,kegress-controller) >deploy/controller-alerts/prometheusrule.yaml
 	sh deploy/ocm/addon.sh >deploy/ocm/gateway.yaml
 
 # Needs GNU tar. For example, "make release VERSION=v0.1.0".

@@ -6,10 +6,14 @@ import (
 	"archive/tar"
 	"bytes"
 	"crypto/sha256"
+	"debug/elf"
 	"fmt"
+	"io"
+	"log"
 	"net"
 	"net/http"
 	"os"
+	"path"
 	"runtime"
 	"strings"
 	"sync"
@@ -26,7 +30,7 @@ type registry struct {
 }
 
 func (n *node) serve(port string, handler http.Handler, certificate string) {
-	l, server := labtest.Must(net.Listen("tcp", nodeIP+":"+port))(n), &http.Server{Handler: handler}
+	l, server := labtest.Must(net.Listen("tcp", nodeIP+":"+port))(n), &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
 	n.Cleanup(func() { _ = server.Close() })
 	if certificate == "" {
 		go func() { _ = server.Serve(l) }()
@@ -56,12 +60,16 @@ func (n *node) startRegistry() *registry {
 	})
 	n.serve("5000", routes, "")
 
-	read := func(path string) []byte { return labtest.Must(os.ReadFile(path))(n) }
+	read := func(file string) []byte { return labtest.Must(os.ReadFile(file))(n) }
 	sidecars := []string{"kegress", "control-plane-operator", "konnectivity-socks5-proxy", "konnectivity-https-proxy"}
 	// The Dockerfile's last stage. Under another name it plays HyperShift's image too.
 	r.push([]string{"kegress:v0.1.0", "kegress:v0.2.0", "kegress:withdrawn", "hypershift:v1"},
 		program{read(repo + "/bin/kegress"), sidecars}, program{read(repo + "/bin/kegress-inject"), []string{"kegress-inject"}})
-	r.push([]string{"standin:v1", "kegress:broken"}, program{read(state + "/standin"), append([]string{"pause", "oauth-server", "aws-cloud-controller-manager"}, sidecars...)})
+	played := append([]string{"pause", "oauth-server"}, sidecars...)
+	for _, cloud := range clouds {
+		played = append(played, path.Base(cloud.command))
+	}
+	r.push([]string{"standin:v1", "kegress:broken"}, program{read(state + "/standin"), played})
 	r.push([]string{"konnectivity:v1"},
 		program{read(repo + "/bin/konnectivity/v0.30.3/server"), []string{"proxy-server"}}, program{read(repo + "/bin/konnectivity/v0.30.3/agent"), []string{"proxy-agent"}})
 	return r
@@ -84,6 +92,9 @@ func (r *registry) push(tags []string, programs ...program) {
 	add(tar.Header{Name: "bin", Typeflag: tar.TypeSymlink, Linkname: "usr/bin"}, nil)
 	add(tar.Header{Name: "etc/ssl/certs/ca-certificates.crt"}, r.ca.PEM) // so it plays a public CA
 	for _, p := range programs {
+		if loader := loaderOf(p.binary); loader != "" {
+			add(tar.Header{Name: loader[1:]}, labtest.Must(os.ReadFile(loader))(r))
+		}
 		add(tar.Header{Name: "usr/bin/" + p.names[0]}, p.binary)
 		for _, name := range p.names[1:] {
 			add(tar.Header{Name: "usr/bin/" + name, Typeflag: tar.TypeSymlink, Linkname: p.names[0]}, nil)
@@ -102,4 +113,14 @@ func (r *registry) push(tags []string, programs ...program) {
 	for _, tag := range tags {
 		r.content.Store(tag, manifest)
 	}
+}
+
+// loaderOf returns the path of the one that a position-independent program needs, or "".
+func loaderOf(binary []byte) string {
+	file, err := elf.NewFile(bytes.NewReader(binary))
+	if err != nil || file.Section(".interp") == nil {
+		return ""
+	}
+	path, _ := file.Section(".interp").Data() // it is in memory
+	return strings.TrimRight(string(path), "\x00")
 }

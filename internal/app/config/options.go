@@ -3,6 +3,7 @@
 package config
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -40,7 +41,7 @@ type Options struct {
 	KonnectivityPort                   uint16
 	CAPath, CertPath, KeyPath          string
 	Spares                             int
-	IdleTimeout                        time.Duration
+	IdleTimeout, GatewayWait           time.Duration
 	Gateway, GatewayName               string
 	GatewayCA, GatewayCert, GatewayKey string
 	GatewayExclude                     list
@@ -92,6 +93,9 @@ type Group struct {
 
 // Groups returns the flags by heading.
 func (o *Options) Groups() []Group { return o.groups }
+
+// StallLimit is --stall-timeout as [proxy.Server] takes it.
+func (o *Options) StallLimit() time.Duration { return cmp.Or(o.StallTimeout, -1) }
 
 // Flags returns all flags. Parsing them sets o's fields.
 func (o *Options) Flags() *pflag.FlagSet { return o.flags }
@@ -183,6 +187,7 @@ func (o *Options) konnectivityFlags(f *pflag.FlagSet) {
 	f.DurationVar(&o.IdleTimeout, "idle-timeout", proxy.Defaults().Konnectivity.IdleTimeout, "how long an unused connection to the server is kept; a session with the gateway is kept for good unless this is given")
 	f.StringVar(&o.Gateway, "gateway", "", "`where` \"kegress gateway\" is: attached to the servers, at tls://host:port, or at 127.0.0.1:8097 in the agents' pods; write attached or the address; off if empty")
 	f.Var(&o.GatewayExclude, "gateway-exclude", "`patterns` of names and addresses that stay on plain Konnectivity streams")
+	f.DurationVar(&o.GatewayWait, "gateway-wait", time.Second, "how long a new stream waits for a gateway that is silent, before it goes by an agent; raise it for a client that keeps its connections")
 	f.StringVar(&o.GatewayCA, "gateway-ca-path", "", "`file` with the CA of a tls:// gateway; --ca-cert-path if empty")
 	f.StringVar(&o.GatewayCert, "gateway-cert-path", "", "`file` with the client certificate for it; --tls-cert-path if empty")
 	f.StringVar(&o.GatewayKey, "gateway-key-path", "", "`file` with its key; --tls-key-path if empty")
@@ -237,7 +242,7 @@ func (o *Options) limitFlags(f *pflag.FlagSet, defaults proxy.Config) {
 	f.IntVar(&o.MaxHeaderBytes, "max-header-bytes", 64<<10, "most bytes in a request's head")
 	f.DurationVar(&o.HandshakeTimeout, "handshake-timeout", 10*time.Second, "how long a client has to send its request")
 	f.DurationVar(&o.DialTimeout, "dial-timeout", defaults.DialTimeout, "how long a dial may take, over all hops and addresses")
-	f.DurationVar(&o.StallTimeout, "stall-timeout", 10*time.Second, "reset a client that takes no byte for this long while data waits for it in Konnectivity")
+	f.DurationVar(&o.StallTimeout, "stall-timeout", 10*time.Second, "reset a client that takes no byte for this long while data waits for it in Konnectivity; 0s is never")
 }
 
 func (o *Options) monitorFlags(f *pflag.FlagSet) {

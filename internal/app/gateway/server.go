@@ -165,6 +165,7 @@ func (s *Server) Shutdown(ctx context.Context) (drained bool) {
 	s.offer()
 	s.mu.Unlock()
 	s.sessions.Drain()
+	defer relay.EndBetweenCalls(ctx, s.clients, errStopped)()
 	for lastMoved := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		if s.moved.Swap(false) {
 			lastMoved = time.Now()

@@ -64,6 +64,7 @@ func Run(sources config.Sources, logs io.Writer, signals <-chan os.Signal) error
 	s.published.Publish(s.options.Given(s.options))
 	core := (*dialer.Dialer)(s.dialer)
 	refreshLimit := process.Tune(core.Memory(), s.log)
+	core.WaitForGateway(s.options.GatewayWait)
 	if !s.options.Flags().Changed("idle-timeout") {
 		core.KeepGateway()
 	}
@@ -175,7 +176,7 @@ func (s *sidecar) start(logs io.Writer) error {
 	s.registry.MustRegister(s.reloadOK)
 	s.server = &proxy.Server{
 		Dialer: s.dialer, MaxConnections: o.MaxConnections, MaxHeaderBytes: o.MaxHeaderBytes,
-		HandshakeTimeout: o.HandshakeTimeout, StallTimeout: o.StallTimeout,
+		HandshakeTimeout: o.HandshakeTimeout, StallTimeout: o.StallLimit(),
 	}
 	return nil
 }

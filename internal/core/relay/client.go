@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/kegress/kegress/internal/base/deadline"
@@ -27,6 +28,8 @@ type Client struct {
 	in, out direction
 	ctx     context.Context
 	stall   stallWatch
+	isTLS   atomic.Bool // it began with a TLS handshake
+	ending
 
 	mu      sync.Mutex
 	aborted *fault.Error
