@@ -186,7 +186,7 @@ func faultCases() []Case {
 					t.startGateway()
 					t.ok(t.tunnel.StartServer(), "a new server")
 				}
-				t.isReset(conn, patience)
+				t.isReset(conn)
 			}).alone(ownLab),
 			check("faults/frozen-agent", Choice, "An agent that does not answer is named, also when DNS meets it first.", func(t *T) {
 				signalAgent(t, syscall.SIGSTOP)

@@ -45,9 +45,9 @@ func inTurn(n int, f func(i int) error) error {
 	})
 }
 
-// tryWithin is try with a limit.
-func (t *T) tryWithin(limit time.Duration, way lab.Way, v client.Visit) error {
-	conn, err := client.OpenBy(time.Now().Add(limit), t.front, t.proxy.Address, v.Target)
+// tryPromptly is try with a limit.
+func (t *T) tryPromptly(way lab.Way, v client.Visit) error {
+	conn, err := client.OpenBy(time.Now().Add(loginLimit), t.front, t.proxy.Address, v.Target)
 	if err != nil {
 		return err
 	}
@@ -64,7 +64,7 @@ func (t *T) loginsPassFrozenAgent(way lab.Way, protocol client.Protocol, target 
 	t.goes(way, protocol, target)
 	t.freezeAgent()
 	t.ok(inTurn(manyLogins, func(int) error {
-		return t.tryWithin(loginLimit, way, t.newVisit(protocol, t.token()+target))
+		return t.tryPromptly(way, t.newVisit(protocol, t.token()+target))
 	}), fmt.Sprintf("each of %d logins to work within %s", manyLogins, loginLimit))
 }
 
@@ -157,7 +157,7 @@ func leftStreamsAreFreed(t *T) {
 	for i := range visits {
 		visits[i] = t.newVisit(client.Echo, target)
 	}
-	_ = together(len(visits), func(i int) error { return t.tryWithin(loginLimit, lab.ViaTunnel, visits[i]) }) // some hang
+	_ = together(len(visits), func(i int) error { return t.tryPromptly(lab.ViaTunnel, visits[i]) }) // some hang
 	t.eventually(2*patience, "no stream to be open", func() error {
 		if open := t.metric("kegress_open_connections"); open != 0 {
 			return fmt.Errorf("%v are", open)

@@ -78,10 +78,10 @@ func (t *T) gatewayIsBack() {
 	t.metricIs("kegress_gateway_up", 1)
 }
 
-func (t *T) isReset(conn net.Conn, within time.Duration) {
-	_ = conn.SetReadDeadline(time.Now().Add(within))
+func (t *T) isReset(conn net.Conn) {
+	_ = conn.SetReadDeadline(time.Now().Add(patience))
 	_, err := io.Copy(io.Discard, conn)
-	t.want(errors.Is(err, syscall.ECONNRESET), fmt.Sprint("a reset within ", within), "%v", err)
+	t.want(errors.Is(err, syscall.ECONNRESET), fmt.Sprint("a reset within ", patience), "%v", err)
 }
 
 func gatewayCase(id, reason, flags string, run func(*T)) Case {
@@ -155,7 +155,7 @@ func gatewayStreamCases() []Case {
 		gatewayCase("cut-target", "A target's reset reaches the client, behind what the target had sent.", "", func(t *T) {
 			conn, line := t.open(t.corp("7")), "reset "+t.token()+"\n"
 			t.exchange(conn, line, line)
-			t.isReset(conn, patience)
+			t.isReset(conn)
 			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"target"`)
 			t.carriedByGateway(true)
 		}),

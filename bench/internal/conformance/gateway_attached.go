@@ -82,7 +82,7 @@ func (t *T) loginsAreQuick() {
 		case 2:
 			way, v = lab.ViaTunnelProxy, t.newVisit(client.HTTPS, t.token()+lab.PublicZone+":443")
 		}
-		return t.tryWithin(loginLimit, way, v)
+		return t.tryPromptly(way, v)
 	}), fmt.Sprint("each login to work within ", loginLimit))
 }
 

@@ -26,7 +26,7 @@ func detourCases() []Case {
 			t.ok(t.tunnel.StopAgent(), "the agent to stop")
 			blocked := t.block(lab.Drop)
 			t.loginsAreQuick()
-			t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636")), "a login")
+			t.ok(t.tryPromptly(lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636")), "a login")
 			dials := t.lab.Journal.Find(lab.AgentDial, lab.AddressOf(t.name())+":636")
 			t.want(len(dials) == 2 && dials[0].Agent == blocked && dials[1].Agent != blocked, "each gateway to dial once", "%v", dials)
 		}).againstTheClock(),
@@ -48,10 +48,10 @@ func detourCases() []Case {
 		}),
 		attachedCase("small-mtu", "A handshake that a gateway's way never answers is a failure, and the next goes by an agent.", func(t *T) {
 			t.block(lab.SmallMTU)
-			err := t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636"))
+			err := t.tryPromptly(lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636"))
 			t.want(errors.Is(err, os.ErrDeadlineExceeded) || err != nil && strings.Contains(err.Error(), "timeout"), "no answer", "%v", err)
 			t.logged(t.name(), `"result":"timeout"`, `"received":0`, `"gateway":`)
-			t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636")), "the next login")
+			t.ok(t.tryPromptly(lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636")), "the next login")
 			t.eventually(2*patience, "the gateway to be named", func() error {
 				if t.logCount("a TLS handshake is not answered") == 0 {
 					return errors.New("it is not")
@@ -60,7 +60,7 @@ func detourCases() []Case {
 			})
 			time.Sleep(3 * time.Second) // for the gateway to be tried again
 			t.ok(inTurn(3, func(int) error {
-				return t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636"))
+				return t.tryPromptly(lab.ViaTunnel, t.newVisit(client.LDAPS, t.name()+":636"))
 			}), "later logins")
 		}),
 		attachedCase("proxy-forbids", "A proxy that refuses only the gateway is asked by an agent. One that refuses both is blamed.", func(t *T) {
@@ -95,7 +95,7 @@ func goesRound(t *T, firewall lab.Firewall) {
 
 	host := t.name()
 	address := lab.AddressOf(host) + ":636"
-	logIn := func() { t.ok(t.tryWithin(loginLimit, lab.ViaTunnel, t.newVisit(client.LDAPS, host+":636")), "a login") }
+	logIn := func() { t.ok(t.tryPromptly(lab.ViaTunnel, t.newVisit(client.LDAPS, host+":636")), "a login") }
 	dials := func() (byGateway, byAgent int) {
 		for _, dial := range t.lab.Journal.Find(lab.AgentDial, address) {
 			if dial.Detail != "" {

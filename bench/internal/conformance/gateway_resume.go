@@ -55,7 +55,7 @@ func gatewayResumeCases() []Case {
 		gatewayCase("cut-gateway", "A stream whose gateway has restarted is reset, and logged as broken.", "", func(t *T) {
 			conn, _ := t.echoing()
 			t.startGateway()
-			t.isReset(conn, patience)
+			t.isReset(conn)
 			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"gateway"`)
 			t.metricIs("kegress_gateway_lost_sessions_total", 1)
 		}),
@@ -80,7 +80,7 @@ func gatewayResumeCases() []Case {
 			conn, _ := t.echoing()
 			used := t.gatewayInUse()
 			used.Signal(syscall.SIGTERM)
-			t.isReset(conn, patience)
+			t.isReset(conn)
 			t.logged(t.corp("7"), `"result":"broken"`, `"hop":"gateway"`, "its drain was over")
 			t.want(used.Exited(patience) && strings.Contains(used.Log(), "the gateway has cut a stream"), "the gateway to log it", "%s", used.Log())
 		}).withGateway("", "--drain-timeout=1s"),

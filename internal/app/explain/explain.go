@@ -200,7 +200,7 @@ var resolvers = map[proxy.Resolver]string{
 }
 
 var carriers = map[string]string{
-	"gateway":      "the gateway, or plain Konnectivity while that does not answer",
+	"gateway":      "the gateway, or plain Konnectivity while that does not answer or cannot reach it",
 	"konnectivity": "plain Konnectivity, by --gateway-exclude",
 }
 

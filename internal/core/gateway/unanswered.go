@@ -29,10 +29,11 @@ func (unanswered) Error() string { return "it connects, but a TLS handshake is n
 
 // compareOpenings returns the gateway's failure if only an agent is answered. Otherwise it clears the gateway.
 func (c *Carrier) compareOpenings(s *session, goal path.Goal, address string, opening unanswered) *fault.Error {
-	byGateway := func(ctx context.Context, address string) (net.Conn, error) { return s.Open(address, goal.Name) }
+	byGateway := func(_ context.Context, address string) (net.Conn, error) { return s.Open(address, goal.Name) }
 	byAgent := path.AsDialer(c.Runner, c.Plain, goal.Hop)
-	lost := errors.Is(c.replay(byGateway, address, opening), os.ErrDeadlineExceeded)
-	if !lost || s.Paused() != nil || c.replay(byAgent, address, opening) != nil {
+	lost := errors.Is(c.replay(byGateway, address, opening), os.ErrDeadlineExceeded) && s.Paused() == nil
+	onlyByAgent := lost && c.replay(byAgent, address, opening) == nil
+	if !onlyByAgent {
 		c.Runner.History.Succeed(s.key(address))
 		return nil
 	}

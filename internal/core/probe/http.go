@@ -55,7 +55,7 @@ func (p *probe) fetchPlain(ctx context.Context) *finding {
 		p.proxy = p.proxyHop()
 	}
 	if err != nil {
-		return &finding{err: blame(err, fault.Target, fault.BadReply)}
+		return &finding{err: blame(err, fault.BadReply)}
 	}
 	defer resp.Body.Close()
 	return p.readReply(ctx, resp, *sent.Load())
@@ -70,7 +70,7 @@ func (p *probe) fetchOver(ctx context.Context, conn net.Conn) *finding {
 	resp, err := exchange(conn, req)
 	if err != nil {
 		step(ctx, HTTP, p.requestLine(), start, err)
-		return &finding{err: blame(err, fault.Target, fault.BadReply)}
+		return &finding{err: blame(err, fault.BadReply)}
 	}
 	return p.readReply(ctx, resp, start) // to close the body would be to read it all
 }
@@ -118,7 +118,7 @@ func (p *probe) readReply(ctx context.Context, resp *http.Response, start time.T
 	if found == nil && resp.StatusCode >= http.StatusOK {
 		var err error
 		if body, err = io.ReadAll(io.LimitReader(resp.Body, maxBody)); err != nil {
-			found = &finding{err: blame(fmt.Errorf("reading the body: %w", fault.WithoutQuote(err)), fault.Target, fault.BadReply)}
+			found = &finding{err: blame(fmt.Errorf("reading the body: %w", fault.WithoutQuote(err)), fault.BadReply)}
 		}
 	}
 	if found != nil {

@@ -29,7 +29,7 @@ func (p *probe) searchRootDSE(ctx context.Context, conn net.Conn) *finding {
 	if errors.Is(err, io.EOF) {
 		err = fmt.Errorf("it closed the connection without an LDAP reply: %w", err)
 	}
-	found := &finding{err: blame(err, fault.Target, fault.BadReply)}
+	found := &finding{err: blame(err, fault.BadReply)}
 	switch {
 	case errors.Is(err, errNotServing):
 		found.check = "the directory's own log: the path to it works"
@@ -46,7 +46,7 @@ func (p *probe) startTLS(ctx context.Context, conn net.Conn) *finding {
 	code, err := askLDAP(conn, startTLSRequest, extendedResponse)
 	switch {
 	case err != nil:
-		failure := blame(err, fault.Target, fault.BadReply)
+		failure := blame(err, fault.BadReply)
 		if failure.Hop != fault.Target {
 			return &finding{err: failure}
 		}

@@ -188,7 +188,7 @@ func (p *probe) stream(ctx context.Context, to target.Target, class route.Class)
 	defer cancel()
 	conn, err := p.client.Dial(dialling, to, class, nil)
 	if err != nil {
-		return &finding{err: blame(err, fault.Target, fault.Unreachable)}
+		return &finding{err: blame(err, fault.Unreachable)}
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(p.patience))
@@ -202,7 +202,7 @@ func (p *probe) stream(ctx context.Context, to target.Target, class route.Class)
 	// An old Konnectivity server tells of a failed dial only afterwards.
 	if early, ok := conn.(interface{ Confirm(context.Context) error }); ok {
 		if err := early.Confirm(dialling); err != nil {
-			return &finding{err: blame(err, fault.Target, fault.Unreachable)}
+			return &finding{err: blame(err, fault.Unreachable)}
 		}
 	}
 	return found
@@ -241,18 +241,18 @@ func step(ctx context.Context, stage trace.Stage, subject string, start time.Tim
 }
 
 // blame is [fault.BlameTunnel] for the errors of TLS and of a peer that hangs up too.
-func blame(err error, hop fault.Hop, otherwise fault.Cause) *fault.Error {
+func blame(err error, otherwise fault.Cause) *fault.Error {
 	if e, ok := errors.AsType[*fault.Error](err); ok {
 		return e
 	}
 	// In TLS 1.3, a server refuses a client only after the handshake.
 	if op, ok := errors.AsType[*net.OpError](err); ok && (op.Op == "remote error" || op.Op == "local error") {
-		return fault.New(hop, fault.TLSFailure, err)
+		return fault.New(fault.Target, fault.TLSFailure, err)
 	}
 	if hungUp(err) {
 		otherwise = fault.Broken
 	}
-	return fault.BlameTunnel(err, hop, otherwise)
+	return fault.BlameTunnel(err, fault.Target, otherwise)
 }
 
 func hungUp(err error) bool {

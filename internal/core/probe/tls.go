@@ -65,7 +65,7 @@ func (p *probe) handshake(ctx context.Context, conn net.Conn) (*tls.Conn, *findi
 		p.presented(refused.UnverifiedCertificates[0])
 		return nil, p.judgeCertificate(refused)
 	}
-	found := &finding{err: blame(err, fault.Target, fault.TLSFailure)}
+	found := &finding{err: blame(err, fault.TLSFailure)}
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	switch {
 	case found.err.Hop != fault.Target:
