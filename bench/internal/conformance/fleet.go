@@ -45,7 +45,7 @@ func inTurn(n int, f func(i int) error) error {
 	})
 }
 
-// tryPromptly is try with a limit.
+// tryPromptly is try within loginLimit.
 func (t *T) tryPromptly(way lab.Way, v client.Visit) error {
 	conn, err := client.OpenBy(time.Now().Add(loginLimit), t.front, t.proxy.Address, v.Target)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -35,7 +36,7 @@ func TestCommands(t *testing.T) {
 		{"kegress explain -o json https://a.test" + proxied, 0, []string{`"route": "tunnel-proxy"`, `"rule": "default"`, `"proxy": "http://xxxxx@px.test:3128"`, `"resolver": "proxy"`}},
 		{"kegress explain --as=konnectivity-socks5-proxy --kubeconfig=/k a.b:1", 0, []string{"Services, then this network's DNS"}},
 		{"kegress explain https://a..test https://b.test", 1, []string{"empty label", "b.test:443"}},
-		{"kegress explain --gateway=127.0.0.1:8097 --gateway-exclude=.nodes.test,px.test ldap://dc.test", 0, []string{"the gateway, or plain Konnectivity while that does not answer"}},
+		{"kegress explain --gateway=127.0.0.1:8097 --gateway-exclude=.nodes.test,px.test ldap://dc.test", 0, []string{"the gateway, or plain Konnectivity while that does not answer or cannot reach it"}},
 		{"kegress explain --gateway=127.0.0.1:8097 --gateway-exclude=.nodes.test a.nodes.test:10250", 0, []string{"plain Konnectivity, by --gateway-exclude"}},
 		{"kegress explain -o json --gateway=127.0.0.1:8097 --gateway-exclude=px.test https://a.test" + proxied, 0, []string{`"carrier": "konnectivity"`}},
 		{"kegress serve --gateway=8097", 1, []string{"the gateway's address", "host:port"}},
@@ -121,7 +122,7 @@ func TestFlagReference(t *testing.T) {
 			kind, usage := pflag.UnquoteUsage(f)
 			value := shownDefaults(f)
 			if len(value) > longestCell {
-				fmt.Fprintf(&lists, "\n`--%s`: %s.\n", f.Name, value)
+				fmt.Fprintf(&lists, "\n`--%s`:\n%s", f.Name, regexp.MustCompile(`(.{1,140})( |$)`).ReplaceAllString(value+".", "$1\n"))
 				value = "[a long list](#long-defaults)"
 			}
 			if config.Reloads(f) {
