@@ -194,6 +194,8 @@ type tally struct {
 	made    int
 	failed  []string
 	slowest time.Duration
+	// byAgent has when each admission call began that went by one.
+	byAgent []string
 }
 
 func (c *tally) note(began time.Time, err error) {
@@ -222,8 +224,13 @@ func (h *hosted) keepAdmitting(takes time.Duration) (stop func() *tally) {
 			}
 			wg.Go(func() {
 				began := time.Now()
-				_, err := h.admit("webhook", takes)
+				caller, err := h.admit("webhook", takes)
 				calls.note(began, err)
+				if caller == nodeIP {
+					calls.mu.Lock()
+					defer calls.mu.Unlock()
+					calls.byAgent = append(calls.byAgent, began.Format(time.TimeOnly))
+				}
 			})
 		}
 	})

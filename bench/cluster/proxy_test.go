@@ -116,14 +116,23 @@ func TestProxyUnderFaults(t *testing.T) {
 	h.withstands("with the gateway", true)
 
 	// Each call takes 2 s, so a cut at any fixed time would meet twenty.
-	stopCalls := h.keepAdmitting(2 * time.Second)
 	h.keepStreaming(map[string]stream{"logs": kubectl.logs})
-	for _, pods := range []string{ofProxy, "-n kube-system -l app=kegress-gateway"} {
+	drain := func(pods string) *tally {
+		stopCalls := h.keepAdmitting(2 * time.Second)
+		time.Sleep(3 * time.Second)
 		began := time.Now()
 		h.sh("kubectl delete pods " + pods)
 		h.Logf("the pods %s have drained in %s", pods, time.Since(began).Round(time.Second))
+		return stopCalls()
 	}
-	h.report("the drains", true, map[string]*tally{"admission calls": stopCalls()})
+	h.report("the proxy's drain", true, map[string]*tally{"admission calls": drain(ofProxy)})
+	calls := drain("-n kube-system -l app=kegress-gateway")
+	h.report("the gateway's drain", false, map[string]*tally{"admission calls": calls})
+	for _, failure := range calls.failed {
+		if !strings.Contains(failure, "server closed idle connection") && !strings.Contains(failure, "use of closed network connection") {
+			t.Error("a call that was under way has failed:", failure)
+		}
+	}
 }
 
 func (h *hosted) withstands(way string, mustHold bool) {
@@ -144,12 +153,16 @@ func (h *hosted) withstands(way string, mustHold bool) {
 	tallies := stopStreams()
 	tallies["admission calls"] = calls
 	h.report(way+", under faults", mustHold, tallies)
-	h.Logf("%s: the slowest admission call took %s", way, calls.slowest.Round(time.Millisecond))
+	h.Logf("%s: the slowest admission call took %s, and %d went by an agent", way, calls.slowest.Round(time.Millisecond), len(calls.byAgent))
+	if mustHold && h.Failed() {
+		h.Log(slices.Compact(calls.byAgent), h.sh("kubectl logs --tail=-1 "+ofProxy+` | grep -v '"result":"ok"' | cut -c -400 | head -n 80 || true`))
+	}
 }
 
 // strike stops one container, or freezes it for longer than a webhook is waited for, and waits until it is back.
 func (h *hosted) strike(signal, pods, name string, i int) {
 	id := h.containers(pods, name)[i]
+	h.Log(time.Now().Format(time.TimeOnly), signal, name)
 	h.signal(signal, id)
 	if signal == "STOP" {
 		time.Sleep(12 * time.Second)

@@ -117,7 +117,7 @@ func (r *request) after(delay time.Duration) func([]error) time.Duration {
 
 func (r *request) lead() time.Duration {
 	addresses := time.Duration(min(len(r.carried), leadAddresses))
-	return perAddress + addresses*r.Runner.Link.Patience(perAddress)
+	return max(perAddress+addresses*r.Runner.Link.Patience(perAddress), r.Pool.leastLead())
 }
 
 // agentsDue waits for a gateway that has had the request, and has connected to nobody there for too long.

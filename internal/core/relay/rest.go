@@ -97,11 +97,17 @@ func (c *Client) releaseHeld(mayEnd bool) {
 		return
 	}
 	answered := !c.asked.Load() && !c.in.waiting()
+	delivered := sock.Undelivered(c.Conn) == 0 // or a reset would destroy some
 	if len(last.held) > 0 {
 		_, _ = c.Conn.Write(last.held) // the relay meets the same failure
 		last.held = nil
 	}
-	if mayEnd && answered && !last.ended {
+	switch {
+	case !mayEnd || !answered || last.ended:
+	case c.LocalAddr().Network() == "tcp" && delivered:
+		// Go may hand the connection to a waiting call at once. It makes that call again after a reset, but not after an EOF.
+		c.Abort(last.reason)
+	default:
 		last.ended = sock.CloseWrite(c.Conn)
 	}
 }
