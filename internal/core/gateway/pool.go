@@ -45,6 +45,8 @@ type Pool struct {
 	using string
 	down  bool
 	vague bool // that report knew only of silence
+	// lastUp is when down was last set.
+	lastUp time.Time
 	// roundTrip is that of the last session.
 	roundTrip time.Duration
 }
@@ -89,7 +91,7 @@ func (p *Pool) acquire(ctx context.Context, shun []*session) *session {
 	p.startSearch()
 	patience, cancel := context.WithTimeout(ctx, cmp.Or(p.wait, firstWait)+startTrips*p.roundTrip)
 	defer cancel()
-	s := p.await(patience, func() bool { return !p.down })
+	s := p.await(patience, func() bool { return !p.down || p.mayResume() })
 	if s == nil && !p.down && patience.Err() != nil && ctx.Err() == nil {
 		p.report("", mux.ErrSilent)
 	}
@@ -211,6 +213,11 @@ func (p *Pool) noteUse() {
 	}
 }
 
+// mayResume reports whether a paused session is still worth the wait that [Pool.WaitFor] has asked for.
+func (p *Pool) mayResume() bool {
+	return len(p.sessions) > 0 && time.Since(p.lastUp) < p.wait-firstWait
+}
+
 func (s *session) takesStreams() bool { return s.Usable() && !time.Now().Before(s.busyUntil) }
 
 func (p *Pool) pick(shun []*session) (lastResort *session) {
@@ -237,6 +244,9 @@ func (p *Pool) report(gateway string, err error) {
 	vague := errors.Is(err, mux.ErrSilent)
 	if p.using == gateway && p.down == (err != nil) && (vague || !p.vague) {
 		return
+	}
+	if !p.down {
+		p.lastUp = time.Now()
 	}
 	p.using = gateway
 	p.down = err != nil

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -97,6 +98,7 @@ func (c *Client) releaseHeld(mayEnd bool) {
 		return
 	}
 	answered := !c.asked.Load() && !c.in.waiting()
+	_, isTCP := sock.Unwrap(c.Conn).(*net.TCPConn)
 	delivered := sock.Undelivered(c.Conn) == 0 // or a reset would destroy some
 	if len(last.held) > 0 {
 		_, _ = c.Conn.Write(last.held) // the relay meets the same failure
@@ -104,7 +106,7 @@ func (c *Client) releaseHeld(mayEnd bool) {
 	}
 	switch {
 	case !mayEnd || !answered || last.ended:
-	case c.LocalAddr().Network() == "tcp" && delivered:
+	case isTCP && delivered:
 		// Go may hand the connection to a waiting call at once. It makes that call again after a reset, but not after an EOF.
 		c.Abort(last.reason)
 	default:
