@@ -17,10 +17,14 @@ import (
 // pods get no container, which could keep them from starting, but two addresses for the Konnectivity server's name. They
 // dial the second, which is the server's own, whenever the first refuses.
 const (
-	// APIServerApp and ProxyApp are the label "app" of their pods. The second is also the name of the proxy's objects.
-	APIServerApp, ProxyApp = "kube-apiserver", "kegress"
-	// ProxyPort is the server's, and ProxyAdminPort has the probes and /connections.
-	ProxyPort, ProxyAdminPort = 8090, 18091
+	// APIServerApp is the label "app" of kube-apiserver's pods.
+	APIServerApp = "kube-apiserver"
+	// ProxyApp is that of the proxy's, and the name of its objects.
+	ProxyApp = "kegress"
+	// ProxyPort is the server's.
+	ProxyPort = 8090
+	// ProxyAdminPort has the probes and /connections.
+	ProxyAdminPort = 18091
 
 	serverName = "konnectivity-server-local"
 )

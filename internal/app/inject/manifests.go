@@ -180,11 +180,12 @@ func (r rewriter) patch(object []byte, list header) (patch []operation) {
 	if err == nil {
 		patch, err = r.settings.patchPod(p, f, f.ownLogins(), false)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		r.puzzled(fmt.Errorf("%s %q is left as it is: %w", kind, o.Metadata.Name, err))
-	} else if p.MakesLogins() && f.findsLogins() {
+	case p.MakesLogins() && f.findsLogins():
 		r.puzzled(fmt.Errorf("%s %q gets no monitor from auto, which needs the webhook; name its providers' URLs", kind, o.Metadata.Name))
-	} else if p.IsAPIServer() && f.HasProxy() {
+	case p.IsAPIServer() && f.HasProxy():
 		r.puzzled(fmt.Errorf("%s %q is left as it is: the key kube-apiserver needs the webhook, and a rollout", kind, o.Metadata.Name))
 	}
 	return under(prefix, patch)

@@ -136,7 +136,7 @@ func TestATargetThatAnswersNobodyIsNotTheGatewaysFault(t *testing.T) {
 		w.deafGateway.Store(true)
 		w.deafAgents.Store(true)
 		first := w.logIn()
-		time.Sleep(2 * recheckLimit)
+		time.Sleep(2*recheckLimit + time.Second) // both ways have then had their time
 		_ = w.open(true, 0).Close()
 		if first != "lost" || w.detours.Load() > 0 {
 			t.Errorf("%s, with %d detours", first, w.detours.Load())
