@@ -83,6 +83,7 @@ func TestProxyRollout(t *testing.T) {
 func (h *hosted) turnOn() {
 	h.set("kube-apiserver: true")
 	h.sh(rollOut, "reaches a node through kegress-")
+	h.eventually("kubectl get pods -o name "+ofAPIServer+" | wc -l", "2") // once the old ones have gone
 	h.server = h.addresses("app=kube-apiserver")[0]
 	h.settle()
 }
