@@ -129,7 +129,10 @@ func (w *world) deployedContainer(t *testing.T, dir string) podContainer {
 }
 
 // gateway is a running "kegress gateway".
-type gateway struct{ w *world }
+type gateway struct {
+	w       *world
+	process *process.Process
+}
 
 // startGateway runs a manifest's container in the data plane, until t ends.
 // The proxy variables are only for its way to the servers. Otherwise the origins would see Squid.
@@ -141,7 +144,7 @@ func (w *world) startGateway(t *testing.T, kind gatewayKind) gateway {
 		argv := slices.Concat(w.dataPlane, probe.command(w))
 		labtest.Check(t, p.Await(func() error { return exec.Command(argv[0], argv[1:]...).Run() }))
 	}
-	return gateway{w}
+	return gateway{w, p}
 }
 
 // carriedAll requires that both ends say so of each stream that a sidecar has sent through the tunnel.

@@ -198,10 +198,10 @@ func (m *management) waitsForANode(t *testing.T) {
 func (m *management) mustSeeTheProxyCarry(t *testing.T) {
 	h := m.running(t, "bypassed", "")
 	h.set(withProxy)
-	before := h.namespace().ResourceVersion
+	before := h.namespace()
 	h.rollsOut(1, "konnectivity-agent, which is missing")
-	if h.namespace().ResourceVersion != before {
-		t.Error("the namespace was changed")
+	if after := h.namespace(); after.ResourceVersion != before.ResourceVersion {
+		t.Errorf("the namespace was changed from %v to %v", before.Annotations, after.Annotations)
 	}
 	h.addAPIServer()
 	m.node.setFault(h.name, bypassed)

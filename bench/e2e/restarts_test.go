@@ -57,7 +57,7 @@ func TestFleetCasesOnEveryServer(t *testing.T) {
 				binaries := labtest.Konnectivity(t, version)
 				out := sh(t, benchProgram, "conformance", "--run=^(fleet/|gateway/(outlives|cut|stopped|attached))", "--mode", mode,
 					"--konnectivity-server="+binaries.Server, "--konnectivity-agent="+binaries.Agent)
-				if !strings.Contains(out, " 30 passed, 0 failed") {
+				if !strings.Contains(out, " 42 passed, 0 failed") {
 					t.Error(out)
 				}
 			})

@@ -125,7 +125,8 @@ func TestRealNetworks(t *testing.T) {
 				kegress := w.serve(t, mode, kind.name, flags+kind.flags)
 				w.checkRoutes(t, kegress, func(flags string) *process.Process { return w.serve(t, mode, "anonymous-"+kind.name, flags+kind.flags) })
 				gateway.carriedAll(t, kegress)
-				labtest.Eventually(t, 15*time.Second, func() error { // Squid logs a tunnel when it ends, as each look for new servers does
+				gateway.process.Kill() // Squid logs a tunnel when it ends
+				labtest.Eventually(t, 15*time.Second, func() error {
 					if kind.name == attached.name && !strings.Contains(w.read("squid-access.log"), "CONNECT "+serverIP+":8091 alice") {
 						return errors.New("the gateway did not go through the cluster's proxy")
 					}

@@ -45,12 +45,12 @@ func (p *plane) proxyObjects(ctx context.Context, f inject.Features) ([]object, 
 		Ports:    []core.ServicePort{{Port: inject.ProxyPort, Protocol: core.ProtocolTCP, TargetPort: intstr.FromInt(inject.ProxyPort)}},
 	}
 	if len(p.dialers) > 0 {
-		err := p.get(ctx, new(core.Service), pathOf(p.namespace.Name, "services"), KeptName)
-		if apierrors.IsNotFound(err) {
-			spec.ClusterIP = inject.ProxyAddress(p.dialers[0])
-		} else if err != nil {
+		var present core.Service
+		if err := p.get(ctx, &present, pathOf(p.namespace.Name, "services"), KeptName); err != nil && !apierrors.IsNotFound(err) {
 			return nil, err
 		}
+		// Also while it is there, since it may be deleted before it is applied.
+		spec.ClusterIP = cmp.Or(present.Spec.ClusterIP, inject.ProxyAddress(p.dialers[0]))
 	}
 	service := newObject("v1", "Service", "services", proxySelector, spec)
 	switch {

@@ -92,7 +92,7 @@ func (r *resumption) attemptStarts() {
 	s := r.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	least := max(firstGap, 4*s.roundTrip, r.gap()*3/2)
+	least := max(firstGap, 4*s.roundTrip, r.gap())
 	gap := silentGaps[min(s.unanswered, len(silentGaps)-1)]
 	s.unanswered++
 	r.latest.Store(new(trace.Trace))

@@ -100,6 +100,16 @@ func (t *Trace) add(step Step) {
 	}
 }
 
+// Clear drops the steps so far. A nil Trace has none.
+func (t *Trace) Clear() {
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.steps = nil
+}
+
 // Steps returns the steps in the order they ended. A nil Trace has none.
 func (t *Trace) Steps() []Step {
 	if t == nil {

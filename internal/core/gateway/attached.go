@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/mux"
+	"github.com/kegress/kegress/internal/base/trace"
 	"github.com/kegress/kegress/internal/core/fault"
 )
 
@@ -83,6 +84,8 @@ func (d *ownDoor) dial(ctx context.Context) (net.Conn, error) {
 		}
 		ticket = &issued
 		d.keep(ticket)
+		// A session takes an attempt that has reached a server, and is silent, for a sign that its gateway hangs. This one does not.
+		trace.From(ctx).Clear()
 	}
 	conn, err := d.redeem(ctx, *ticket)
 	if ctx.Err() == nil {
