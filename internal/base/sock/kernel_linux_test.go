@@ -90,3 +90,18 @@ func TestTheTableOfSocketsTellsWhatSockDiagDoes(t *testing.T) {
 	CloseWrite(far)
 	shows(Peer{Known: true})
 }
+
+func TestTheTableOfSocketsIsNeverOlderThanTheQuestion(t *testing.T) {
+	near, far := pair(t, "tcp")
+	var table socketTable
+	lookUp := func() Peer {
+		return table.lookUp(near.RemoteAddr().(*net.TCPAddr).AddrPort(), near.LocalAddr().(*net.TCPAddr).AddrPort())
+	}
+	if peer := lookUp(); peer != (Peer{Known: true}) {
+		t.Fatalf("at first it shows %+v", peer)
+	}
+	_ = far.Close()
+	if peer := lookUp(); !peer.Gone {
+		t.Errorf("after a close it shows %+v", peer)
+	}
+}

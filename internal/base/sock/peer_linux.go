@@ -80,24 +80,29 @@ func diagnose(src, dst netip.AddrPort) (Peer, error) {
 
 // socketTable is /proc/net/tcp, which says the same but can only be read whole.
 type socketTable struct {
-	mu    sync.Mutex
-	read  time.Time
-	peers map[[2]netip.AddrPort]Peer
+	mu sync.Mutex
+	// began and ended are those of the last reading.
+	began, ended time.Time
+	peers        map[[2]netip.AddrPort]Peer
 }
 
 var table socketTable
 
-// maxTableAge is shorter than any caller waits before it asks again.
-const maxTableAge = 200 * time.Millisecond
+// tableRest is the least time between two readings.
+const tableRest = 100 * time.Millisecond
 
+// lookUp waits for the next reading, which all who ask meanwhile share. An older one would miss a close that has just come.
 func (t *socketTable) lookUp(src, dst netip.AddrPort) Peer {
+	asked := time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if time.Since(t.read) > maxTableAge {
+	if t.began.Before(asked) {
+		time.Sleep(time.Until(t.ended.Add(tableRest)))
+		t.began = time.Now()
 		t.peers = map[[2]netip.AddrPort]Peer{}
 		t.add("/proc/net/tcp")
 		t.add("/proc/net/tcp6")
-		t.read = time.Now()
+		t.ended = time.Now()
 	}
 	plain := func(a netip.AddrPort) netip.AddrPort { return netip.AddrPortFrom(a.Addr().Unmap(), a.Port()) }
 	return t.peers[[2]netip.AddrPort{plain(src), plain(dst)}]
