@@ -118,7 +118,8 @@ func (p *plane) adopt(ctx context.Context, left []string) (Result, error) {
 	if p.RolledOut == nil {
 		return p.adoptNew(ctx, ours, left)
 	}
-	if !p.pinnedAsWanted() && len(ours) == 0 {
+	shown := len(ours) > 0 && (!p.want.HasProxy() || slices.ContainsFunc(ours, pod.isProxy))
+	if !p.pinnedAsWanted() && !shown {
 		return Result{}, nil
 	}
 	if !p.pinnedAsWanted() || p.hold != nil {
