@@ -31,6 +31,14 @@ func stopAgent(t *T) {
 	t.ok(t.tunnel.StopAgent(), "the agent to stop")
 }
 
+// startAgent brings them back. Until a gateway has, a session waits its 60 s for the old one.
+func startAgent(t *T) error {
+	if t.gatewayAt == lab.Attached {
+		t.startGateway()
+	}
+	return t.tunnel.StartAgent()
+}
+
 func signalAgent(t *T, sig syscall.Signal) {
 	if t.tunnel.Agent().Signal(sig); t.gatewayAt == lab.Attached {
 		t.gateway.Signal(sig)
@@ -61,7 +69,7 @@ func outages() []outage {
 	}
 	byAddress := func(t *T) (lab.Way, client.Visit) { return lab.ViaTunnel, t.newVisit(client.Echo, "127.77.1.1:7") }
 	return []outage{
-		{"agent", "konnectivity: no agent", 503, func(t *T) error { stopAgent(t); return nil }, func(t *T) error { return t.tunnel.StartAgent() }, byAddress},
+		{"agent", "konnectivity: no agent", 503, func(t *T) error { stopAgent(t); return nil }, startAgent, byAddress},
 		{"server", "konnectivity: unreachable", 503, func(t *T) error { t.tunnel.StopServer(); return nil }, func(t *T) error { return t.tunnel.StartServer() }, byAddress},
 		{"link", "konnectivity: unreachable", 503, func(t *T) error { return t.link.DropPackets(true) }, func(t *T) error { return t.link.DropPackets(false) }, byAddress},
 		{"dns", "dns: lookup failed", 502, func(t *T) error { return stop(t.lab.DNS.Server) }, func(t *T) error { return t.lab.DNS.Start() }, func(t *T) (lab.Way, client.Visit) {

@@ -284,3 +284,35 @@ func TestAnOpenStreamOutlivesItsSessionsRetirement(t *testing.T) {
 		})
 	}
 }
+
+func TestAPatientStreamWaitsForASilentGateway(t *testing.T) {
+	const patience = 6 * time.Second
+	inWorld(t, "hung", func(w *world) {
+		w.Pool.WaitFor(patience)
+		start := time.Now()
+		_ = w.open(false, patience).Close()
+		if waited := time.Since(start); waited != patience {
+			t.Errorf("it went by an agent after %s", waited)
+		}
+		_ = w.open(false, 0).Close()
+	})
+	inWorld(t, "absent", func(w *world) {
+		w.Pool.WaitFor(patience)
+		_ = w.open(false, 0).Close()
+	})
+}
+
+func TestOnlyAPatientStreamWaitsForASessionToResume(t *testing.T) {
+	for patience, wantGateway := range map[time.Duration]bool{firstWait: false, 6 * time.Second: true} {
+		inWorld(t, "up", func(w *world) {
+			w.Pool.WaitFor(patience)
+			defer w.open(true, 0).Close()
+			w.set("cut off")
+			_ = w.ends[0].Close()
+			time.AfterFunc(3*time.Second, func() { w.set("up") })
+			time.Sleep(100 * time.Millisecond)
+			_ = w.open(wantGateway, patience).Close()
+			time.Sleep(5 * time.Second)
+		})
+	}
+}
