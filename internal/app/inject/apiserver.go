@@ -79,8 +79,7 @@ func (f Features) ProxyContainer(direct []netip.Addr) core.Container {
 		fmt.Sprint("--admin-address=:", ProxyAdminPort),
 		"--disable-resolver",
 		"--stall-timeout=0s",
-		"--gateway-wait=6s",       // beyond a session's pause for a frozen server, and within a webhook's usual timeout
-		"--konnectivity-spares=0", // those to a server that has frozen would use up a session's quick attempts to resume
+		"--gateway-wait=6s", // beyond a session's pause for a frozen server, and within a webhook's usual timeout
 		"--shutdown-delay=5s",
 		"--drain-timeout=1m",
 	}

@@ -110,6 +110,17 @@ func (w *world) set(state string) {
 	w.state = state
 }
 
+// cutOff breaks every transport, and lets no new one through for a time.
+func (w *world) cutOff(d time.Duration) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.state = "cut off"
+	for _, end := range w.ends {
+		_ = end.Close()
+	}
+	time.AfterFunc(d, func() { w.set("up") })
+}
+
 func (w *world) refuse(address string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -307,12 +318,24 @@ func TestOnlyAPatientStreamWaitsForASessionToResume(t *testing.T) {
 		inWorld(t, "up", func(w *world) {
 			w.Pool.WaitFor(patience)
 			defer w.open(true, 0).Close()
-			w.set("cut off")
-			_ = w.ends[0].Close()
-			time.AfterFunc(3*time.Second, func() { w.set("up") })
+			w.cutOff(3 * time.Second)
 			time.Sleep(100 * time.Millisecond)
 			_ = w.open(wantGateway, patience).Close()
 			time.Sleep(5 * time.Second)
 		})
 	}
+}
+
+// So it is when a server freezes that several sessions pass.
+func TestAPatientStreamWaitsOutSeveralPauses(t *testing.T) {
+	const patience = 6 * time.Second
+	inWorld(t, "up", func(w *world) {
+		w.Pool.WaitFor(patience)
+		defer w.open(true, 0).Close()
+		w.delay = 2 * time.Second
+		for _, at := range []time.Duration{100 * time.Millisecond, 1100 * time.Millisecond, 2100 * time.Millisecond} {
+			time.AfterFunc(at, func() { w.cutOff(200 * time.Millisecond) })
+		}
+		_ = w.open(true, patience).Close()
+	})
 }

@@ -73,11 +73,11 @@ func (p *Pool) WaitFor(d time.Duration) {
 	p.wait = d
 }
 
-// leastLead is how long a gateway that has a request is waited for alone, if [Pool.WaitFor] has asked for patience.
-func (p *Pool) leastLead() time.Duration {
+// extraWait is the patience that [Pool.WaitFor] has asked for, beyond the usual.
+func (p *Pool) extraWait() time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return max(0, p.wait-firstWait) / 2
+	return max(0, p.wait-firstWait)
 }
 
 // acquire returns a session for a new stream, or nil. It takes one of those to shun only if there is no other.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/base/mux"
 	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/core/path"
 	"github.com/kegress/kegress/internal/tunnel/agents"
@@ -117,7 +118,7 @@ func (r *request) after(delay time.Duration) func([]error) time.Duration {
 
 func (r *request) lead() time.Duration {
 	addresses := time.Duration(min(len(r.carried), leadAddresses))
-	return max(perAddress+addresses*r.Runner.Link.Patience(perAddress), r.Pool.leastLead())
+	return max(perAddress+addresses*r.Runner.Link.Patience(perAddress), r.Pool.extraWait()/2)
 }
 
 // agentsDue waits for a gateway that has had the request, and has connected to nobody there for too long.
@@ -144,7 +145,7 @@ func (r *request) agentsDue([]error) time.Duration {
 
 func (r *request) byGateway(ctx context.Context, d *dial.Dial) error {
 	var err error = errNoSession
-	for range sessionTries {
+	for try := 0; try < sessionTries || r.waitsOut(err); try++ {
 		s := r.Pool.acquire(ctx, r.blocked)
 		if s == nil {
 			break
@@ -154,12 +155,18 @@ func (r *request) byGateway(ctx context.Context, d *dial.Dial) error {
 		if !isSessions(err) || !d.CanGoOn() {
 			return err
 		}
+		r.asked.Store(nil)
 	}
-	r.asked.Store(nil)
 	if ctx.Err() == nil {
 		r.Observer.Missed()
 	}
 	return err
+}
+
+// waitsOut reports whether a session's failure is a pause, and the dial has patience left for it.
+func (r *request) waitsOut(err error) bool {
+	_, refused := errors.AsType[*mux.Refusal](err)
+	return !refused && time.Since(r.began) < r.Pool.extraWait()
 }
 
 func (r *request) by(ctx context.Context, d *dial.Dial, s *session) error {
