@@ -156,6 +156,9 @@ func (o *Options) checkRanges() error {
 	if o.IdleTimeout >= time.Minute {
 		errs = append(errs, errors.New("--idle-timeout must be under 1m, when the Konnectivity server drops an unused connection"))
 	}
+	if o.GatewayWait < time.Second {
+		errs = append(errs, errors.New("--gateway-wait must be at least 1s"))
+	}
 	if o.Gateway == "" && len(o.GatewayExclude.items) > 0 {
 		errs = append(errs, errors.New("--gateway-exclude needs --gateway"))
 	}

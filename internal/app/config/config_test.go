@@ -123,6 +123,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"ldap-ports: [389, ldaps]":                        `--ldap-ports: "ldaps"`,
 		"direct-deny: 10.0.0.0/33":                        "write a CIDR",
 		"max-connections: 0":                              "--max-connections must be more than zero",
+		"gateway-wait: 10ms":                              "--gateway-wait must be at least 1s",
 		"drain-timeout: -1s":                              "--drain-timeout must not be negative",
 		"konnectivity-mode: http":                         "http-connect, grpc or none",
 		"konnectivity-hostname: localhost":                "kegress's own",

@@ -26,7 +26,7 @@ func (d *Dialer) KeepGateway() {
 	}
 }
 
-// WaitForGateway is for a client that keeps its connections. One that went by an agent, to save a second, would lack the gateway for good.
+// WaitForGateway is for a client that keeps its connections.
 func (d *Dialer) WaitForGateway(patience time.Duration) {
 	if d.gateway != nil {
 		d.gateway.Pool.WaitFor(patience)

@@ -7,7 +7,8 @@
 //	stream.go      one attempt, and its stream
 //	pool.go        the sessions that take new streams
 //	search.go      the attempts at a session while there is none
-//	finder.go      one such attempt: attached.go and doors.go, or listener.go
+//	patience.go    how long a stream waits for those, if its client keeps its connections
+//	finder.go      one attempt: attached.go and doors.go, or listener.go
 package gateway
 
 import (

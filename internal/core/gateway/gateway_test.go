@@ -339,3 +339,29 @@ func TestAPatientStreamWaitsOutSeveralPauses(t *testing.T) {
 		_ = w.open(true, patience).Close()
 	})
 }
+
+// So it is when all servers are replaced, and the agents find the new ones first.
+func TestAPatientStreamLooksForAGatewayThatWasLatelyLost(t *testing.T) {
+	const patience = 6 * time.Second
+	lose := func(w *world, d time.Duration) {
+		w.Pool.WaitFor(patience)
+		_ = w.open(true, 0).Close()
+		w.count()
+		w.cutOff(d)
+		w.count()
+	}
+	inWorld(t, "up", func(w *world) {
+		lose(w, 2*time.Second)
+		_ = w.open(true, patience).Close()
+	})
+	inWorld(t, "up", func(w *world) {
+		lose(w, 20*time.Second)
+		_ = w.open(false, patience).Close()
+		for range 10 {
+			time.Sleep(time.Second)
+			_ = w.open(false, 0).Close()
+		}
+		w.set("up")
+		_ = w.open(true, 0).Close()
+	})
+}

@@ -45,8 +45,8 @@ type Pool struct {
 	using string
 	down  bool
 	vague bool // that report knew only of silence
-	// lastUp is when down was last set.
-	lastUp time.Time
+	// lost is when new streams last ceased to use a gateway.
+	lost time.Time
 	// roundTrip is that of the last session.
 	roundTrip time.Duration
 }
@@ -66,22 +66,8 @@ func (p *Pool) KeepOpen() {
 	p.startSearch()
 }
 
-// WaitFor sets how long a stream waits for a session.
-func (p *Pool) WaitFor(d time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.wait = d
-}
-
-// extraWait is the patience that [Pool.WaitFor] has asked for, beyond the usual.
-func (p *Pool) extraWait() time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return max(0, p.wait-firstWait)
-}
-
-// acquire returns a session for a new stream, or nil. It takes one of those to shun only if there is no other.
-func (p *Pool) acquire(ctx context.Context, shun []*session) *session {
+// acquire returns a session for a dial that began then, or nil. It takes one of those to shun only if there is no other.
+func (p *Pool) acquire(ctx context.Context, shun []*session, began time.Time) *session {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.noteUse()
@@ -89,9 +75,10 @@ func (p *Pool) acquire(ctx context.Context, shun []*session) *session {
 		return s
 	}
 	p.startSearch()
-	patience, cancel := context.WithTimeout(ctx, cmp.Or(p.wait, firstWait)+startTrips*p.roundTrip)
+	mayReturn := p.hopeForReturn()
+	patience, cancel := context.WithTimeout(ctx, max(p.wait-time.Since(began), firstWait)+startTrips*p.roundTrip)
 	defer cancel()
-	s := p.await(patience, func() bool { return !p.down || p.mayResume() })
+	s := p.await(patience, func() bool { return !p.down || mayReturn() })
 	if s == nil && !p.down && patience.Err() != nil && ctx.Err() == nil {
 		p.report("", mux.ErrSilent)
 	}
@@ -118,6 +105,7 @@ func (p *Pool) await(ctx context.Context, worthIt func() bool) *session {
 			p.changed = make(chan struct{})
 		}
 		changed := p.changed
+		signal(p.search.wanted)
 		p.mu.Unlock()
 		select {
 		case <-changed:
@@ -213,11 +201,6 @@ func (p *Pool) noteUse() {
 	}
 }
 
-// mayResume reports whether a paused session is still worth the wait that [Pool.WaitFor] has asked for.
-func (p *Pool) mayResume() bool {
-	return len(p.sessions) > 0 && time.Since(p.lastUp) < p.wait-firstWait
-}
-
 func (s *session) takesStreams() bool { return s.Usable() && !time.Now().Before(s.busyUntil) }
 
 func (p *Pool) pick(shun []*session) (lastResort *session) {
@@ -245,8 +228,8 @@ func (p *Pool) report(gateway string, err error) {
 	if p.using == gateway && p.down == (err != nil) && (vague || !p.vague) {
 		return
 	}
-	if !p.down {
-		p.lastUp = time.Now()
+	if p.using != "" && err != nil {
+		p.lost = time.Now()
 	}
 	p.using = gateway
 	p.down = err != nil

@@ -146,7 +146,7 @@ func (r *request) agentsDue([]error) time.Duration {
 func (r *request) byGateway(ctx context.Context, d *dial.Dial) error {
 	var err error = errNoSession
 	for try := 0; try < sessionTries || r.waitsOut(err); try++ {
-		s := r.Pool.acquire(ctx, r.blocked)
+		s := r.Pool.acquire(ctx, r.blocked, r.began)
 		if s == nil {
 			break
 		}

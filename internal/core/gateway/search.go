@@ -20,24 +20,22 @@ const (
 // search is the attempts at a session, while there is none that takes streams.
 type search struct {
 	stop context.CancelFunc
-	// wanted has an element if a stream has asked since the last round.
-	wanted chan struct{}
-	// attempting is set during each round. It is under the pool's mu.
+	// wanted has an element if a stream has asked since the last round, and urgent if one waits for the next.
+	wanted, urgent chan struct{}
+	// attempting is set during each round, and rounds counts those that have ended. They are under the pool's mu.
 	attempting bool
+	rounds     int
 }
 
 // startSearch and endSearch run with mu held.
 func (p *Pool) startSearch() {
 	if p.search != nil {
-		select {
-		case p.search.wanted <- struct{}{}:
-		default:
-		}
+		signal(p.search.wanted)
 		return
 	}
 	if p.life.Err() == nil {
 		ctx, stop := context.WithCancel(p.life)
-		p.search = &search{stop: stop, wanted: make(chan struct{}, 1), attempting: true}
+		p.search = &search{stop: stop, wanted: make(chan struct{}, 1), urgent: make(chan struct{}, 1), attempting: true}
 		go p.runSearch(ctx, p.search)
 	}
 }
@@ -55,8 +53,15 @@ func (p *Pool) runSearch(ctx context.Context, own *search) {
 		next := time.Now().Add(mux.Jitter(retryEvery))
 		s, err := p.finder.connect(ctx, p.beginRound(own))
 		p.endRound(ctx, s, err)
-		sleep(ctx, time.Until(next), nil)
+		sleep(ctx, time.Until(next), own.urgent)
 		sleep(ctx, mux.Jitter(min(time.Since(began), maxRetry)), own.wanted)
+	}
+}
+
+func signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
 	}
 }
 
@@ -91,6 +96,7 @@ func (p *Pool) endRound(ctx context.Context, found *session, err error) {
 		return
 	}
 	p.search.attempting = false
+	p.search.rounds++
 	p.notify()
 	if found != nil {
 		p.adopt(found)
@@ -179,7 +185,7 @@ func (p *Pool) another(ctx context.Context, known ...*session) *session {
 
 // all returns a session with each gateway that it can find, up to maxSessions.
 func (p *Pool) all(ctx context.Context) (found []*session) {
-	s := p.acquire(ctx, nil)
+	s := p.acquire(ctx, nil, time.Now())
 	if s == nil {
 		s = p.awaitSearch(ctx, time.Now().Add(lastWait))
 	}
