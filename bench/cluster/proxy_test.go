@@ -240,6 +240,7 @@ func (h *hosted) leavesOnlyForTheAggregatedAPIs() {
 
 func (h *hosted) leavesItsServiceIfItHangs() {
 	const ready = "kubectl -n clusters-acme get endpointslices -l kubernetes.io/service-name=kegress -o jsonpath='{..ready}'"
+	h.sh("while " + ready + " | grep -q false; do sleep .5; done") // a pod that is still stopping would pass for the hung one
 	id := h.containers(ofProxy, "kegress")[0]
 	h.signal("STOP", id)
 	began := time.Now()
