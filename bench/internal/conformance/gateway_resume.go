@@ -92,7 +92,8 @@ func gatewayResumeCases() []Case {
 			end(time.Minute)
 		}).inFleet(lab.TunnelOptions{Servers: 2, Agents: 3, PodGateways: true}).after(nil),
 		gatewayCase("drain-without-agent", "A gateway that is stopping keeps its streams, also if their agent stops with it.", "", func(t *T) {
-			conn, _ := t.echoing()
+			conn := t.open("127.77.1.1:7") // the drain would wait 5 s for a lookup's idle connection
+			t.exchange(conn, "echo -\n", "echo -\n")
 			t.gateway.Signal(syscall.SIGTERM)
 			t.awaitDrain()
 			t.ok(t.tunnel.Agents[0].Replace(), "a new agent")
