@@ -60,6 +60,15 @@ func TestABurstOfLoginsFitsASmallLimit(t *testing.T) {
 	})
 }
 
+// The first logins take over 2 s, since there is no session yet. The last wait for over 10 s.
+func TestABurstOfLoginsToDistantWorkersFitsASmallLimit(t *testing.T) {
+	sh(t, "ip", "link", "set", "lo", "up")
+	distant := pressure.Options{Limit: container.SmallLimit, Mode: lab.HTTPConnect, Gateway: lab.TLSGatewayURL, RTT: 200 * time.Millisecond}
+	s := pressure.Start(t, shipped, distant)
+	labtest.All(t, "logins", 800, 2*time.Millisecond, func(int) error { return s.LogInWithin(pressure.BurstTimeout) })
+	s.KeptToLimit(t)
+}
+
 // It takes no more streams than can all speak at once.
 func TestAFullSidecarServesAllItsStreams(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")

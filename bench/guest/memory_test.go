@@ -5,6 +5,7 @@ package guest
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -70,12 +71,20 @@ func TestABurstOfLogins(t *testing.T) {
 	for _, small := range smallSidecars {
 		t.Run(small.name, func(t *testing.T) {
 			n := startNode(t, small.layout, "")
-			login := client.Visit{Protocol: client.HTTPS, Target: "127.0.0.1:" + n.lab.TunnelPort(lab.HTTPS), Roots: n.lab.OriginCA.Pool}
+			login := client.Visit{Protocol: client.HTTPS, Target: n.loginAddress, Roots: n.lab.OriginCA.Pool, Timeout: pressure.BurstTimeout}
+			var underWay atomic.Int64
+			atOnce := make([]int64, logins)
 			start := time.Now()
-			labtest.All(t, "logins", logins, 2*time.Second/logins, func(int) error {
+			labtest.All(t, "logins", logins, 2*time.Second/logins, func(i int) error {
+				atOnce[i] = underWay.Add(1)
+				defer underWay.Add(-1)
 				return login.Through(client.SOCKS5, n.endpoints[0].Address)
 			})
-			t.Logf("the last ended after %.1f s", time.Since(start).Seconds())
+			most := int(slices.Max(atOnce))
+			t.Logf("%d were under way at once, and the last ended after %.1f s", most, time.Since(start).Seconds())
+			if most <= container.SidecarClients(n.sidecarLimit, n.mode) {
+				t.Error("the sidecar was never full, so this shows nothing")
+			}
 		})
 	}
 }

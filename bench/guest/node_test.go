@@ -53,6 +53,7 @@ type node struct {
 	lab          *lab.Lab
 	tunnel       *lab.Tunnel
 	target       *target
+	loginAddress string
 	endpoints    []subject.Endpoint
 	gatewayAdmin string
 }
@@ -62,10 +63,11 @@ func startNode(t *testing.T, shape layout, sidecarFlags string) *node {
 	n := &node{layout: shape, target: startTarget(t)}
 	n.lab = labtest.Must(lab.Start(lab.Options{Quiet: true}))(t)
 	t.Cleanup(n.lab.Close)
+	n.loginAddress = "127.0.0.1:" + n.lab.TunnelPort(lab.HTTPS)
 	n.tunnel = labtest.Must(n.lab.StartTunnel(lab.TunnelOptions{
 		Mode:         shape.mode,
 		Konnectivity: lab.Binaries{Server: filepath.Join(disk, "server")},
-		Ports:        map[string]string{n.target.address: n.target.forAgents},
+		Ports:        map[string]string{n.target.address: n.target.forAgents, n.loginAddress: n.loginAddress},
 	}))(t)
 	if shape.gatewayLimit > 0 {
 		n.startGateway(t)

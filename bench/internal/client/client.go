@@ -212,11 +212,13 @@ type Visit struct {
 	Token    string
 	Roots    *x509.CertPool
 	ALPN     []string
+	// Timeout replaces the package's.
+	Timeout time.Duration
 }
 
 // Through runs the visit by way of a proxy.
 func (v Visit) Through(front Front, proxy string) error {
-	conn, err := Open(front, proxy, v.Target)
+	conn, err := OpenBy(time.Now().Add(cmp.Or(v.Timeout, Timeout)), front, proxy, v.Target)
 	if err != nil {
 		return err
 	}

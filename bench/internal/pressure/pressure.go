@@ -14,6 +14,9 @@ import (
 	"github.com/kegress/kegress/bench/internal/subject"
 )
 
+// BurstTimeout is a client's patience in a burst of logins, on a slow link or processor. It is as long as a full sidecar lets one wait.
+const BurstTimeout = 30 * time.Second
+
 // Options describes a sidecar and its tunnel.
 type Options struct {
 	// Limit is the container's, in bytes.
@@ -22,6 +25,8 @@ type Options struct {
 	// Gateway may be empty.
 	Gateway string
 	RHEL9   bool
+	// RTT is how far away the workers are.
+	RTT time.Duration
 }
 
 // Sidecar runs in a container.
@@ -41,7 +46,7 @@ func Start(t *testing.T, program string, o Options) Sidecar {
 	t.Cleanup(l.Close)
 	// Streams cost most with the server that OpenShift ships.
 	server := lab.Binaries{Server: labtest.Konnectivity(t, labtest.EarlyOK).Server}
-	tunnel := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: o.Mode, Konnectivity: server}))(t)
+	tunnel := labtest.Must(l.StartTunnel(lab.TunnelOptions{Mode: o.Mode, Konnectivity: server, RTT: o.RTT}))(t)
 	if o.Gateway != "" {
 		labtest.Must(l.StartGateways(o.Gateway))(t)
 	}
@@ -61,8 +66,11 @@ func Start(t *testing.T, program string, o Options) Sidecar {
 }
 
 // LogIn makes one login by TLS.
-func (s Sidecar) LogIn() error {
-	login := client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: s.Lab.OriginCA.Pool}
+func (s Sidecar) LogIn() error { return s.LogInWithin(client.Timeout) }
+
+// LogInWithin is LogIn for a client with another timeout.
+func (s Sidecar) LogInWithin(timeout time.Duration) error {
+	login := client.Visit{Protocol: client.HTTPS, Target: "sso.corp.test:443", Roots: s.Lab.OriginCA.Pool, Timeout: timeout}
 	return login.Through(client.SOCKS5, s.Address)
 }
 

@@ -63,7 +63,7 @@ func TestAClientWaitsOnlyWhileStreamsEnd(t *testing.T) {
 	}{
 		{0, 0, noneEnding},
 		{3, 3, 3*900*time.Millisecond + noneEnding},
-		{30, 11, MaxWait},
+		{50, 33, MaxWait},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			b, taken := full()
@@ -86,11 +86,31 @@ func TestAClientWaitsOnlyWhileStreamsEnd(t *testing.T) {
 	}
 }
 
+// gRPC mode has the fewest places. At 200 ms, a login takes under a second, and a sidecar's first ones some seconds.
+func TestABurstOfSlowLoginsIsAdmitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := NewBudget(GRPCStream)
+		b.SetLimit(64 * mib)
+		start := time.Now()
+		for i := range int64(800) {
+			place, err := b.Await(t.Context(), func() time.Duration { return time.Since(start) })
+			if err != nil {
+				t.Fatalf("login %d, after %s: %v", i, time.Since(start), err)
+			}
+			takes := time.Second
+			if i < b.Places() {
+				takes = 4 * time.Second
+			}
+			defer time.AfterFunc(takes, place.Release).Stop()
+		}
+	})
+}
+
 func TestNobodyWaitsLongerWhenStreamsEndInPairs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, taken := full()
 		for i, place := range taken {
-			defer time.AfterFunc(time.Duration(i/2)*time.Second, place.Release).Stop()
+			defer time.AfterFunc(time.Duration(i/2)*2*time.Second, place.Release).Stop()
 		}
 		synctest.Wait()
 		start := time.Now()

@@ -9,10 +9,10 @@ import (
 
 // A client waits for a place only while streams keep ending, as they do in a burst of logins.
 const (
-	// noneEnding is longer than a login takes.
-	noneEnding = 2 * time.Second
-	// MaxWait is the longest that anyone waits for memory.
-	MaxWait = 10 * time.Second
+	// noneEnding is longer than a sidecar's first login takes, with workers that are 200 ms away.
+	noneEnding = 5 * time.Second
+	// MaxWait is the longest that anyone waits for memory. In that time 64 MiB serves over 800 such logins.
+	MaxWait = 30 * time.Second
 )
 
 // Place is one stream's admission, and holds its loans. A nil Place has no limit.
