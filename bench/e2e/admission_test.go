@@ -20,8 +20,8 @@ import (
 
 // How long a client waits for a place: while no stream ends, and at most.
 const (
-	waitWhileNoneEnds = 2 * time.Second
-	longestWait       = 10 * time.Second
+	waitWhileNoneEnds = 5 * time.Second
+	longestWait       = 30 * time.Second
 )
 
 func TestAClientWaitsForAPlace(t *testing.T) {
@@ -82,7 +82,7 @@ func refusedAfterTheLongestWait(t *testing.T) {
 	})
 	labtest.All(t, "waiting clients", waiting, 0, func(int) error {
 		start := time.Now()
-		conn, err := client.Open(client.Connect, s.Address, s.Direct())
+		conn, err := client.OpenBy(start.Add(2*longestWait), client.Connect, s.Address, s.Direct())
 		if err != nil {
 			return refusedAfter(err, start, longestWait)
 		}

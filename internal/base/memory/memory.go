@@ -40,6 +40,9 @@ const (
 	socket = ReceiveBuffer + SendBuffer + 32<<10
 )
 
+// MaxReceiveBuffer is what Linux lets a socket that is read fast grow to.
+const MaxReceiveBuffer = 6 << 20
+
 // LongHead is what a plain reply's longest head takes while it is parsed.
 const LongHead = 1280 << 10
 

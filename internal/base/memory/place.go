@@ -88,11 +88,11 @@ func (p *Place) Limited() bool { return p != nil && p.budget.Limit() > 0 }
 // Budget returns the pools. Only a place that is limited has to have them.
 func (p *Place) Budget() *Budget { return p.budget }
 
-// Borrow takes n from pool until the place is free. No stream gets more than half of what is left.
+// Borrow takes n from pool until the place is free, if the pool affords that.
 func (p *Place) Borrow(pool *Pool, n int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.holders == 0 || n > pool.Left()/2 || !pool.Borrow(n) {
+	if p.holders == 0 || !pool.Affords(n) || !pool.Borrow(n) {
 		return false
 	}
 	if p.loans == nil {

@@ -30,6 +30,9 @@ func (p *Pool) Lent() int64 { return p.lent.Load() }
 // Left returns what it can still lend.
 func (p *Pool) Left() int64 { return max(0, p.Size()-p.Lent()) }
 
+// Affords reports whether one stream may have n. None gets more than half of what is left.
+func (p *Pool) Affords(n int64) bool { return n <= p.Left()/2 }
+
 // Borrow lends all of n, or nothing.
 func (p *Pool) Borrow(n int64) bool {
 	for {

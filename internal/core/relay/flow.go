@@ -20,12 +20,39 @@ type direction struct {
 	// received and sending are what the place has borrowed for the socket that is read, and for the one that is written.
 	received, sending int64
 	readsLarge        bool
+	// busy is set if much was waiting at the last read.
+	busy bool
 }
 
 func (d *direction) waiting() bool { return d.steps.Load()%2 == 1 }
 
-// room is [sock.Roomy]'s. A stream of the gateway's tells it. Any other is read in small pieces, unless it is bulk and is lent more.
-func (d *direction) room(place *memory.Place, to net.Conn) int {
+// room is [sock.Roomy]'s, and so comes before each read.
+func (d *direction) room(place *memory.Place, from func() net.Conn, to net.Conn) int {
+	size := d.readSize(place, to)
+	if d.mayGrow(place) {
+		return size
+	}
+	// A small read of a quiet socket grows nothing. Once fixed, it might drop a segment in a pause, and its sender back off.
+	if !d.busy {
+		return min(size, sock.Piece)
+	}
+	d.endGrowth(from())
+	return size
+}
+
+// mayGrow reports whether all that the kernel might add to the socket that is read could be borrowed.
+// One read can grow it by megabytes, and its sender can fill those before coverReceiving looks.
+func (d *direction) mayGrow(place *memory.Place) bool {
+	return !place.Limited() || place.Budget().Sockets.Affords(memory.MaxReceiveBuffer-d.receiveBuffer())
+}
+
+// receiveBuffer is the size that the place has paid for.
+func (d *direction) receiveBuffer() int64 { return memory.ReceiveBuffer + d.received }
+
+func (d *direction) endGrowth(from net.Conn) { sock.FixReceiveBuffer(from, int(d.receiveBuffer())) }
+
+// readSize is what a stream of the gateway's has room for. Any other is written in small pieces, unless it is bulk and is lent more.
+func (d *direction) readSize(place *memory.Place, to net.Conn) int {
 	if window, ok := sock.Unwrap(to).(sock.Roomy); ok {
 		d.steps.Add(1)
 		defer d.steps.Add(1)
@@ -43,6 +70,7 @@ func (d *direction) room(place *memory.Place, to net.Conn) int {
 // write passes on what was read from one connection to the other.
 func (d *direction) write(place *memory.Place, from func() net.Conn, to net.Conn, p []byte) (int, error) {
 	d.total += int64(len(p))
+	d.busy = len(p) >= sock.Piece/2
 	if d.total >= sock.Piece && place.Limited() { // less makes no socket grow
 		d.coverReceiving(place, from())
 		d.coverSending(place, to, len(p))
@@ -54,14 +82,13 @@ func (d *direction) write(place *memory.Place, from func() net.Conn, to net.Conn
 
 // coverReceiving borrows what the kernel has grown a socket by as it was read. With nothing to borrow, it ends that growth.
 func (d *direction) coverReceiving(place *memory.Place, from net.Conn) {
-	covered := memory.ReceiveBuffer + d.received
-	growth := int64(sock.ReceiveBuffer(from)) - covered
+	growth := int64(sock.ReceiveBuffer(from)) - d.receiveBuffer()
 	switch {
 	case growth <= 0:
 	case place.Borrow(&place.Budget().Sockets, growth):
 		d.received += growth
 	default:
-		sock.FixReceiveBuffer(from, int(covered))
+		d.endGrowth(from)
 	}
 }
 
@@ -86,10 +113,13 @@ func (c *Client) Cover(far net.Conn) {
 	if c.place.Limited() {
 		c.in.coverReceiving(c.place, far)
 	}
+	if !c.in.mayGrow(c.place) {
+		c.in.endGrowth(far)
+	}
 }
 
 // Room implements [sock.Roomy].
-func (c *Client) Room() int { return c.in.room(c.place, c.Conn) }
+func (c *Client) Room() int { return c.in.room(c.place, c.far, c.Conn) }
 
 // Write is for what comes from the far end, or from kegress itself.
 func (c *Client) Write(p []byte) (int, error) {
@@ -108,7 +138,7 @@ func (c *Client) Send(far net.Conn, p []byte) (int, error) {
 }
 
 // SendRoom is Room for those.
-func (c *Client) SendRoom(far net.Conn) int { return c.out.room(c.place, far) }
+func (c *Client) SendRoom(far net.Conn) int { return c.out.room(c.place, c.NetConn, far) }
 
 // CloseFar closes a far end. One that lingers keeps the client's place for so long.
 func (c *Client) CloseFar(far net.Conn) {

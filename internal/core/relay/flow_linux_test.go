@@ -72,6 +72,32 @@ func TestSocketsGrowOnlyByWhatIsLent(t *testing.T) {
 	}
 }
 
+// On a busy node, a sender can fill a socket between a read that has grown it and the next thing that kegress does.
+func TestNoReadGrowsASocketBeyondWhatCouldBeLent(t *testing.T) {
+	budget := memory.NewBudget(memory.SidecarStream)
+	budget.SetLimit(160 << 20)
+	place, _ := budget.Admit()
+	accepted, client := socketPair(t)
+	far, target := socketPair(t)
+	c := NewClient(accepted, place, 0)
+	go func() { _, _ = io.Copy(io.Discard, target) }()
+	go func() { _, _ = client.Write(make([]byte, 2<<20)) }()
+	for read := 0; read < 2<<20; {
+		buf := make([]byte, c.SendRoom(far))
+		n, err := accepted.Read(buf)
+		if err != nil {
+			t.Fatal(err)
+		}
+		read += n
+		if has := sock.ReceiveBuffer(accepted); has > memory.ReceiveBuffer {
+			t.Fatalf("after %d bytes the socket may hold %d, and nothing was lent", read, has)
+		}
+		if _, err := c.Send(far, buf[:n]); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
 func TestEveryByteComesBeforeAReset(t *testing.T) {
 	accepted, client := socketPair(t)
 	far, target := pipe.New()
