@@ -33,11 +33,10 @@ func readPattern(conn net.Conn, offset, n int64) error {
 
 func TestNoStreamIsResetForMemory(t *testing.T) {
 	sh(t, "ip", "link", "set", "lo", "up")
+	// These readers take all of this process's time, and so would stop the links that it plays for other tests.
+	t.Run("paused readers", pausedReadersLoseNothing)
 	t.Parallel()
-	sideBySide(t, map[string]func(*testing.T){
-		"paused readers": pausedReadersLoseNothing,
-		"slow link":      downloadsOutlastASlowLink,
-	})
+	t.Run("slow link", downloadsOutlastASlowLink)
 }
 
 // What they read first lets the kernel grow their sockets.
@@ -72,7 +71,7 @@ func downloadsOutlastASlowLink(t *testing.T) {
 	labtest.Eventually(t, client.Timeout, logged(s.Process, "new streams use the gateway"))
 	conns := pressure.Open(t, s, "127.0.0.1:"+l.TunnelPort(lab.Raw), streams, 10)
 	if len(conns) != streams {
-		t.Fatalf("it took %d streams", len(conns))
+		t.Fatalf("it took %d streams; its log ends:\n%s", len(conns), s.Process.LogEnd())
 	}
 	labtest.All(t, "downloads", streams, 0, func(i int) error {
 		_, err := fmt.Fprintln(conns[i], "source -", size)
