@@ -6,7 +6,7 @@ import (
 	"github.com/kegress/kegress/internal/base/memory"
 )
 
-// Budget lends speed to some sessions. Without a loan a stream has firstWindow each way, and a session maxInbound on its way.
+// Budget lends speed to some sessions. Without a loan a stream has firstWindow each way, and a session ownFlight on its way.
 type Budget struct {
 	// windows lends what streams may hold unread, queues what they have written, and flights what is unacknowledged.
 	windows, queues, flights *memory.Pool

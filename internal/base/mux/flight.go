@@ -10,10 +10,12 @@ const (
 	firstFlight = 64 << 10
 	// maxFlight fits the agent's queue for a gateway: 150 packets.
 	maxFlight = 1 << 20
-	// maxInbound fits the server's socket for a sidecar, once that has grown (format.md), and a gRPC stream's window.
-	maxInbound = 320 << 10
+	// maxInbound fits the server's socket for a sidecar, which grows least on a busy node (format.md), and a gRPC stream's window.
+	maxInbound = 160 << 10
+	// ownFlight is what a session may have on its way without a loan.
+	ownFlight = 320 << 10
 	// wideFlight is for a transport that has a link of its own, and so can hold up nobody. All that exceeds
-	// maxInbound would wait in kube-apiserver's pod if the sidecar were lost, so maxFlying bounds the sum.
+	// ownFlight would wait in kube-apiserver's pod if the sidecar were lost, so maxFlying bounds the sum.
 	wideFlight = 8 << 20
 	maxFlying  = 16 << 20
 	// strandedFor is how long a server keeps that, until TCP gives the sidecar up.

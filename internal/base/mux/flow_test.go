@@ -54,6 +54,7 @@ func TestALoginGoesAheadOfDownloads(t *testing.T) {
 }
 
 func TestWhatIsOnItsWayIsBounded(t *testing.T) {
+	const leastSocket = 190_000 // what a server's socket has been seen to hold
 	hangs := func(l *link) { distant(l); l.failAt[down], l.fail = 12<<20, func(l *link) { <-l.over } }
 	inWorld(t, hangs, func(w *world) {
 		for range 8 {
@@ -61,7 +62,7 @@ func TestWhatIsOnItsWayIsBounded(t *testing.T) {
 		}
 		w.reach(nil)
 		time.Sleep(MaxPause - time.Second)
-		if held := int(w.links[0].queued[down].Load()); held > maxInbound+2*turn || held < maxInbound*2/3 {
+		if held := int(w.links[0].queued[down].Load()); held > leastSocket || held < maxInbound*2/3 {
 			w.Errorf("%d bytes were sent to a sidecar that has stopped", held)
 		}
 	})
@@ -102,8 +103,10 @@ func TestIdleStreamsGiveTheirWindowsBack(t *testing.T) {
 			}
 			time.Sleep(time.Second)
 		}
-		if w.holdsNothing(); first > 500*time.Millisecond {
-			w.Errorf("the first took %s", first)
+		w.holdsNothing()
+		atFullFlight := 20 * time.Millisecond * size / maxInbound
+		if first > atFullFlight*13/10 {
+			w.Errorf("the first took %s, where a full flight takes %s", first, atFullFlight)
 		}
 	})
 }

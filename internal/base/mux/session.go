@@ -43,7 +43,7 @@ type Session struct {
 	log                   queue
 	acked, owed, received uint64
 	credit                int // the peer's, beyond acked
-	flightLoan            int // covers what log has beyond maxInbound
+	flightLoan            int // covers what log has beyond ownFlight
 
 	transport  *transport // nil while there is none
 	transports uint64     // the last claim's number

@@ -196,7 +196,7 @@ func (c *transport) Write(p []byte) (int, error) {
 	if err == nil && s.received > before && s.transport == c {
 		c.noteData(time.Now())
 	}
-	if err == nil && s.log.len > maxInbound+s.flightLoan+min(spareLog, int(s.budget.flights.Size())) {
+	if err == nil && s.log.len > ownFlight+s.flightLoan+min(spareLog, int(s.budget.flights.Size())) {
 		err = breach("it asks for more, and leaves %d bytes unacknowledged", s.log.len)
 	}
 	if err != nil {
@@ -218,4 +218,4 @@ func (c *transport) noteData(now time.Time) {
 }
 
 // settleFlight returns the loan for what has left the log.
-func (s *Session) settleFlight() { repay(s.budget.flights, &s.flightLoan, s.log.len-maxInbound) }
+func (s *Session) settleFlight() { repay(s.budget.flights, &s.flightLoan, s.log.len-ownFlight) }

@@ -56,7 +56,7 @@ func (s *Session) maySend(c *transport, size int) bool {
 		return false
 	case s.log.len >= s.credit, int(s.logEnd()-c.sent)+size > maxSegment:
 		return false
-	case s.log.len < maxInbound:
+	case s.log.len < ownFlight:
 		return true
 	case !s.budget.lendFlight(frameHead + size):
 		return false

@@ -61,8 +61,8 @@ func TestTheWire(t *testing.T) {
 		// The second segment repeats a part of the first, and the gateway is a later one.
 		"version 2": {strings.Replace(gatewayHello, "\x01\x02", "\x01\x07", 1), inSegment(0, 0, frame(1, 2, "")+"\x00\x00") + inSegment(7, 0, frame(1, 4, "hi")+frame(1, 5, "")), []string{
 			"kegress\n\x02\x02" + strings.Repeat("\x00", 16), "\x00\x00\x00\x00\x00\x00\x00\x01" + proof, frame(1, 1, "a.test:1"),
-			// OFFSET 15, RECEIVED 23, CREDIT 320 KiB, no flags, LENGTH 9
-			"\x00\x00\x00\x00\x00\x00\x00\x0f\x00\x00\x00\x00\x00\x00\x00\x17\x00\x05\x00\x00\x00\x00\x00\x09" + frame(1, 4, "ho"), frame(1, 5, ""),
+			// OFFSET 15, RECEIVED 23, CREDIT 160 KiB, no flags, LENGTH 9
+			"\x00\x00\x00\x00\x00\x00\x00\x0f\x00\x00\x00\x00\x00\x00\x00\x17\x00\x02\x80\x00\x00\x00\x00\x09" + frame(1, 4, "ho"), frame(1, 5, ""),
 		}},
 	} {
 		synctest.Test(t, func(t *testing.T) {

@@ -19,8 +19,8 @@ import (
 	"github.com/kegress/kegress/internal/tunnel/wire"
 )
 
-// streamWindow is what a stream whose reader has paused takes from the server. It must hold all
-// that a gateway has on its way through an agent, or a sidecar that hangs would freeze that agent.
+// streamWindow is what a stream whose reader has paused takes from the server. gRPC may keep a quarter of it closed.
+// The rest must hold all that a gateway has on its way through an agent, or a lost sidecar would freeze that agent.
 const streamWindow = 352 << 10
 
 // channelWindow bounds what waits in a channel's socket. The server is nearby, so that
