@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -12,7 +13,10 @@ import (
 	"time"
 
 	"github.com/kegress/kegress/internal/base/dial"
+	"github.com/kegress/kegress/internal/base/pipe"
+	"github.com/kegress/kegress/internal/core/fault"
 	"github.com/kegress/kegress/internal/tunnel/agents"
+	"github.com/kegress/kegress/tunnel"
 )
 
 func TestAGatewayThatCannotReachATargetIsPassedAndTriedEverLessOften(t *testing.T) {
@@ -34,6 +38,49 @@ func TestAGatewayThatCannotReachATargetIsPassedAndTriedEverLessOften(t *testing.
 			_ = conn.Close()
 		}
 		_ = w.open(true, 0).Close()
+	})
+}
+
+// doomed is an old server's stream, whose dial fails late.
+type doomed struct {
+	net.Conn
+	failsAt time.Time
+}
+
+func (doomed) Confirmed() bool { return false }
+
+func (d doomed) Hold(ctx context.Context, least time.Duration) error {
+	if time.Until(d.failsAt) > least {
+		time.Sleep(least)
+		return nil
+	}
+	return d.Await(ctx, nil)
+}
+
+func (d doomed) Await(context.Context, func() dial.Sent) error {
+	time.Sleep(time.Until(d.failsAt))
+	return dial.Unread{Err: tunnel.ErrRefused}
+}
+
+func TestARefusalIsAReplyThoughABusyAgentTellsOfItLate(t *testing.T) {
+	inWorld(t, "up", func(w *world) {
+		w.refuse("a.test:1")
+		w.Plain = func(address string, _ fault.Hop) dial.Attempt {
+			open := func(context.Context, bool) (net.Conn, error) {
+				conn, _ := pipe.New()
+				return doomed{conn, time.Now().Add(400 * time.Millisecond)}, nil
+			}
+			return dial.Attempt{Key: dial.Key{Carrier: agents.Carrier, Address: address}, Open: open}
+		}
+		for login := range 3 {
+			conn, err := w.connect(w.Context(), "a.test")
+			if err == nil {
+				_ = conn.Close()
+			}
+			if !errors.Is(err, tunnel.ErrRefused) {
+				t.Errorf("login %d got %v", login+1, err)
+			}
+		}
 	})
 }
 

@@ -23,6 +23,8 @@ const (
 	leadAddresses = 3
 	// together is how much later the agents start while the target fails by both ways. It then fails as soon as by one.
 	together = 10 * time.Millisecond
+	// busyAgent is how long an agent on a busy node may take, beyond the round trips, to tell of a refused dial.
+	busyAgent = 500 * time.Millisecond
 	// lastWait is how long a dial that no agent serves waits for a session. That is time to get past a frozen gateway.
 	lastWait = 3 * time.Second
 )
@@ -179,7 +181,7 @@ func (r *request) byAgents(ctx context.Context, d *dial.Dial) error {
 	// Where a gateway has been asked, a quick failure is likely. It is worth a short wait to give it as a reply.
 	var hold time.Duration
 	if asked := r.asked.Load(); asked != nil {
-		hold = 2*asked.session.RoundTrip() + perAddress/5
+		hold = 2*asked.session.RoundTrip() + busyAgent
 	}
 	held := path.Each(func(address string, hop fault.Hop) dial.Attempt {
 		attempt := r.Plain(address, hop)
