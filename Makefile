@@ -42,7 +42,7 @@ compat:
 
 # Needs root and the programs that .ci/run installs.
 e2e: build
-	go test -race -vet off -count 1 -timeout 25m $(SHORT) -tags e2e ./bench/e2e
+	go test -race -vet off -count 1 -parallel 3 -timeout 25m $(SHORT) -tags e2e ./bench/e2e
 
 # The docs on a real kubelet, and 2,000 control planes. It needs what e2e does, and cgroups of version 1.
 # Each test has a new node. For example, "make cluster CLUSTER=ProxyCost".

@@ -40,6 +40,7 @@ func acceptAndClose(port string) {
 
 // It poses as kegress, with every placeholder, so that no case is unsupported.
 func TestProxyThatOnlyClosesPassesNothing(t *testing.T) {
+	t.Parallel()
 	closer := labtest.Must(subject.Kegress(labtest.Must(os.Executable())(t)))(t)
 	words := closer.Commands[0].Words
 	closer.Commands[0].Words = slices.Insert(words, slices.Index(words, "serve"), closerRole, "{port}")
@@ -71,6 +72,7 @@ func TestCasesAreWellFormed(t *testing.T) {
 
 // Each proxy here is kegress with one fault, and must fail just the cases about that fault.
 func TestSuiteCatchesBrokenProxies(t *testing.T) {
+	t.Parallel()
 	l, tunnel := labtest.Start(t, lab.TunnelOptions{Mode: lab.HTTPConnect})
 	place := subject.At(l, tunnel)
 	kegress := labtest.Must(subject.Kegress(labtest.Kegress(t)))(t)
