@@ -40,7 +40,7 @@ func TestLooksBackOff(t *testing.T) {
 				return nil, cmp.Or(c.err, ctx.Err())
 			}})
 			defer l.Close()
-			time.Sleep(30 * time.Second)
+			time.Sleep(30*time.Second - time.Nanosecond) // a silent look is followed by another at exactly 30 s
 			first := looks.Swap(0)
 			time.Sleep(time.Hour)
 			if later := looks.Load(); first < 2 || first > c.in30s || later < 40 || later > c.inTheNextHour {
