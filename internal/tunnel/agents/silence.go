@@ -71,9 +71,15 @@ func (s *stream) explainClose(ctx context.Context, since time.Time, repeatable b
 	}
 	a, h := s.attempt.agents, s.attempt.host
 	agentMissing := func() bool { return a.missedWithin(h, missingFor) }
-	// The first closes are cheaper to try again than to look into.
-	if !agentMissing() && s.attempt.unexplained.Add(1) < dial.BlindStreams && s.mayRepeat(ctx, repeatable) {
-		return dial.Unread{Err: errUnexplained}
+	if !agentMissing() {
+		closes := s.attempt.unexplained.Add(1)
+		if closes < dial.BlindStreams && s.mayRepeat(ctx, repeatable) {
+			// The last try follows a survey. One that came only after it would miss a server that has just found an agent.
+			if closes == dial.BlindStreams-1 {
+				a.await(ctx, h, s.began, true, agentMissing)
+			}
+			return dial.Unread{Err: errUnexplained}
+		}
 	}
 	if a.await(ctx, h, s.began, true, agentMissing) {
 		if s.mayRepeat(ctx, repeatable) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -182,4 +183,25 @@ func TestCloseWithoutAWord(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAServerThatFindsAnAgentJustBeforeTheProbesFailsNoDial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var foundAgent atomic.Bool
+		dial := func(p *peer) {
+			p.say(earlyOK)
+			if foundAgent.Load() {
+				p.say("hello")
+			}
+		}
+		s := newScript(t, agentLives, says(earlyOK, "hello"), dial)
+		_, _ = s.ask("") // so that the next dial needs no probe of its own
+		s.setProbe(func(p *peer) {
+			foundAgent.Store(true)
+			agentLives(p)
+		})
+		if got, err := s.ask(""); got != "hello" || err != nil {
+			t.Errorf("got %q, %v", got, err)
+		}
+	})
 }
