@@ -201,6 +201,10 @@ func (a *Agents) await(ctx context.Context, h *host, since time.Time, wide bool,
 		case <-ctx.Done():
 		}
 		a.mu.Lock()
+		// An older survey that has had its answer may have had only a probe or two left, which show nothing.
+		if s.over && s.answered && s.began.Before(since) && !known() {
+			s = a.ask(h, since, wide)
+		}
 	}
 	return known()
 }
