@@ -324,3 +324,21 @@ func TestASlowTargetIsReachedPastAFrozenAgent(t *testing.T) {
 		wg.Wait()
 	})
 }
+
+func TestTheEndOfAnOlderSurveyIsNoLackOfAgents(t *testing.T) {
+	inWorld(t, "a", func(t *testing.T, w *world) {
+		const probeTime = 2 * hop
+		h := w.hostOf("dc:389")
+		never := func() bool { return false }
+		go w.await(t.Context(), h, time.Now(), true, never)
+
+		// Only its last probe meets a server without an agent, and a dial joins it meanwhile.
+		time.Sleep((wideProbes-1)*probeTime - hop)
+		w.set("dc", "n")
+		time.Sleep(probeTime)
+		w.set("dc", "a")
+		if answered, verdict := w.awaitAnswer(t.Context(), h, time.Now()); !answered {
+			t.Errorf("no agent answered; the verdict was %v", verdict)
+		}
+	})
+}
