@@ -13,11 +13,11 @@ import (
 // otherwise keep caches and collector threads for each core of a large node.
 const maxProcs = 4
 
-// By default garbage may grow as large as all that is live, which doubles what an idle stream costs. A third
+// By default garbage may grow as large as all that is live, which doubles what an idle stream costs. A quarter
 // is enough. The ballast counts as live and is never touched, so a small heap is collected no more often for that.
 const (
-	gcPercent   = 33
-	ballastSize = 12 << 20
+	gcPercent   = 25
+	ballastSize = 16 << 20
 )
 
 var ballast []byte
